@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+OUT ?= demo/out
+CORPUS := demo/docstrings.csv
+# Quotes a path for the shell, whatever it holds.
+quote = '$(subst ','\'',$(1))'
+
+.PHONY: setup demo test lint format bench constraints clean
+
+setup: $(READY)
+
+$(READY): setup.py constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(CORPUS): examples/docstring_corpus.py | $(READY)
+	$(BIN)/python examples/docstring_corpus.py $@
+
+# make demo [TRAIN=file] [TEST=file] [OUT=folder] [FLAGS='--nproc 2']
+demo: $(READY) $(if $(TRAIN),,$(CORPUS))
+	$(BIN)/gramshard run $(if $(TRAIN),$(call quote,$(TRAIN)),$(CORPUS) --test-fraction 0.1) \
+		$(if $(TEST),--test $(call quote,$(TEST))) -o $(call quote,$(OUT)) \
+		$(if $(filter demo/out,$(OUT)),--overwrite) $(FLAGS)
+
+test: $(READY)
+	$(BIN)/python -m pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(READY)
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+# make bench TRAIN=file TEST=file
+bench: $(READY)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/python benchmarks/build_speed.py $(call quote,$(TRAIN)) $(call quote,$(TEST))
+	$(BIN)/python benchmarks/stream_speed.py $(call quote,$(TRAIN))
+
+constraints: $(READY)
+	{ echo '# The versions that development and CI use. `make constraints` rewrites this file.'; \
+	  $(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//'; } > constraints.txt
+
+clean:
+	rm -rf .venv build dist demo *.egg-info .*_cache .hypothesis

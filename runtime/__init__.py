@@ -1,0 +1,1 @@
+"""What long jobs share: worker processes, signals and progress bars."""

@@ -1,0 +1,58 @@
+"""Worker processes that need no `__main__` guard, open no port and never outlive their parent."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor
+from contextlib import contextmanager
+
+import loky
+
+from gramshard.schemas.errors import GramshardError
+
+
+class WorkerDiedError(GramshardError):
+    """The job may well succeed if it is run again."""
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, after affinity masks and container quotas."""
+    return int(loky.cpu_count())
+
+
+@contextmanager
+def process_pool(workers: int, hidden_modules: Sequence[str] = ()) -> Iterator[Executor]:
+    """A pool whose workers are killed on leaving. They cannot import `hidden_modules`."""
+    pool = loky.ProcessPoolExecutor(
+        workers, initializer=_start_worker, initargs=(os.getpid(), hidden_modules)
+    )
+    try:
+        yield pool
+    except BrokenExecutor as error:
+        raise WorkerDiedError(
+            "A worker process died, perhaps for lack of memory. Run the command again, "
+            "with fewer processes if it happens twice."
+        ) from error
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _start_worker(parent: int, hidden_modules: Sequence[str]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    exit_with_parent(parent)
+    for name in hidden_modules:
+        sys.modules[name] = None  # type: ignore[assignment]
+
+
+def exit_with_parent(parent: int) -> None:
+    """End this process soon after that one ends, be it by `kill -9`."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

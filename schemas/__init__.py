@@ -1,0 +1,1 @@
+"""The stored formats, of datasets and of models. Imports no other gramshard package."""

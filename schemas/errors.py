@@ -1,0 +1,13 @@
+"""Errors that a user can act on. The command line prints them without a traceback."""
+
+
+class GramshardError(Exception):
+    """The data or the job failed. The message says where, what and the fix."""
+
+
+class UsageError(GramshardError):
+    """A setting is wrong whatever the data holds."""
+
+
+class DamagedFileError(GramshardError):
+    """A stored file is missing, or is not what its manifest describes."""

@@ -1,0 +1,91 @@
+"""`manifest.json`: what a dataset holds and what made it. See docs/format.md."""
+
+from typing import ClassVar, Literal
+
+from gramshard.schemas.document import Document
+from gramshard.schemas.files import Record, StoredFile
+from gramshard.schemas.settings import BuildSettings
+
+
+class Columns(Record):
+    """Where a table keeps its text and its label. Positions count from 0."""
+
+    width: int
+    names: list[str] | None  # the header, if there is one
+    text: list[int]
+    label: int | None
+
+    def describe(self, position: int) -> str:
+        name = self.names[position] if self.names else ""
+        return f'"{name}"' if name else f"column {position + 1}"
+
+    def summary(self) -> str:
+        label = "" if self.label is None else f", label from {self.describe(self.label)}"
+        return f"text from {' and '.join(map(self.describe, self.text))}{label}"
+
+
+class InputFile(Record):
+    path: str
+    split: str
+    bytes: int
+    columns: Columns
+
+
+class Shard(StoredFile):
+    rows: int
+    bucket: int  # a position in the split's buckets
+
+
+class Bucket(Record):
+    max_length: int
+    rows: int
+
+
+class Split(Record):
+    rows_read: int
+    rows: int
+    rejected: int
+    rejected_by_reason: dict[str, int]
+    truncated: int
+    tokens: int
+    unknown_tokens: int
+    label_counts: dict[str, int]
+    padding_fraction: float
+    buckets: list[Bucket]
+    shards: list[Shard]
+    index: StoredFile
+
+
+class VocabularyFile(StoredFile):
+    size: int  # reserved ids, tokens and bigrams
+    tokens: int
+    bigrams: int
+
+
+class Manifest(Document):
+    KIND: ClassVar[str] = "dataset"
+    FILE_NAME: ClassVar[str] = "manifest.json"
+    VERSION: ClassVar[int] = 1
+
+    format: Literal["gramshard-dataset"] = "gramshard-dataset"
+    format_version: int = VERSION
+    fingerprint: str
+    settings: BuildSettings
+    inputs: list[InputFile]
+    labels: list[str]  # the training labels, then those that only other splits hold
+    label_values: list[str]  # the same labels as the files spell them
+    tokenizer: StoredFile
+    vocab: VocabularyFile
+    rejects: StoredFile
+    splits: dict[str, Split]
+
+    @property
+    def trained_labels(self) -> list[str]:
+        counts = self.splits["train"].label_counts
+        return [label for label in self.labels if counts[label]]
+
+    def files(self) -> list[StoredFile]:
+        files = [self.tokenizer, self.vocab, self.rejects]
+        for split in self.splits.values():
+            files += [split.index, *split.shards]
+        return files

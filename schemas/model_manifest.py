@@ -1,0 +1,43 @@
+"""`model.json`: a model's settings, labels and files. See docs/format.md."""
+
+from typing import ClassVar, Literal
+
+from gramshard.schemas.document import Document
+from gramshard.schemas.files import Record, StoredFile
+from gramshard.schemas.manifest import Columns
+from gramshard.schemas.settings import TextSettings, TrainSettings
+
+
+class TrainingSummary(Record):
+    steps: int
+    epochs: int
+    resumed_from_step: int
+    loss: float  # the mean over the rows of the last epoch
+    seconds: float
+    best_epoch: int  # the one whose weights were kept, counted from 1
+    valid_accuracy: float | None
+    device: str
+    nproc: int
+
+
+class ModelManifest(Document):
+    KIND: ClassVar[str] = "model"
+    FILE_NAME: ClassVar[str] = "model.json"
+    VERSION: ClassVar[int] = 1
+
+    format: Literal["gramshard-model"] = "gramshard-model"
+    format_version: int = VERSION
+    dataset_fingerprint: str
+    text: TextSettings
+    settings: TrainSettings  # as used: nothing is left to be chosen
+    columns: Columns  # of the first training file
+    labels: list[str]
+    label_values: list[str]
+    tokenizer: StoredFile
+    vocab: StoredFile
+    weights: StoredFile
+    metrics: list[StoredFile]
+    training: TrainingSummary
+
+    def files(self) -> list[StoredFile]:
+        return [self.tokenizer, self.vocab, self.weights, *self.metrics]

@@ -1,0 +1,65 @@
+"""Rows of unequal length, held as two flat arrays."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def offsets_of(lengths: Array) -> Array:
+    """Where each row starts, followed by where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def run_starts(keys: Array) -> Array:
+    """Where each run of equal keys begins."""
+    return np.flatnonzero(np.concatenate([[len(keys) > 0], keys[1:] != keys[:-1]]))
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Row `i` is `values[offsets[i]:offsets[i + 1]]`. The offsets start at 0."""
+
+    values: Array
+    offsets: Array
+
+    @classmethod
+    def from_arrow(cls, lists: pa.ListArray) -> Self:
+        offsets = lists.offsets.to_numpy().astype(np.int64)
+        return cls(lists.flatten().to_numpy(zero_copy_only=False), offsets - offsets[0])
+
+    @classmethod
+    def empty(cls, rows: int, dtype: type) -> Self:
+        return cls(np.zeros(0, dtype), np.zeros(rows + 1, np.int64))
+
+    def to_arrow(self) -> pa.ListArray:
+        return pa.ListArray.from_arrays(pa.array(self.offsets, pa.int32()), self.values)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> Array:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def value_rows(self) -> Array:
+        """The row that each value belongs to."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def with_values(self, values: Array) -> "Ragged":
+        return Ragged(values, self.offsets)
+
+    def keep_values(self, mask: Array) -> "Ragged":
+        """The same rows without the values that `mask` leaves out."""
+        kept = np.flatnonzero(mask)
+        return Ragged(self.values[kept], np.searchsorted(kept, self.offsets))
+
+    def slice(self, start: int, stop: int) -> "Ragged":
+        offsets = self.offsets[start : stop + 1]
+        return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])

@@ -1,0 +1,93 @@
+"""Shards: Arrow IPC or tar files, made of blocks that can be read and checked alone."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gramshard.schemas import tar_rows
+from gramshard.schemas.errors import DamagedFileError
+from gramshard.schemas.files import StoredFile, checksum, store
+
+ROW_SCHEMA = pa.schema(
+    [
+        ("row", pa.int64()),
+        ("label", pa.int32()),
+        ("tokens", pa.list_(pa.int32())),
+        ("bigrams", pa.list_(pa.int32())),
+        ("file", pa.int32()),
+        ("record", pa.int64()),
+    ]
+)
+INDEX_SCHEMA = pa.schema(
+    [
+        ("shard", pa.int32()),
+        ("offset", pa.int64()),
+        ("bytes", pa.int64()),
+        ("rows", pa.int32()),
+        ("checksum", pa.string()),
+    ]
+)
+ID_BYTES, ROW_BYTES = 4, 32  # in memory, as in an Arrow shard
+# Small enough that a rank reads little beyond its own rows; large enough to read efficiently.
+BLOCK_BYTES = 128 * 1024
+
+
+class Block(NamedTuple):
+    offset: int
+    bytes: int
+    rows: int
+    checksum: str
+
+
+def write_shard(
+    folder: Path, stem: str, rows: pa.RecordBatch, shard_format: str
+) -> tuple[StoredFile, list[Block]]:
+    # A plain slice would be written with its neighbours' bytes as padding.
+    batches = [pa.concat_batches([rows[a:b]]) for a, b in pairwise(_block_bounds(rows))]
+    sink = pa.BufferOutputStream()
+    write, extension = (_write_arrow, "arrow") if shard_format == "arrow" else (_write_tar, "tar")
+    spans = list(write(sink, batches))
+    data = memoryview(sink.getvalue())
+    blocks = [
+        Block(end - size, size, len(batch), checksum(data[end - size : end]))
+        for (end, size), batch in zip(spans, batches, strict=True)
+    ]
+    return store(folder, f"{stem}.{extension}", data), blocks
+
+
+def read_block(shard: BinaryIO, block: Block, shard_format: str) -> pa.RecordBatch:
+    shard.seek(block.offset)
+    data = shard.read(block.bytes)
+    if checksum(data) != block.checksum:
+        raise DamagedFileError(
+            f"{shard.name} is damaged: the block at byte {block.offset:,} fails its checksum."
+        )
+    if shard_format == "arrow":
+        return pa.ipc.read_record_batch(pa.py_buffer(data), ROW_SCHEMA)
+    return tar_rows.decode_rows(data, ROW_SCHEMA)
+
+
+def _write_arrow(sink: pa.NativeFile, batches: list[pa.RecordBatch]) -> Iterator[tuple[int, int]]:
+    """Yields where each block ends, and its size."""
+    with pa.ipc.new_file(sink, ROW_SCHEMA) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+            yield sink.tell(), pa.ipc.get_record_batch_size(batch)
+
+
+def _write_tar(sink: pa.NativeFile, batches: list[pa.RecordBatch]) -> Iterator[tuple[int, int]]:
+    for batch in batches:
+        size = sink.write(tar_rows.encode_rows(batch))
+        yield sink.tell(), size
+    sink.write(tar_rows.END_OF_ARCHIVE)
+
+
+def _block_bounds(rows: pa.RecordBatch) -> list[int]:
+    ids = sum(pc.list_value_length(rows[name]).to_numpy() for name in ("tokens", "bigrams"))
+    blocks = np.cumsum(ids * ID_BYTES + ROW_BYTES, dtype=np.int64) // BLOCK_BYTES
+    return [0, *(np.flatnonzero(np.diff(blocks)) + 1).tolist(), len(rows)]

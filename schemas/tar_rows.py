@@ -1,0 +1,65 @@
+"""Rows as WebDataset samples: four tar members each, none of them a pickle."""
+
+import io
+import json
+import tarfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gramshard.schemas.ragged import Array, Ragged, offsets_of
+
+END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
+OVERHEAD_PER_ROW = 7 * tarfile.BLOCKSIZE  # headers and padding, on average
+_ID = np.dtype("<i4")
+
+
+def encode_rows(rows: pa.RecordBatch) -> bytes:
+    """The members for these rows. They hold no time, owner or other fact of the machine."""
+    tokens, bigrams = (Ragged.from_arrow(rows[name]) for name in ("tokens", "bigrams"))
+    pieces = []
+    for at, facts in enumerate(rows.select(["row", "label", "file", "record"]).to_pylist()):
+        members = {
+            "cls": str(facts.pop("label")).encode(),
+            "json": json.dumps(facts).encode(),
+            "tokens.npy": _to_npy(tokens.slice(at, at + 1).values),
+            "bigrams.npy": _to_npy(bigrams.slice(at, at + 1).values),
+        }
+        for extension, data in members.items():
+            header = tarfile.TarInfo(f"{facts['row']:012}.{extension}")
+            header.size = len(data)
+            pieces += [header.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % 512)]
+    return b"".join(pieces)
+
+
+def decode_rows(data: bytes, schema: pa.Schema) -> pa.RecordBatch:
+    """Reads only what `encode_rows` wrote, several times faster than `tarfile` would."""
+    members = list(_members(data))
+    facts = json.loads(b"[%s]" % b",".join(members[1::4]))
+    columns: dict[str, Any] = {key: [row[key] for row in facts] for key in facts[0]}
+    columns["label"] = list(map(int, members[0::4]))
+    columns["tokens"], columns["bigrams"] = _from_npy(members[2::4]), _from_npy(members[3::4])
+    return pa.record_batch(columns, schema=schema)
+
+
+def _members(data: bytes) -> Iterator[bytes]:
+    at = 0
+    while at < len(data):
+        size = int(data[at + 124 : at + 135], 8)
+        at += tarfile.BLOCKSIZE
+        yield data[at : at + size]
+        at += size + -size % tarfile.BLOCKSIZE
+
+
+def _to_npy(ids: Array) -> bytes:
+    sink = io.BytesIO()
+    np.save(sink, ids.astype(_ID), allow_pickle=False)
+    return sink.getvalue()
+
+
+def _from_npy(files: list[bytes]) -> pa.ListArray:
+    bodies = [file[10 + int.from_bytes(file[8:10], "little") :] for file in files]
+    lengths = np.array([len(body) // _ID.itemsize for body in bodies])
+    return Ragged(np.frombuffer(b"".join(bodies), _ID), offsets_of(lengths)).to_arrow()

@@ -1,0 +1,43 @@
+"""The top-level folders install as `gramshard.schemas`, `gramshard.trainer` and so on."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+FOLDERS = ["schemas", "runtime", "text", "readers", "pipelines", "trainer", "inspection", "cli"]
+PACKAGES = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
+
+setup(
+    name="gramshard",
+    version="0.1.0",
+    description="From labelled text to a served classifier, with every row accounted for.",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11",
+    packages=[f"gramshard.{package}" for package in PACKAGES],
+    package_dir={f"gramshard.{folder}": folder for folder in FOLDERS},
+    package_data={"": ["py.typed"]},
+    install_requires=[
+        "apache-beam>=2.79,<3",
+        "loky>=3.5,<4",
+        "numpy>=2,<3",
+        "pyarrow>=21",
+        "pydantic>=2.10,<3",
+        "rich>=14",
+        "safetensors>=0.5",
+        "spacy>=3.8,<4",
+        "tensorboard>=2.18",
+        "torch>=2.13,<3",
+        "typer>=0.20",
+        "xxhash>=3.5",
+    ],
+    extras_require={
+        "dev": [
+            *("build", "hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff"),
+            *("torchdata", "webdataset"),
+        ],
+        "bench": ["datasets", "webdataset"],
+    },
+    entry_points={"console_scripts": ["gramshard = gramshard.cli.main:main"]},
+)
