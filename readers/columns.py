@@ -1,0 +1,128 @@
+"""Choosing a table's text and label columns. Where there is doubt, the user is asked."""
+
+from dataclasses import dataclass
+
+from gramshard.readers.sample import (
+    BODY_NAMES,
+    KNOWN_LABEL_NAMES,
+    KNOWN_TEXT_NAMES,
+    LABEL_NAMES,
+    TITLE_NAMES,
+    Column,
+    name_key,
+)
+from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.manifest import Columns
+from gramshard.schemas.settings import ReadSettings
+
+
+@dataclass(frozen=True)
+class Table:
+    file: str
+    names: list[str] | None
+    columns: list[Column]
+
+    def named(self, *wanted: str) -> list[int]:
+        keys = set(map(name_key, wanted))
+        return [at for at, name in enumerate(self.names or ()) if name_key(name) in keys]
+
+    def position_of(self, choice: str, flag: str) -> int:
+        width = len(self.columns)
+        numbered = choice.isdecimal() and 1 <= int(choice) <= width
+        found = [int(choice) - 1] if numbered else self.named(choice)
+        if len(found) == 1:
+            return found[0]
+        cause = f'has {"several columns" if found else "no column"} "{choice}"'
+        if self.names is None:
+            raise GramshardError(
+                f"{self.file} {cause}. It has no header: pass {flag} a position from 1 to {width}."
+            )
+        raise GramshardError(
+            f"{self.file} {cause}. It has: {self.listed(list(range(width)))}. "
+            f"Pass {flag} one of those, or a position from 1."
+        )
+
+    def listed(self, positions: list[int]) -> str:
+        names = self.names or [""] * len(self.columns)
+        return ", ".join(names[at][:40] or str(at + 1) for at in positions)
+
+    def only(self, candidates: list[int], role: str) -> int:
+        if len(candidates) == 1:
+            return candidates[0]
+        cause = "several columns could be" if candidates else "no column looks like"
+        choices = self.listed(candidates or list(range(len(self.columns))))
+        raise GramshardError(f"{self.file}: {cause} the {role}. Pass --{role} one of: {choices}.")
+
+
+def choose_columns(
+    table: Table, settings: ReadSettings, like: Columns | None, labelled: bool
+) -> Columns:
+    """The user's choice, else the columns of `like` where the table has them, else our own."""
+    text = [table.position_of(choice, "--text") for choice in settings.text]
+    label = table.position_of(settings.label, "--label") if labelled and settings.label else None
+    if label in text:
+        raise GramshardError(f"{table.file}: --text and --label name the same column.")
+    same_text, same_label = _columns_like(table, like) if like else ([], None)
+    if not text and label not in same_text:
+        text = same_text
+    if label is None and labelled:
+        label = same_label if same_label not in (None, *text) else _find_label(table, text)
+    return Columns(
+        width=len(table.columns),
+        names=table.names,
+        text=text or _find_text(table, label),
+        label=label,
+    )
+
+
+def _columns_like(table: Table, like: Columns) -> tuple[list[int], int | None]:
+    assert like.label is not None
+    if table.names and like.names:
+        text = [table.named(like.names[at]) for at in like.text]
+        label = table.named(like.names[like.label])
+        all_found = all(len(found) == 1 for found in text)
+        return [found[0] for found in text] if all_found else [], label[0] if label else None
+    # With a header on one side or neither, positions serve if the values bear them out.
+    if len(table.columns) == like.width and not table.named(*KNOWN_LABEL_NAMES, *KNOWN_TEXT_NAMES):
+        longest_text = max(table.columns[at].mean_length for at in like.text)
+        label_column = table.columns[like.label]
+        labels_elsewhere = not label_column.could_be_label or label_column.is_prose
+        if label_column.mean_length <= longest_text or not labels_elsewhere:
+            return like.text, like.label
+    return [], None
+
+
+def _find_label(table: Table, text: list[int]) -> int:
+    free = [at for at, column in enumerate(table.columns) if at not in text and column.cells]
+    for names in LABEL_NAMES:
+        if named := [at for at in table.named(*names) if at not in text]:
+            return table.only(named, "label")
+    free = [at for at in free if at not in table.named(*BODY_NAMES)]
+    if len(free) == 1 and (text or table.named(*BODY_NAMES)):
+        return free[0]
+    candidates = [at for at in free if table.columns[at].could_be_label]
+    if not candidates and len(free) == 2:  # too few rows for a label to repeat
+        candidates = free
+    terse = [at for at in candidates if not table.columns[at].is_prose]
+    return table.only(terse or candidates, "label")
+
+
+def _find_text(table: Table, label: int | None) -> list[int]:
+    titles, bodies, exact = (
+        [at for at in table.named(*names) if at != label]
+        for names in (TITLE_NAMES, BODY_NAMES, ("text",))
+    )
+    if bodies:
+        return [*titles[:1], table.only(exact or bodies, "text")]
+    free = [
+        at
+        for at, column in enumerate(table.columns)
+        if at != label and column.cells and at not in table.named(*KNOWN_LABEL_NAMES)
+    ]
+    wordy = [at for at in free if table.columns[at].could_be_text]
+    prose = [at for at in wordy if table.columns[at].is_prose]
+    varied = [at for at in prose if not table.columns[at].could_be_label]
+    # Under a header, a second text column may well give the label away, so none is joined unasked.
+    if table.names is None and prose:
+        return varied or prose
+    return [table.only(prose or wordy or free, "text")]

@@ -1,0 +1,50 @@
+"""Labels as people type them: `Pos`, ` pos` and `pos` are one label, and so are `1` and `1.0`."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from pathlib import Path
+
+from gramshard.readers.text_files import open_text
+
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
+
+
+def tidy_label(spelling: str) -> str:
+    label = unicodedata.normalize("NFC", " ".join(spelling.split()))
+    return re.sub(r"^(-?[0-9]+)\.0$", r"\1", label)
+
+
+def label_key(spelling: str) -> str:
+    """Equal for the spellings of one label."""
+    return tidy_label(spelling).casefold()
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def sort_labels(labels: Iterable[str]) -> list[str]:
+    """Numbers first, by value; then the rest, whatever their letter case."""
+    return sorted(
+        labels,
+        key=lambda label: (
+            (0, Decimal(label), label) if is_number(label) else (1, 0, label.casefold())
+        ),
+    )
+
+
+def commonest_spellings(rows_by_spelling: Mapping[str, int]) -> dict[str, str]:
+    """Each label's key, mapped to the spelling that the most rows use."""
+    rows: Counter[str] = Counter()
+    for spelling, count in rows_by_spelling.items():
+        rows[tidy_label(spelling)] += count
+    rarest_first = sorted(rows, key=lambda label: (rows[label], label))
+    return {label_key(label): label for label in rarest_first}
+
+
+def read_label_names(path: Path) -> list[str]:
+    with open_text(path, None) as source:
+        return [line.strip() for line in source if line.strip()]

@@ -1,0 +1,74 @@
+"""Cleaning, by the modes of `--clean`. Whatever is removed leaves a space, so no words fuse."""
+
+import html
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from html.entities import html5
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Elements whose names are as common in code (`<map>`, `<object>`, `<time>`) are left out.
+_TAG_NAMES = (
+    "a|abbr|article|aside|b|big|blockquote|body|br|button|caption|center|cite|code|dd|del|div|dl|"
+    "dt|em|figcaption|figure|font|footer|form|h1|h2|h3|h4|h5|h6|head|header|hr|html|i|iframe|img|"
+    "input|ins|kbd|li|link|main|mark|meta|nav|nobr|noscript|ol|p|pre|q|s|script|section|small|"
+    "span|strike|strong|style|sub|sup|table|tbody|td|tfoot|th|thead|title|tr|tt|u|ul|wbr"
+)
+# A tag's first attribute must have a value. That is what tells it from `a<b and c>d`.
+_TAG_END = r"(?:\s+[\w:-]+\s*=[^<>]*)?\s*/?>"
+_KNOWN_TAG = f"</?(?:{_TAG_NAMES}|{_TAG_NAMES.upper()}|Br){_TAG_END}"
+_ANY_TAG = rf"</?[A-Za-z][\w.:-]*{_TAG_END}"
+# Control characters that are not whitespace already, the zero-width space and a stray BOM.
+_CONTROL = r"[\x00-\x08\x0e-\x1f\x7f-\x9f\x{200b}\x{feff}]"
+_ENTITY = r"&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});"
+# AG News has a space where an entity's `&` was: `Haiti #39;s`.
+_BROKEN_ENTITY = r"(?:^| )(#[0-9]{2,4}|quot|amp|apos|lt|gt|nbsp|hellip|[mn]dash|[lr][sd]quo);"
+
+
+def clean(fields: Sequence[pa.StringArray], mode: str) -> pa.StringArray:
+    """Join each row's text fields with spaces, and clean the result."""
+    if mode == "news":
+        fields = _repair_news_fields(fields)
+    texts = fields[0] if len(fields) == 1 else pc.binary_join_element_wise(*fields, " ")
+    if mode == "none":
+        return texts
+    texts = _rewrite_rows(texts, pc.match_substring_regex(texts, _ENTITY), _decode_entities)
+    texts = pc.replace_substring_regex(texts, _ANY_TAG if mode == "news" else _KNOWN_TAG, " ")
+    texts = pc.replace_substring_regex(texts, _CONTROL, " ")
+    return _rewrite_rows(texts, pc.invert(pc.string_is_ascii(texts)), _compose_accents)
+
+
+def _repair_news_fields(fields: Sequence[pa.StringArray]) -> list[pa.StringArray]:
+    repaired = [pc.utf8_trim_whitespace(field) for field in fields]
+    if len(repaired) > 1:  # the first field is a title
+        repaired[0] = pc.replace_substring_regex(repaired[0], r"([^.?!])$", r"\1.")
+    return [
+        pc.replace_substring(pc.replace_substring_regex(field, _BROKEN_ENTITY, r"&\1;"), "\\", " ")
+        for field in repaired
+    ]
+
+
+def _rewrite_rows(
+    texts: pa.StringArray, chosen: pa.BooleanArray, rewrite: Callable[[str], str]
+) -> pa.StringArray:
+    if not chosen.true_count:
+        return texts
+    rewritten = [rewrite(text) for text in texts.filter(chosen).to_pylist()]
+    return pc.replace_with_mask(texts, chosen, pa.array(rewritten, pa.string()))
+
+
+def _decode_entities(text: str) -> str:
+    return re.sub(_ENTITY, _decode_entity, text)
+
+
+def _decode_entity(match: re.Match[str]) -> str:
+    entity = match[0]
+    if entity[1] == "#":
+        return html.unescape(entity) or " "
+    return html5.get(entity[1:], entity)  # html.unescape would find `&not` in `&notes;`
+
+
+def _compose_accents(text: str) -> str:
+    return unicodedata.normalize("NFC", text)

@@ -1,0 +1,74 @@
+"""spaCy's tokenizer to stored rules and back. spaCy is imported only when one is needed."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from gramshard.schemas.errors import UsageError
+from gramshard.schemas.tokenizer_rules import Pattern, TokenizerRules
+
+# spaCy's time grows with the square of a chunk's length, so longer chunks are cut into pieces.
+MAX_CHUNK_CHARS = 500
+
+
+@cache
+def installed_rules(tokenizer_name: str) -> TokenizerRules:
+    """The rules that the installed spaCy has for a name such as `spacy:en`."""
+    import spacy
+    from spacy.pipeline import Sentencizer
+    from spacy.tokenizer import Tokenizer
+
+    language = tokenizer_name.removeprefix("spacy:")
+    refusal = UsageError(
+        f'--tokenizer {tokenizer_name}: spaCy has no rule-based tokenizer for "{language}". '
+        "spacy:xx serves any language that puts spaces between words."
+    )
+    try:
+        tokenizer = spacy.blank(language).tokenizer
+    except ImportError as error:
+        raise refusal from error
+    if not isinstance(tokenizer, Tokenizer):
+        raise refusal
+    return TokenizerRules(
+        language=language,
+        prefix=_pattern_of(tokenizer.prefix_search),
+        suffix=_pattern_of(tokenizer.suffix_search),
+        infix=_pattern_of(tokenizer.infix_finditer),
+        token_match=_pattern_of(tokenizer.token_match),
+        url_match=_pattern_of(tokenizer.url_match),
+        special_cases={
+            chunk: [piece.get(spacy.symbols.ORTH) or piece["ORTH"] for piece in pieces]
+            for chunk, pieces in sorted(tokenizer.rules.items())
+        },
+        sentence_enders=sorted(Sentencizer.default_punct_chars),
+        max_chunk_chars=MAX_CHUNK_CHARS,
+    )
+
+
+def spacy_tokenizer(rules: TokenizerRules) -> Callable[[str], Any]:
+    from spacy.tokenizer import Tokenizer
+    from spacy.vocab import Vocab
+
+    return Tokenizer(  # type: ignore[no-any-return]
+        Vocab(),  # a language's own would compute shapes and flags for every new word
+        rules={
+            chunk: [{"ORTH": piece} for piece in pieces]
+            for chunk, pieces in rules.special_cases.items()
+        },
+        prefix_search=_method_of(rules.prefix, "search"),
+        suffix_search=_method_of(rules.suffix, "search"),
+        infix_finditer=_method_of(rules.infix, "finditer"),
+        token_match=_method_of(rules.token_match, "match"),
+        url_match=_method_of(rules.url_match, "match"),
+    )
+
+
+def _pattern_of(method: Any) -> Pattern | None:
+    if method is None:
+        return None
+    return Pattern(pattern=method.__self__.pattern, flags=method.__self__.flags)
+
+
+def _method_of(pattern: Pattern | None, name: str) -> Any:
+    return pattern and getattr(re.compile(pattern.pattern, pattern.flags), name)
