@@ -1,0 +1,84 @@
+"""The arithmetic of the vocabulary: exact counts of n-grams, and what follows from them."""
+
+import numpy as np
+import pyarrow as pa
+
+from gramshard.schemas.ragged import Array, Ragged, run_starts
+
+# Rows added to both sides of the contrast. With two even classes, this is add-one smoothing.
+_SMOOTHING = 2.0
+
+
+def tally(ids: Ragged, ngrams: pa.Array, labels: Array, counted: Array) -> pa.RecordBatch:
+    """For each n-gram and label: occurrences and documents among the `counted` rows.
+
+    `ids` holds positions in `ngrams`.
+    """
+    # With the rows ranked by label, one sort groups by n-gram, then by label, then by row.
+    by_label = np.argsort(labels, kind="stable")
+    row_ranks = np.empty_like(by_label)
+    row_ranks[by_label] = np.arange(len(labels))
+    keys = (ids.values.astype(np.int64) << 32) | np.repeat(row_ranks, ids.lengths)
+    keys = np.sort(keys[np.repeat(counted, ids.lengths)])
+
+    documents = run_starts(keys)
+    ngram, label = keys[documents] >> 32, labels[by_label][keys[documents] & 0xFFFFFFFF]
+    groups = run_starts((ngram << 32) | label)
+    return pa.record_batch(
+        {
+            "ngram": ngrams.take(ngram[groups]),
+            "label": label[groups],
+            "count": np.diff(documents[groups], append=len(keys)).astype(np.int32),
+            "documents": np.diff(groups, append=len(documents)).astype(np.int32),
+        }
+    )
+
+
+def add_up(tallies: pa.Table, label_rows: Array, min_count: int) -> pa.RecordBatch:
+    """One row of statistics for each n-gram that occurs `min_count` times over all the tallies."""
+    encoded = tallies["ngram"].combine_chunks().dictionary_encode()
+    ids = encoded.indices.to_numpy().astype(np.int64)
+    counts = np.bincount(ids, tallies["count"].to_numpy()).astype(np.int64)
+    frequent = counts[ids] >= min_count
+
+    keys = ((ids << 32) | tallies["label"].to_numpy())[frequent]
+    order = np.argsort(keys)
+    starts = run_starts(keys[order])
+    ngram, label = np.divmod(keys[order[starts]], 1 << 32)
+    documents = tallies["documents"].to_numpy()[frequent][order].astype(np.int64)
+    in_label = np.add.reduceat(documents, starts)
+
+    firsts = run_starts(ngram)
+    labels_seen = np.diff(firsts, append=len(ngram))
+    in_all = np.add.reduceat(in_label, firsts)
+    ratios = _log_ratios(
+        in_label, np.repeat(in_all, labels_seen), label_rows[label] / label_rows.sum()
+    )
+    contrast = np.maximum.reduceat(ratios, firsts)
+    largest = np.flatnonzero(ratios == np.repeat(contrast, labels_seen))
+    return pa.record_batch(
+        {
+            "ngram": encoded.dictionary.take(ngram[firsts]),
+            "count": counts[ngram[firsts]],
+            "documents": in_all,
+            "contrast": np.maximum(contrast, 0).astype(np.float32),
+            "contrast_label": label[largest[run_starts(ngram[largest])]].astype(np.int32),
+        }
+    )
+
+
+def commonest(statistics: pa.Table, size: int) -> pa.Table:
+    """The `size` commonest n-grams, in order. Ties go by token text, or by a pair's ids."""
+    return statistics.sort_by([("count", "descending"), ("ngram", "ascending")]).slice(0, size)
+
+
+def _log_ratios(in_label: Array, in_all: Array, label_share: Array) -> Array:
+    """How much likelier a document of the label is to hold the n-gram than any other document.
+
+    Each count is scaled to the whole corpus before smoothing. A label without the n-gram then
+    never has the largest ratio, so such pairs need no tally.
+    """
+    inside = in_label / label_share + _SMOOTHING
+    outside = (in_all - in_label) / (1 - label_share) + _SMOOTHING
+    ratios: Array = np.log(inside / outside)
+    return ratios

@@ -1,0 +1,113 @@
+"""Step 3: tokenize each part once, give each row its split, and tally the training tokens."""
+
+from collections import Counter
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from gramshard.pipelines.job import Job
+from gramshard.pipelines.planning import RULES_FILE, Plan, load_plan
+from gramshard.pipelines.reading import part_file
+from gramshard.pipelines.tallies import tally
+from gramshard.readers.rows import Rows
+from gramshard.schemas.files import Record
+from gramshard.schemas.ragged import Array, Ragged
+from gramshard.schemas.settings import SPLITS, TextSettings
+from gramshard.schemas.tokenizer_rules import TokenizerRules
+from gramshard.text.tokenizing import Tokenizer, TokenRows
+
+TRAIN, VALID, TEST = range(len(SPLITS))
+
+
+class RowCounts(Record):
+    """Of one split's rows in one part."""
+
+    by_length: dict[int, int]
+    by_label: dict[int, int]
+    truncated: int
+
+
+class PartSummary(Record):
+    splits: dict[str, RowCounts]
+
+
+def token_tally_file(part: int) -> str:
+    return f"token-tallies/{part}.arrow"
+
+
+def part_summary_file(part: int) -> str:
+    return f"tokens/{part}.json"
+
+
+def tokenize_part(job: Job, part: int) -> None:
+    if job.has(part_summary_file(part)):
+        return
+    plan = load_plan(job)
+    file = plan.parts[part].file
+    rows = Rows(job.load_batch(part_file(file, plan.parts[part].number)))
+    tokens = _tokenizer(job.settings.text_settings, (job.work / RULES_FILE).read_bytes())(
+        rows.texts
+    )
+    spellings = rows.batch["label"].dictionary_encode()
+    label_ids = [plan.label_ids[spelling] for spelling in spellings.dictionary.to_pylist()]
+    labels = np.array(label_ids, np.int32)[spellings.indices.to_numpy()]
+    splits = _assign_splits(job, plan, file, rows.batch["draw"].to_numpy(), labels)
+
+    _save_tokens(
+        job, part, tokens, {"split": splits, "label": labels, "record": rows.batch["record"]}
+    )
+    counted = tally(tokens.ids, tokens.dictionary, labels, splits == TRAIN)
+    hashes = map(xxhash.xxh3_64_intdigest, counted["ngram"].cast(pa.binary()).to_pylist())
+    ranges = np.fromiter(hashes, np.uint64) % plan.ranges
+    job.scatter(token_tally_file(part), counted, ranges, plan.ranges)
+    job.save(part_summary_file(part), _summarize(tokens, labels, splits))
+
+
+def load_tokens(job: Job, part: int) -> tuple[TokenRows, pa.RecordBatch]:
+    """A part's tokens, and each row's `split`, `label` and `record`."""
+    rows = job.load_batch(f"tokens/{part}.arrow")
+    tokens = TokenRows(
+        dictionary=job.load_batch(f"tokens/{part}-dictionary.arrow")["token"],
+        ids=Ragged.from_arrow(rows["ids"]),
+        new_sentence=Ragged.from_arrow(rows["new_sentence"]).values,
+        truncated=np.asarray(rows["truncated"]),
+    )
+    return tokens, rows
+
+
+def _save_tokens(job: Job, part: int, tokens: TokenRows, facts: dict[str, Array]) -> None:
+    columns = {
+        "ids": tokens.ids.to_arrow(),
+        "new_sentence": tokens.ids.with_values(tokens.new_sentence).to_arrow(),
+        "truncated": tokens.truncated,
+    }
+    job.save_batches(f"tokens/{part}.arrow", pa.record_batch(columns | facts))
+    dictionary = pa.record_batch({"token": tokens.dictionary})
+    job.save_batches(f"tokens/{part}-dictionary.arrow", dictionary)
+
+
+@lru_cache(maxsize=1)  # a worker keeps its cache of chunks from part to part
+def _tokenizer(settings: TextSettings, rules: bytes) -> Tokenizer:
+    return Tokenizer(settings, TokenizerRules.model_validate_json(rules))
+
+
+def _assign_splits(job: Job, plan: Plan, file: int, draws: Array, labels: Array) -> Array:
+    splits = np.full(len(draws), SPLITS.index(job.inputs[file].split), np.int8)
+    movable = (splits == TRAIN) & ~np.isin(labels, plan.unsplit_labels)
+    splits[movable & (draws < plan.valid_fraction + job.settings.test_fraction)] = VALID
+    splits[movable & (draws < job.settings.test_fraction)] = TEST
+    return splits
+
+
+def _summarize(tokens: TokenRows, labels: Array, splits: Array) -> PartSummary:
+    counts = {}
+    for split in np.unique(splits):
+        chosen = splits == split
+        counts[SPLITS[split]] = RowCounts(
+            by_length=Counter(tokens.ids.lengths[chosen].tolist()),
+            by_label=Counter(labels[chosen].tolist()),
+            truncated=int(tokens.truncated[chosen].sum()),
+        )
+    return PartSummary(splits=counts)
