@@ -1,0 +1,55 @@
+"""`gramshard build`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gramshard.cli.flags import (
+    BUILD_FLAGS,
+    READ_FLAGS,
+    JsonOption,
+    OutputOption,
+    OverwriteOption,
+    TrainArgument,
+    keywords_of,
+    with_flags,
+)
+from gramshard.cli.terminal import counted, note, say_json, suggest
+
+if TYPE_CHECKING:
+    from gramshard.pipelines import BuildSummary
+
+
+@with_flags(READ_FLAGS, BUILD_FLAGS)
+def build(
+    train: TrainArgument,
+    output: OutputOption,
+    overwrite: OverwriteOption = False,
+    json: JsonOption = False,
+    **flags: Any,
+) -> None:
+    """Clean, tokenize and shard labelled text into a dataset."""
+    summary = build_dataset(train, output, overwrite, flags)
+    if json:
+        say_json(asdict(summary))
+    suggest("train", output, "-o", output.parent / "model" if output.name else "../model")
+
+
+def build_dataset(
+    train: list[Path], output: Path, overwrite: bool, flags: dict[str, Any]
+) -> "BuildSummary":
+    from gramshard import pipelines
+    from gramshard.cli.reports import describe_build
+
+    keywords = keywords_of(flags, READ_FLAGS, BUILD_FLAGS)
+    summary = pipelines.build(train, output, overwrite=overwrite, progress=True, **keywords)
+    if summary.up_to_date:
+        note(f"{output} is already built from these inputs and settings. Nothing was done.")
+    else:
+        reused = (
+            f", reusing {counted(summary.parts_reused, 'part')}" if summary.parts_reused else ""
+        )
+        note(f"Built {output} in {summary.seconds:.1f} s{reused}.", "bold")
+    for line in describe_build(output):
+        note(f"  {line}")
+    return summary

@@ -1,0 +1,131 @@
+"""Flags that several commands share. A flag's name is its setting's, and so is its default."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from gramshard.schemas.errors import UsageError
+from gramshard.schemas.settings import BuildSettings, LaunchSettings, ReadSettings, TrainSettings
+
+Command = TypeVar("Command", bound=Callable[..., None])
+Flags = dict[str, inspect.Parameter]
+
+DatasetArgument = Annotated[Path, typer.Argument(metavar="DATASET", help="A built dataset.")]
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A trained model.")]
+TrainArgument = Annotated[
+    list[Path], typer.Argument(metavar="TRAIN...", help="CSV or TSV files, plain or gzipped.")
+]
+OutputOption = Annotated[
+    Path, typer.Option("-o", "--output", metavar="DIR", help="The folder to write.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+OverwriteOption = Annotated[
+    bool, typer.Option("--overwrite", help="Replace an output made from other inputs or settings.")
+]
+
+_DEFAULTS = {
+    field.name: field.default
+    for kind in (ReadSettings, BuildSettings, TrainSettings, LaunchSettings)
+    for field in fields(kind)
+}
+
+
+def _panel(title: str, **flags: tuple[Any, str, str]) -> Flags:
+    """Each flag is its type, what stands for its value or its two spellings, and its help."""
+    panel = {}
+    for name, (kind, shown, help_text) in flags.items():
+        is_switch = shown.startswith("--")
+        option = typer.Option(
+            shown if is_switch else f"--{name.replace('_', '-')}",
+            metavar=None if is_switch else shown,
+            help=help_text,
+            rich_help_panel=title,
+        )
+        default = _DEFAULTS.get(name)
+        panel[name] = inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None if default == () else default,
+            annotation=Annotated[kind | None, option],
+        )
+    return panel
+
+
+READ_FLAGS = _panel(
+    "Reading (found from the file unless given)",
+    text=(list[str], "COL", "A text column: its name, or its position from 1. Repeatable."),
+    label=(str, "COL", "The label column."),
+    header=(bool, "--header/--no-header", "Whether the file names its columns."),
+    delimiter=(str, "CHAR", 'What separates the fields: one character, or "tab".'),
+    encoding=(str, "NAME", "For a file that is not UTF-8, such as cp1252."),
+    max_rejected=(float, "SHARE", "Fail if more than this share of rows, and 5, are malformed."),
+)
+BUILD_FLAGS = _panel(
+    "Building",
+    valid=(list[Path], "FILE", "Validation rows. Repeatable."),
+    test=(list[Path], "FILE", "Test rows. Repeatable."),
+    valid_fraction=(float, "F", "Move rows from train to valid. Without --valid: up to 0.05."),
+    test_fraction=(float, "F", "Move rows from train to test."),
+    label_names=(Path, "FILE", "One name a line, in the order of the sorted labels."),
+    tokenizer=(str, "NAME", "A spaCy language."),
+    clean=(str, "MODE", "standard, news or none."),
+    lowercase=(bool, "--lowercase/--keep-case", "Applied to tokens, after tokenizing."),
+    ngrams=(int, "N", "1 for tokens alone, 2 for bigrams too."),
+    min_count=(int, "N", "Drop n-grams that occur less often in the training rows."),
+    max_vocab=(int, "N", "Keep only this many of the commonest."),
+    buckets=(str, "BOUNDS", "auto, or lengths in tokens such as 64,128,467."),
+    max_length=(int, "N", "Cut rows to this many tokens, in predict too."),
+    format=(str, "NAME", "The shards: arrow or webdataset."),
+    limit=(int, "N", "A trial on the first N rows of each split."),
+    workers=(int, "N", "Processes. By default, the cores that may be used."),
+    work_dir=(Path, "DIR", "Where work files go. By default, beside the output."),
+)
+TRAIN_FLAGS = _panel(
+    "Training (chosen from the dataset unless given)",
+    model=(str, "NAME", "The architecture."),
+    epochs=(int, "N", "All are run, unless --patience is given."),
+    patience=(int, "N", "Stop after this many epochs without a lower validation loss."),
+    batch_size=(int, "N", "Rows in a step, over all processes."),
+    lr=(float, "RATE", "The learning rate, for each row."),
+    schedule=(str, "NAME", "How the rate falls: linear, cosine or constant."),
+    clip=(float, "NORM", "Shorten each parameter's gradient to this norm."),
+    dim=(int, "N", "The width of an embedding."),
+    precision=(str, "NAME", "fp32, or bf16 for the dense layers."),
+    seed=(int, "N", "Sets the first weights and the order of the rows."),
+    nproc=(int, "N", "Processes on this machine. By default, one."),
+    device=(str, "NAME", "auto, cpu or cuda."),
+    checkpoint_seconds=(float, "S", "Time between checkpoints."),
+)
+
+
+def with_flags(*panels: Flags) -> Callable[[Command], Command]:
+    """Add these flags to a command, which receives them in its `**flags`."""
+
+    def add(command: Command) -> Command:
+        own = inspect.signature(command).parameters.values()
+        parameters = [parameter for parameter in own if parameter.kind != parameter.VAR_KEYWORD]
+        parameters += [parameter for panel in panels for parameter in panel.values()]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in parameters}
+        return command
+
+    return add
+
+
+def keywords_of(flags: dict[str, Any], *panels: Flags) -> dict[str, Any]:
+    """These panels' flags, as keywords for the Python API."""
+    keywords = {name: flags[name] for panel in panels for name in panel if flags[name] is not None}
+    if "buckets" in keywords:
+        keywords["buckets"] = _parse_buckets(keywords["buckets"])
+    return keywords
+
+
+def _parse_buckets(text: str) -> list[int] | None:
+    try:
+        return None if text == "auto" else [int(bound) for bound in text.split(",")]
+    except ValueError as error:
+        raise UsageError("--buckets must be auto, or rising lengths such as 64,128,467.") from error

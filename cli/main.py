@@ -1,0 +1,57 @@
+"""The entry point: lists the commands, and turns their errors into one line and a status."""
+
+import functools
+import io
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from gramshard.cli import building, inspecting, predicting, training
+from gramshard.cli.terminal import note
+from gramshard.schemas.errors import GramshardError, UsageError
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "run": training.run,
+    "build": building.build,
+    "inspect": inspecting.inspect,
+    "show": inspecting.show,
+    "verify": inspecting.verify,
+    "train": training.train,
+    "eval": predicting.evaluate,
+    "predict": predicting.predict,
+}
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    app = typer.Typer(
+        help="From labelled text to a served classifier, with every row accounted for.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name, command in _COMMANDS.items():
+        app.command(name)(_reporting_errors(command))
+    app(prog_name="gramshard")
+
+
+def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def guarded(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            raise  # typer ends quietly, as `| head` expects
+        except (GramshardError, OSError) as error:
+            note(f"Error: {error}", "red")
+            raise typer.Exit(2 if isinstance(error, UsageError) else 1) from error
+        except KeyboardInterrupt as error:
+            note(str(error) or "Stopped. Run the same command to continue.")
+            raise typer.Exit(130) from error
+
+    return guarded

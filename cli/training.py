@@ -1,0 +1,101 @@
+"""`gramshard train`, and `gramshard run`, which builds first and evaluates after."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gramshard.cli.building import build_dataset
+from gramshard.cli.flags import (
+    BUILD_FLAGS,
+    READ_FLAGS,
+    TRAIN_FLAGS,
+    DatasetArgument,
+    JsonOption,
+    OutputOption,
+    OverwriteOption,
+    TrainArgument,
+    keywords_of,
+    with_flags,
+)
+from gramshard.cli.predicting import report_evaluation
+from gramshard.cli.terminal import note, say_json, suggest
+from gramshard.schemas.settings import LaunchSettings, TrainSettings, require, split_keywords
+
+if TYPE_CHECKING:
+    from gramshard.trainer import TrainResult
+
+
+@with_flags(TRAIN_FLAGS)
+def train(
+    dataset: DatasetArgument,
+    output: OutputOption,
+    overwrite: OverwriteOption = False,
+    json: JsonOption = False,
+    **flags: Any,
+) -> None:
+    """Train a classifier on a dataset. An interrupted run continues where it stopped."""
+    from gramshard.schemas.dataset import Dataset
+
+    is_held_out = len(Dataset(dataset).manifest.splits) > 1
+    result = _train_model(dataset, output, overwrite, flags)
+    if result.rank != 0:
+        return
+    if json:
+        say_json(result.summary.model_dump() | {"up_to_date": result.up_to_date})
+    suggest(*(("eval", output, dataset) if is_held_out else ("predict", output, "some text")))
+
+
+@with_flags(READ_FLAGS, BUILD_FLAGS, TRAIN_FLAGS)
+def run(
+    train: TrainArgument,
+    output: OutputOption,
+    overwrite: OverwriteOption = False,
+    json: JsonOption = False,
+    **flags: Any,
+) -> None:
+    """Build into DIR/dataset, train into DIR/model, and evaluate."""
+    from gramshard.schemas.dataset import Dataset
+
+    dataset, model = output / "dataset", output / "model"
+    _check_run(output, flags)
+    build_dataset(train, dataset, overwrite, flags)
+    _train_model(dataset, model, overwrite, flags)
+    if len(Dataset(dataset).manifest.splits) > 1:
+        report_evaluation(model, dataset, None, json, {})
+    else:
+        note("No row was held out, so the model is not evaluated. Pass --test or --valid-fraction.")
+    suggest("predict", model, "some text")
+
+
+def _check_run(output: Path, flags: dict[str, Any]) -> None:
+    """What would stop the training must not wait for the build."""
+    from gramshard.schemas.manifest import Manifest
+    from gramshard.schemas.model_manifest import ModelManifest
+    from gramshard.schemas.output import check_vacant
+
+    require("LOCAL_RANK" not in os.environ, "Build once, then start `train` under torchrun.")
+    split_keywords(keywords_of(flags, TRAIN_FLAGS), LaunchSettings, TrainSettings)
+    if not Manifest.stands_in(output / "dataset"):
+        check_vacant(output, allowed=("dataset", "model"))
+    if not ModelManifest.stands_in(output / "model"):
+        check_vacant(output / "model")
+
+
+def _train_model(
+    dataset: Path, output: Path, overwrite: bool, flags: dict[str, Any]
+) -> "TrainResult":
+    from gramshard import trainer
+    from gramshard.cli.reports import describe_training
+
+    keywords = keywords_of(flags, TRAIN_FLAGS)
+    result = trainer.train(dataset, output, overwrite=overwrite, progress=True, **keywords)
+    if result.rank != 0:
+        return result
+    if result.up_to_date:
+        note(f"{output} is already trained on this dataset with these settings. Nothing was done.")
+    else:
+        headline, *details = describe_training(output, result.summary)
+        note(headline, "bold")
+        for line in details:
+            note(f"  {line}")
+    return result

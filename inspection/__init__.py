@@ -1,0 +1,1 @@
+"""Looking into a dataset: its summary, its rows and its soundness."""

@@ -1,0 +1,67 @@
+"""Checkpoints: one safetensors file, replaced atomically, with the run's state in its header."""
+
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+import xxhash
+
+from gramshard.schemas.errors import DamagedFileError, GramshardError
+from gramshard.schemas.files import Record, atomic_file
+
+Tensors = dict[str, torch.Tensor]
+VERSION = 1
+
+
+class Score(Record):
+    loss: float
+    accuracy: float
+
+
+class RunState(Record):
+    """All but the weights that a run needs to continue. It is the same on every rank."""
+
+    step: int = 0  # steps done, over all epochs
+    epochs_done: int = 0  # and validated
+    loss_sum: float = 0.0  # over the rows of this epoch so far
+    last_loss: float = 0.0  # the mean of the last whole epoch
+    best_epoch: int = 0  # counted from 1
+    best: Score | None = None
+
+
+def save_checkpoint(path: Path, state: RunState, current: Tensors, best: Tensors) -> None:
+    tensors = {f"current.{name}": tensor.cpu() for name, tensor in current.items()}
+    tensors |= {f"best.{name}": tensor for name, tensor in best.items()}
+    text = state.model_dump_json()
+    header = {"format_version": str(VERSION), "state": text, "checksum": _checksum(text, tensors)}
+    with atomic_file(path, durable=True) as sink:
+        sink.write(safetensors.torch.save(tensors, header))
+
+
+def load_checkpoint(path: Path) -> tuple[RunState, Tensors, Tensors]:
+    """The state, the current weights and the best weights so far."""
+    damaged = DamagedFileError(f"{path} is damaged. Delete it to train from the start.")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise damaged from error
+    if header.get("format_version", str(VERSION)) != str(VERSION):
+        raise GramshardError(f"{path} is of another format version. Upgrade gramshard.")
+    if header.get("checksum") != _checksum(header.get("state", ""), tensors):
+        raise damaged
+    current, best = (
+        {name.removeprefix(kind): t for name, t in tensors.items() if name.startswith(kind)}
+        for kind in ("current.", "best.")
+    )
+    return RunState.model_validate_json(header["state"]), current, best
+
+
+def _checksum(state: str, tensors: Tensors) -> str:
+    digest = xxhash.xxh3_64(state.encode())
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(tensors[name].numpy().data)
+    return digest.hexdigest()

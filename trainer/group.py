@@ -1,0 +1,134 @@
+"""The ranks of one training run: how they meet, and the little that they tell each other."""
+
+import json
+import os
+import re
+import socket
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from gramshard.runtime.processes import usable_cores
+from gramshard.schemas.errors import GramshardError
+
+# A dead process is noticed at once. This is for a machine that vanishes, and it must outlast the
+# writing of a checkpoint.
+_TIMEOUT = timedelta(minutes=10)
+_LOST_PEER = re.compile(r"gloo|Connection (closed|reset)|Broken pipe|NCCL", re.IGNORECASE)
+
+
+class PeerLostError(GramshardError):
+    """A consequence of another rank's failure, not a cause."""
+
+
+@dataclass(frozen=True)
+class Group:
+    rank: int
+    size: int
+    device: torch.device
+
+    @property
+    def leads(self) -> bool:
+        """Only rank 0 touches the model's folder, so other machines need not see it."""
+        return self.rank == 0
+
+    def add_up(self, numbers: Sequence[float]) -> list[float]:
+        totals = torch.tensor(numbers, dtype=torch.float64)
+        if self.size > 1:
+            dist.all_reduce(totals)
+        return totals.tolist()
+
+    def copy_from_leader(self, tensor: torch.Tensor) -> None:
+        if self.size > 1:
+            dist.broadcast(tensor, src=0)
+
+    def ask_leader(self, work: Callable[[], Any]) -> Any:
+        """Run `work` on rank 0. Every rank gets its JSON-safe result, or raises its error."""
+        reply = {}
+        if self.leads:
+            try:
+                reply["result"] = work()
+            except GramshardError as error:
+                self._share({"error": str(error)})
+                raise
+        reply = self._share(reply)
+        if "error" in reply:
+            raise PeerLostError(f"Rank 0 stopped: {reply['error']}")
+        return reply["result"]
+
+    def _share(self, message: dict[str, Any]) -> dict[str, Any]:
+        text = json.dumps(message).encode()  # torch's own object collectives use pickle
+        (length,) = self.add_up([len(text) if self.leads else 0])
+        data = bytearray(text if self.leads else int(length))
+        self.copy_from_leader(torch.frombuffer(data, dtype=torch.uint8))
+        return dict(json.loads(data))
+
+
+def launched_ranks() -> int | None:
+    """The number of ranks, if torchrun or a launcher like it started this process as one."""
+    return int(os.environ["WORLD_SIZE"]) if {"RANK", "WORLD_SIZE"} <= os.environ.keys() else None
+
+
+def choose_device(wanted: str, local_ranks: int) -> str:
+    gpus = torch.cuda.device_count()
+    if wanted == "cuda" and gpus < local_ranks:
+        raise GramshardError(
+            f"--device cuda needs a GPU for each of {local_ranks} processes, and torch finds "
+            f"{gpus}. Lower --nproc, or pass --device cpu."
+        )
+    return "cuda" if wanted != "cpu" and gpus >= local_ranks else "cpu"
+
+
+@contextmanager
+def join_group(wanted_device: str, meeting_file: str | None = None) -> Iterator[Group]:
+    """Join the ranks that the environment describes, or stand alone if it describes none."""
+    size = launched_ranks() or 1
+    rank, local_rank = (
+        int(os.getenv(name, 0)) if size > 1 else 0 for name in ("RANK", "LOCAL_RANK")
+    )
+    local_ranks = int(os.getenv("LOCAL_WORLD_SIZE", 1)) if size > 1 else 1
+    device = torch.device("cpu")
+    if choose_device(wanted_device, local_ranks) == "cuda":
+        device = torch.device("cuda", local_rank)
+        torch.cuda.set_device(device)
+    if size == 1:
+        yield Group(0, 1, device)
+        return
+    torch.set_num_threads(max(1, usable_cores() // local_ranks))
+    store = dist.FileStore(meeting_file, size) if meeting_file else _loopback_store(rank, size)
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    try:
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT)
+        yield Group(rank, size, device)
+    except RuntimeError as error:
+        if not _LOST_PEER.search(str(error)):
+            raise
+        raise PeerLostError(
+            f"Rank {rank} lost contact with another rank, which died or failed. Run the same "
+            f"command again to continue. ({str(error).splitlines()[0][:200]})"
+        ) from error
+    dist.destroy_process_group()
+
+
+def loopback_environment() -> dict[str, str]:
+    """Left alone, gloo and NCCL listen on the address that the host name resolves to."""
+    interface = "lo0" if sys.platform == "darwin" else "lo"
+    return {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
+
+
+def _loopback_store(rank: int, size: int) -> dist.Store | None:
+    """torch's own store would listen on every interface, even for a job on one machine."""
+    host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    if os.getenv("TORCHELASTIC_USE_AGENT_STORE") == "True" or host not in (
+        "localhost",
+        "127.0.0.1",
+    ):
+        return None
+    listener = socket.create_server(("127.0.0.1", port)).detach() if rank == 0 else None
+    return dist.TCPStore("127.0.0.1", port, size, rank == 0, _TIMEOUT, master_listen_fd=listener)

@@ -1,0 +1,67 @@
+"""A sum of embeddings whose gradient is sparse, and is averaged over ranks without all-reduce.
+
+NCCL cannot all-reduce a sparse tensor. The gradient is fully described by a batch's bags and one
+vector for each row, so the ranks gather those, as dense tensors, and each expands the whole.
+"""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.nn.functional import embedding_bag
+
+from gramshard.trainer.features import Bags
+
+
+def sum_embeddings(table: torch.Tensor, bags: Bags, world_size: int) -> torch.Tensor:
+    """[rows, dim]. With several ranks, each must call `backward`, even with no rows."""
+    sums: torch.Tensor = _SumEmbeddings.apply(table, bags, world_size)  # type: ignore[no-untyped-call]
+    return sums
+
+
+class _SumEmbeddings(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: torch.Tensor, bags: Bags, world_size: int) -> torch.Tensor:
+        ctx.bags, ctx.shape, ctx.world_size = bags, table.shape, world_size
+        return embedding_bag(
+            bags.ids,
+            table.detach(),  # which selects the kernel that keeps nothing for a backward pass
+            bags.offsets,
+            mode="sum",
+            per_sample_weights=bags.weights,
+            include_last_offset=True,
+        )
+
+    @staticmethod
+    def backward(ctx: Any, row_gradients: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        bags = ctx.bags
+        parts = [bags.ids, bags.weights, bags.offsets.diff(), row_gradients.flatten()]
+        if ctx.world_size > 1:
+            parts[3] = parts[3] / ctx.world_size  # a mean over ranks, as DDP takes
+            parts = _concatenate_over_ranks(parts, ctx.world_size)
+        ids, weights, lengths, gradients = parts
+        rows = torch.repeat_interleave(lengths, output_size=len(ids))
+        values = gradients.view(-1, ctx.shape[1]).index_select(0, rows).mul_(weights[:, None])
+        gradient = torch.sparse_coo_tensor(ids[None], values, ctx.shape, check_invariants=False)
+        return gradient, None, None
+
+
+def _concatenate_over_ranks(parts: list[torch.Tensor], world_size: int) -> list[torch.Tensor]:
+    """Join each flat tensor of 4-byte numbers with its peers, in the order of the ranks."""
+    # Sizes travel between hosts on gloo, so that no host waits for its GPU.
+    sizes = torch.empty(world_size * len(parts), dtype=torch.int64)
+    dist.all_gather_single(sizes, torch.tensor([len(part) for part in parts]))
+    rank_sizes = sizes.view(world_size, -1).tolist()
+
+    packed = torch.cat([part.view(torch.int32) for part in parts])
+    longest = max(map(sum, rank_sizes))
+    gathered = packed.new_empty(world_size * longest)
+    dist.all_gather_single(gathered, torch.nn.functional.pad(packed, (0, longest - len(packed))))
+    unpacked = [
+        of_rank[: sum(own)].split(own)
+        for of_rank, own in zip(gathered.view(world_size, -1), rank_sizes, strict=True)
+    ]
+    return [
+        torch.cat(pieces).view(part.dtype)
+        for part, pieces in zip(parts, zip(*unpacked, strict=True), strict=True)
+    ]

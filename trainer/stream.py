@@ -1,0 +1,144 @@
+"""`ShardStream`: a split's rows as shuffled batches, each row once an epoch over all ranks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch.distributed as dist
+from torch.utils.data import IterableDataset
+
+from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.files import StrPath
+from gramshard.schemas.ragged import Array, Ragged
+from gramshard.schemas.settings import require
+from gramshard.schemas.shards import ROW_SCHEMA
+from gramshard.trainer.batch import Batch
+from gramshard.trainer.position import Point, Position
+from gramshard.trainer.read_ahead import read_ahead
+from gramshard.trainer.schedule import BucketBlocks, Schedule, Selection, count_steps
+
+
+class ShardStream(IterableDataset[Batch]):
+    """`batch_size` is global. Every rank takes `len(stream)` steps, and its share of each."""
+
+    def __init__(
+        self,
+        dataset: StrPath,
+        split: str = "train",
+        batch_size: int = 512,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        group = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        self.rank = group[0] if rank is None else rank
+        self.world_size = group[1] if world_size is None else world_size
+        require(0 <= self.rank < self.world_size, "rank must be from 0 to world_size - 1.")
+        require(batch_size > 0 and seed >= 0, "batch_size must be 1 or more, and seed 0 or more.")
+        self.dataset = Dataset(dataset)
+        self.split, self.batch_size, self.seed = split, batch_size, seed
+        self._index = self.dataset.index(split)
+        self._buckets = self._group_blocks()
+        self._position = Position(len(self))
+        self._identity = {
+            "dataset": self.dataset.manifest.fingerprint,
+            "split": split,
+            "batch_size": batch_size,
+            "seed": seed,
+        }
+
+    def __len__(self) -> int:
+        return count_steps(self._buckets, self.batch_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._batches(*self._position.begin_pass())
+
+    @property
+    def epoch(self) -> int:
+        return self._position.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the order. A step restored in this epoch is kept."""
+        require(epoch >= 0, "epoch must be 0 or more.")
+        self._position.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch yielded. Raises if DataLoader workers yielded it."""
+        return self.state_at(*self._position.current())
+
+    def state_at(self, epoch: int, step: int) -> dict[str, Any]:
+        """The state from which `step`, counted from 0 within `epoch`, comes next."""
+        return self._identity | {"epoch": epoch, "step": step}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from `state`, which any rank of any number of ranks may have saved."""
+        for key, own in self._identity.items():
+            if state.get(key) != own:
+                raise GramshardError(
+                    f"This state is of a stream with another {key}: {state.get(key)}, not {own}."
+                )
+        self._position.restore(Point(state["epoch"], state["step"]))
+
+    def _group_blocks(self) -> list[BucketBlocks]:
+        shard_buckets = np.array([shard.bucket for shard in self.dataset.split(self.split).shards])
+        buckets = shard_buckets[self._index["shard"].to_numpy()]
+        rows = self._index["rows"].to_numpy()
+        groups = (np.flatnonzero(buckets == bucket) for bucket in np.unique(buckets))
+        return [BucketBlocks(group, rows[group]) for group in groups]
+
+    def _batches(self, epoch: int, steps: range) -> Iterator[Batch]:
+        schedule = Schedule(self._buckets, self.batch_size, self.seed, epoch)
+        visits = schedule.visits(steps)
+        selections = (
+            schedule.select(window, columns, self.rank, self.world_size)
+            for window, columns in visits.items()
+        )
+        # As many as there are buckets, whose windows all run out at about the same time.
+        loaded = read_ahead(map(self._load, selections), depth=len(self._buckets))
+        open_windows: dict[int, _LoadedWindow] = {}
+        for step in steps:
+            window = int(schedule.step_windows[step])
+            if window not in open_windows:
+                open_windows[window] = next(loaded)
+            state = self.state_at(epoch, step + 1)
+            batch = open_windows[window].take(schedule.windows[window].batch_size, state)
+            if open_windows[window].taken == len(visits[window]):
+                del open_windows[window]
+            self._position.next = Point(epoch, step + steps.step)
+            yield batch
+
+    def _load(self, selection: Selection) -> "_LoadedWindow":
+        blocks = list(self.dataset.read_blocks(self.split, self._index, selection.blocks))
+        table = pa.Table.from_batches(blocks, ROW_SCHEMA)
+        rows, labels, tokens, bigrams = (
+            table[name].combine_chunks().take(selection.rows.ravel())
+            for name in ("row", "label", "tokens", "bigrams")
+        )
+        return _LoadedWindow(
+            selection.rows.shape[1],
+            rows.to_numpy(),
+            labels.to_numpy(),
+            Ragged.from_arrow(tokens),
+            Ragged.from_arrow(bigrams),
+        )
+
+
+@dataclass
+class _LoadedWindow:
+    share: int  # this rank's rows in each step
+    rows: Array
+    labels: Array
+    tokens: Ragged
+    bigrams: Ragged
+    taken: int = 0
+
+    def take(self, global_rows: int, state: dict[str, Any]) -> Batch:
+        start, stop = self.taken * self.share, (self.taken + 1) * self.share
+        self.taken += 1
+        tokens, bigrams = self.tokens.slice(start, stop), self.bigrams.slice(start, stop)
+        return Batch(
+            self.rows[start:stop], self.labels[start:stop], tokens, bigrams, global_rows, state
+        )
