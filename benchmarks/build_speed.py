@@ -26,7 +26,11 @@ def main():
         ours = ["-m", "gramshard.cli", "build", args.train, "--test", args.test]
         commands = {
             "gramshard build": [*ours, "-o", output, "--overwrite"],
-            "the tutorial's way": [Path(__file__).with_name("tutorial_build.py"), args.train, args.test],
+            "the tutorial's way": [
+                Path(__file__).with_name("tutorial_build.py"),
+                args.train,
+                args.test,
+            ],
         }
         contenders = {
             name: partial(subprocess.run, [sys.executable, *words], check=True, capture_output=True)

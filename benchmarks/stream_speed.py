@@ -68,7 +68,9 @@ def hugging_face(folder, batch_size, output_format):
 
 
 def run_epoch(batches, expected):
-    totals = np.sum([(len(labels), int(lengths.sum())) for _, lengths, labels in batches()], axis=0)
+    totals = np.sum(
+        [(len(labels), lengths.numpy().sum()) for _, lengths, labels in batches()], axis=0
+    )
     assert totals.tolist() == [expected.rows, expected.tokens]
 
 

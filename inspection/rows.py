@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from gramshard.schemas.dataset import Dataset
@@ -36,9 +35,8 @@ def decode_rows(
 
 
 def _collect(dataset: Dataset, split: str, start: int, stop: int) -> pa.Table:
-    index = dataset.index(split)
     found = []
-    for block in dataset.read_blocks(split, index, np.arange(len(index))):
+    for block in dataset.read_blocks(split, dataset.blocks(split)):
         numbers = block["row"].to_numpy()
         if (wanted := (start <= numbers) & (numbers < stop)).any():
             found.append(block.drop_columns("bigrams").filter(wanted))

@@ -35,12 +35,12 @@ def find_faults(dataset: Dataset, show_progress: bool = False) -> list[str]:
 
 
 def _split_faults(dataset: Dataset, name: str, progress: Progress) -> Iterator[str]:
-    manifest, split, index = dataset.manifest, dataset.split(name), dataset.index(name)
+    manifest, split, index = dataset.manifest, dataset.split(name), dataset.blocks(name)
     seen = np.zeros(split.rows, bool)
     shard_rows = np.zeros(len(split.shards), np.int64)
     label_rows = np.zeros(len(manifest.labels), np.int64)
-    blocks = dataset.read_blocks(name, index, np.arange(len(index)))
-    for shard, block in zip(index["shard"].to_pylist(), blocks, strict=True):
+    blocks = dataset.read_blocks(name, index)
+    for shard, block in zip(index["shard"], blocks, strict=True):
         shard_rows[shard] += len(block)
         progress.advance(len(block))
         if strays := _out_of_range(manifest, split, split.shards[shard].bucket, block):

@@ -63,7 +63,9 @@ def _describe_split(job: Job, census: Census, labels: list[str], name: str) -> S
         if planned.split == name and job.has(shard_entry(at))
     ]
     blocks = [
-        {"shard": at, **block._asdict()} for at, each in enumerate(written) for block in each.blocks
+        block._replace(shard=at)._asdict()
+        for at, each in enumerate(written)
+        for block in each.blocks
     ]
     index = table_to_bytes(pa.Table.from_pylist(blocks, INDEX_SCHEMA))
     rejected: Counter[str] = Counter()

@@ -1,18 +1,22 @@
 """A dataset opened for reading. Everything read through it is checked against the manifest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import StrPath, open_stored, read_stored
 from gramshard.schemas.manifest import Manifest, Split
 from gramshard.schemas.ragged import Array
-from gramshard.schemas.shards import Block, read_block
+from gramshard.schemas.shards import Block, read_run
 from gramshard.schemas.tables import table_from_bytes
 from gramshard.schemas.vocabulary import Vocabulary
+
+_LONGEST_READ = 4 * 2**20
 
 
 class Dataset:
@@ -29,14 +33,30 @@ class Dataset:
     def vocabulary(self) -> Vocabulary:
         return Vocabulary.from_bytes(read_stored(self.root, self.manifest.vocab))
 
-    def index(self, split: str) -> pa.Table:
-        """One row for each block of the split, in the order of the shards."""
-        return table_from_bytes(read_stored(self.root, self.split(split).index))
+    def blocks(self, split: str) -> Array:
+        """The split's index as a structured array: one entry for each block, shard by shard."""
+        index = table_from_bytes(read_stored(self.root, self.split(split).index))
+        return np.rec.fromarrays(
+            [column.to_numpy() for column in index.columns], names=index.schema.names
+        ).view(np.ndarray)
 
-    def read_blocks(self, split: str, index: pa.Table, wanted: Array) -> Iterator[pa.RecordBatch]:
-        """The blocks at these positions of the split's index, in the order asked for."""
-        entries = index.take(wanted).to_pylist()
-        for shard, in_shard in groupby(entries, key=lambda entry: entry.pop("shard")):
-            with open_stored(self.root, self.split(split).shards[shard]) as source:
-                for entry in in_shard:
-                    yield read_block(source, Block(**entry), self.manifest.settings.format)
+    def read_blocks(self, split: str, blocks: Array) -> Iterator[pa.RecordBatch]:
+        """The rows of these entries of the split's index, in the order given."""
+        described, shard_format = self.split(split), self.manifest.settings.format
+        for shard, in_shard in groupby(map(Block._make, blocks.tolist()), attrgetter("shard")):
+            with open_stored(self.root, described.shards[shard]) as source:
+                for run in _runs(in_shard):
+                    yield from read_run(source, run, shard_format)
+
+
+def _runs(blocks: Iterable[Block]) -> Iterator[list[Block]]:
+    run: list[Block] = []
+    for block in blocks:
+        if run and (
+            block.offset != run[-1].offset + run[-1].bytes
+            or block.offset - run[0].offset >= _LONGEST_READ
+        ):
+            yield run
+            run = []
+        run.append(block)
+    yield run

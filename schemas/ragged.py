@@ -1,6 +1,7 @@
 """Rows of unequal length, held as two flat arrays."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -63,3 +64,38 @@ class Ragged:
     def slice(self, start: int, stop: int) -> "Ragged":
         offsets = self.offsets[start : stop + 1]
         return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    def take(self, rows: Array) -> "Ragged":
+        taken = self._as_bytes.take(rows)
+        _, offsets, data = taken.buffers()
+        bounds = np.frombuffer(offsets, np.int64, len(rows) + 1) // self.values.itemsize
+        return Ragged(np.frombuffer(data, self.values.dtype, bounds[-1]), bounds)
+
+    def pad(self, rows: Array) -> tuple[Array, Array]:
+        """These rows as a matrix, at least one wide, filled up with zeros; and their lengths."""
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        width = int(lengths.max(initial=1))
+        if not len(self.values):
+            return np.zeros((len(rows), width), self.values.dtype), lengths
+        # Copy `width` values from each row's start, then blank what belongs to the next rows.
+        last, step = len(self.values) - width, self.values.itemsize
+        runs: Array = np.ndarray((last + 1, width), self.values.dtype, self.values, 0, (step, step))
+        matrix = runs[np.minimum(starts, last)]
+        for row in np.flatnonzero(starts > last):
+            matrix[row] = np.roll(matrix[row], last - starts[row])
+        full = lengths.min(initial=width)
+        matrix[:, full:] *= (
+            np.arange(full, width, dtype=np.int32) < lengths.astype(np.int32)[:, None]
+        )
+        return matrix, lengths
+
+    @cached_property
+    def _as_bytes(self) -> pa.LargeBinaryArray:
+        """Arrow copies a byte string whole, but a list value by value: five times slower."""
+        buffers = [
+            None,
+            pa.py_buffer(self.offsets * self.values.itemsize),
+            pa.py_buffer(self.values),
+        ]
+        return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)

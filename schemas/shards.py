@@ -8,10 +8,11 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
 
 from gramshard.schemas import tar_rows
 from gramshard.schemas.errors import DamagedFileError
-from gramshard.schemas.files import StoredFile, checksum, store
+from gramshard.schemas.files import StoredFile, store
 
 ROW_SCHEMA = pa.schema(
     [
@@ -29,7 +30,7 @@ INDEX_SCHEMA = pa.schema(
         ("offset", pa.int64()),
         ("bytes", pa.int64()),
         ("rows", pa.int32()),
-        ("checksum", pa.string()),
+        ("checksum", pa.uint64()),
     ]
 )
 ID_BYTES, ROW_BYTES = 4, 32  # in memory, as in an Arrow shard
@@ -38,15 +39,17 @@ BLOCK_BYTES = 128 * 1024
 
 
 class Block(NamedTuple):
+    shard: int  # a position in the split's shards
     offset: int
     bytes: int
     rows: int
-    checksum: str
+    checksum: int
 
 
 def write_shard(
     folder: Path, stem: str, rows: pa.RecordBatch, shard_format: str
 ) -> tuple[StoredFile, list[Block]]:
+    """The blocks' `shard` is 0 until the split's shards are listed."""
     # A plain slice would be written with its neighbours' bytes as padding.
     batches = [pa.concat_batches([rows[a:b]]) for a, b in pairwise(_block_bounds(rows))]
     sink = pa.BufferOutputStream()
@@ -54,22 +57,28 @@ def write_shard(
     spans = list(write(sink, batches))
     data = memoryview(sink.getvalue())
     blocks = [
-        Block(end - size, size, len(batch), checksum(data[end - size : end]))
+        Block(0, end - size, size, len(batch), xxh3_64_intdigest(data[end - size : end]))
         for (end, size), batch in zip(spans, batches, strict=True)
     ]
     return store(folder, f"{stem}.{extension}", data), blocks
 
 
-def read_block(shard: BinaryIO, block: Block, shard_format: str) -> pa.RecordBatch:
-    shard.seek(block.offset)
-    data = shard.read(block.bytes)
-    if checksum(data) != block.checksum:
-        raise DamagedFileError(
-            f"{shard.name} is damaged: the block at byte {block.offset:,} fails its checksum."
-        )
-    if shard_format == "arrow":
-        return pa.ipc.read_record_batch(pa.py_buffer(data), ROW_SCHEMA)
-    return tar_rows.decode_rows(data, ROW_SCHEMA)
+def read_run(shard: BinaryIO, blocks: list[Block], shard_format: str) -> Iterator[pa.RecordBatch]:
+    """Blocks that follow each other in the file, fetched in one read."""
+    start = blocks[0].offset
+    run = pa.allocate_buffer(blocks[-1].offset + blocks[-1].bytes - start)  # Arrow reuses its pages
+    shard.seek(start)
+    shard.readinto(run)  # type: ignore[attr-defined]
+    for block in blocks:
+        data = run.slice(block.offset - start, block.bytes)
+        if xxh3_64_intdigest(data) != block.checksum:
+            raise DamagedFileError(
+                f"{shard.name} is damaged: the block at byte {block.offset:,} fails its checksum."
+            )
+        if shard_format == "arrow":
+            yield pa.ipc.read_record_batch(data, ROW_SCHEMA)
+        else:
+            yield tar_rows.decode_rows(data.to_pybytes(), ROW_SCHEMA)
 
 
 def _write_arrow(sink: pa.NativeFile, batches: list[pa.RecordBatch]) -> Iterator[tuple[int, int]]:

@@ -1,37 +1,65 @@
 """One rank's share of one step."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from gramshard.schemas.ragged import Array, Ragged
-from gramshard.schemas.vocabulary import PAD
+from gramshard.schemas.shards import ROW_SCHEMA
+
+
+@dataclass(frozen=True)
+class LoadedRows:
+    """Whole blocks in memory. Many batches draw on them."""
+
+    numbers: Array
+    labels: Array
+    tokens: Ragged
+    bigrams: Ragged
+
+    @classmethod
+    def from_blocks(cls, blocks: list[pa.RecordBatch]) -> Self:
+        rows = pa.concat_batches(blocks) if blocks else pa.RecordBatch.from_pylist([], ROW_SCHEMA)
+        tokens, bigrams = Ragged.from_arrow(rows["tokens"]), Ragged.from_arrow(rows["bigrams"])
+        return cls(
+            rows["row"].to_numpy(), rows["label"].to_numpy().astype(np.int64), tokens, bigrams
+        )
 
 
 @dataclass(frozen=True)
 class Batch:
-    """It may hold no row. Its arrays are NumPy's, which leave a DataLoader worker cheaply."""
+    """It may hold no row. Each field is gathered when asked for, so one not used costs nothing."""
 
-    row_numbers: Array
-    label_ids: Array
-    tokens: Ragged
-    bigrams: Ragged
+    _source: LoadedRows = field(repr=False)
+    _chosen: Array = field(repr=False)
     global_rows: int  # in this step, over all ranks
     state: dict[str, Any]  # the stream's position after this batch
 
+    def __reduce__(self) -> tuple[type["Batch"], tuple[Any, ...]]:
+        """Only its own rows leave a DataLoader worker."""
+        own = LoadedRows(self.rows.numpy(), self.labels.numpy(), self.tokens, self.bigrams)
+        return Batch, (own, np.arange(len(self._chosen)), self.global_rows, self.state)
+
     @property
     def rows(self) -> torch.Tensor:
-        return torch.from_numpy(self.row_numbers.astype(np.int64))
+        return torch.from_numpy(self._source.numbers[self._chosen])
 
     @property
     def labels(self) -> torch.Tensor:
-        return torch.from_numpy(self.label_ids.astype(np.int64))
+        return torch.from_numpy(self._source.labels[self._chosen])
+
+    @property
+    def tokens(self) -> Ragged:
+        return self._source.tokens.take(self._chosen)
+
+    @property
+    def bigrams(self) -> Ragged:
+        return self._source.bigrams.take(self._chosen)
 
     def padded(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Token ids, [rows, width], padded with 0 to the longest row; and the true lengths."""
-        lengths = self.tokens.lengths
-        ids = np.full((len(lengths), lengths.max(initial=1)), PAD, np.int64)
-        ids[np.arange(ids.shape[1]) < lengths[:, None]] = self.tokens.values
-        return torch.from_numpy(ids), torch.from_numpy(lengths)
+        ids, lengths = self._source.tokens.pad(self._chosen)
+        return torch.from_numpy(ids.astype(np.int64)), torch.from_numpy(lengths)

@@ -68,7 +68,7 @@ def _evaluate_split(
     progress.start("Evaluate", dataset.split(split).rows, "rows")
     answers: Answers = Counter()
     for batch in ShardStream(dataset.root, split, _BATCH_ROWS, rank=0, world_size=1):
-        labels = (dataset.manifest.label_values[label] for label in batch.label_ids)
+        labels = (dataset.manifest.label_values[label] for label in batch.labels.tolist())
         answers.update(_answer(classifier, labels, batch.tokens, batch.bigrams))
         progress.advance(batch.global_rows)
     return _tabulate(classifier, split, answers, dataset.split(split).rejected)

@@ -83,10 +83,15 @@ class Schedule:
         starts = self._starts[window.bucket]
         in_run = (window.start + self._rotations[window.bucket] + mine) % starts[-1]
         row_blocks = np.searchsorted(starts, in_run, side="right") - 1
+        blocks = self._blocks[window.bucket]
         needed = np.unique(row_blocks)
+        needed = needed[
+            np.argsort(blocks[needed])
+        ]  # in file order, so that neighbours share a read
         loaded_starts = offsets_of(starts[needed + 1] - starts[needed])
-        rows = in_run - starts[row_blocks] + loaded_starts[np.searchsorted(needed, row_blocks)]
-        return Selection(self._blocks[window.bucket][needed], rows)
+        rows = in_run - starts[row_blocks]
+        rows += loaded_starts[np.searchsorted(blocks[needed], blocks[row_blocks])]
+        return Selection(blocks[needed], rows)
 
 
 def _cut_windows(buckets: list[BucketBlocks], batch_size: int) -> list[Window]:

@@ -1,21 +1,19 @@
 """`ShardStream`: a split's rows as shuffled batches, each row once an epoch over all ranks."""
 
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import torch.distributed as dist
 from torch.utils.data import IterableDataset
 
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import StrPath
-from gramshard.schemas.ragged import Array, Ragged
+from gramshard.schemas.ragged import Array
 from gramshard.schemas.settings import require
-from gramshard.schemas.shards import ROW_SCHEMA
-from gramshard.trainer.batch import Batch
+from gramshard.trainer.batch import Batch, LoadedRows
 from gramshard.trainer.position import Point, Position
 from gramshard.trainer.read_ahead import read_ahead
 from gramshard.trainer.schedule import BucketBlocks, Schedule, Selection, count_steps
@@ -40,7 +38,7 @@ class ShardStream(IterableDataset[Batch]):
         require(batch_size > 0 and seed >= 0, "batch_size must be 1 or more, and seed 0 or more.")
         self.dataset = Dataset(dataset)
         self.split, self.batch_size, self.seed = split, batch_size, seed
-        self._index = self.dataset.index(split)
+        self._index = self.dataset.blocks(split)
         self._buckets = self._group_blocks()
         self._position = Position(len(self))
         self._identity = {
@@ -84,8 +82,8 @@ class ShardStream(IterableDataset[Batch]):
 
     def _group_blocks(self) -> list[BucketBlocks]:
         shard_buckets = np.array([shard.bucket for shard in self.dataset.split(self.split).shards])
-        buckets = shard_buckets[self._index["shard"].to_numpy()]
-        rows = self._index["rows"].to_numpy()
+        buckets = shard_buckets[self._index["shard"]]
+        rows = self._index["rows"]
         groups = (np.flatnonzero(buckets == bucket) for bucket in np.unique(buckets))
         return [BucketBlocks(group, rows[group]) for group in groups]
 
@@ -98,47 +96,18 @@ class ShardStream(IterableDataset[Batch]):
         )
         # As many as there are buckets, whose windows all run out at about the same time.
         loaded = read_ahead(map(self._load, selections), depth=len(self._buckets))
-        open_windows: dict[int, _LoadedWindow] = {}
+        open_windows: dict[int, tuple[LoadedRows, deque[Array]]] = {}
         for step in steps:
             window = int(schedule.step_windows[step])
             if window not in open_windows:
                 open_windows[window] = next(loaded)
-            state = self.state_at(epoch, step + 1)
-            batch = open_windows[window].take(schedule.windows[window].batch_size, state)
-            if open_windows[window].taken == len(visits[window]):
+            source, shares = open_windows[window]
+            if len(shares) == 1:
                 del open_windows[window]
             self._position.next = Point(epoch, step + steps.step)
-            yield batch
+            global_rows = schedule.windows[window].batch_size
+            yield Batch(source, shares.popleft(), global_rows, self.state_at(epoch, step + 1))
 
-    def _load(self, selection: Selection) -> "_LoadedWindow":
-        blocks = list(self.dataset.read_blocks(self.split, self._index, selection.blocks))
-        table = pa.Table.from_batches(blocks, ROW_SCHEMA)
-        rows, labels, tokens, bigrams = (
-            table[name].combine_chunks().take(selection.rows.ravel())
-            for name in ("row", "label", "tokens", "bigrams")
-        )
-        return _LoadedWindow(
-            selection.rows.shape[1],
-            rows.to_numpy(),
-            labels.to_numpy(),
-            Ragged.from_arrow(tokens),
-            Ragged.from_arrow(bigrams),
-        )
-
-
-@dataclass
-class _LoadedWindow:
-    share: int  # this rank's rows in each step
-    rows: Array
-    labels: Array
-    tokens: Ragged
-    bigrams: Ragged
-    taken: int = 0
-
-    def take(self, global_rows: int, state: dict[str, Any]) -> Batch:
-        start, stop = self.taken * self.share, (self.taken + 1) * self.share
-        self.taken += 1
-        tokens, bigrams = self.tokens.slice(start, stop), self.bigrams.slice(start, stop)
-        return Batch(
-            self.rows[start:stop], self.labels[start:stop], tokens, bigrams, global_rows, state
-        )
+    def _load(self, selection: Selection) -> tuple[LoadedRows, deque[Array]]:
+        blocks = self.dataset.read_blocks(self.split, self._index[selection.blocks])
+        return LoadedRows.from_blocks(list(blocks)), deque(selection.rows)
