@@ -12,12 +12,12 @@ import pyarrow as pa
 from gramshard.pipelines.census import Census, take_census
 from gramshard.pipelines.job import Job
 from gramshard.pipelines.planning import load_plan
-from gramshard.pipelines.shuffling import scramble
 from gramshard.pipelines.tallies import add_up, commonest, tally
 from gramshard.pipelines.tokenizing import TRAIN, load_tokens, token_tally_file
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import store
 from gramshard.schemas.manifest import VocabularyFile
+from gramshard.schemas.ordering import scramble
 from gramshard.schemas.ragged import Ragged
 from gramshard.schemas.tables import table_to_bytes
 from gramshard.schemas.vocabulary import RESERVED, Vocabulary

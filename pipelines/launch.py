@@ -4,10 +4,9 @@ import json
 import logging
 import math
 import os
-import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -16,13 +15,13 @@ from typing import Any
 from gramshard.pipelines.job import Input, Job
 from gramshard.pipelines.planning import PLAN_FILE, load_plan
 from gramshard.pipelines.tokenizing import part_summary_file
+from gramshard.pipelines.work_folder import using_work_folder, work_folder_of
 from gramshard.pipelines.workers import local_workers
 from gramshard.readers.labels import read_label_names
 from gramshard.readers.layout import detect_layout
 from gramshard.readers.rows import BATCH_CHARS, read_rows
-from gramshard.runtime.processes import WorkerDiedError, usable_cores
+from gramshard.runtime.processes import usable_cores
 from gramshard.runtime.progress import Progress
-from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import StrPath, checksum
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.output import needs_writing
@@ -71,15 +70,9 @@ def build(
         return BuildSummary(0, 0, time.monotonic() - started, up_to_date=True)
     reused = _finished_parts(job)
     useful = math.ceil(sum(source.bytes for source in job.inputs) / _INPUT_BYTES_PER_WORKER)
-    try:
+    with using_work_folder(job.work):
         _run(job, workers or min(usable_cores(), useful), progress)
-    except WorkerDiedError:
-        raise  # like any interruption, it leaves the finished parts for the next run
-    except GramshardError:
-        _remove_work(job)
-        raise
-    parts = len(load_plan(job).parts)
-    _remove_work(job)
+        parts = len(load_plan(job).parts)
     return BuildSummary(parts, reused, time.monotonic() - started, up_to_date=False)
 
 
@@ -103,7 +96,7 @@ def plan_job(
         label_names=names,
         max_rejected=reading.max_rejected,
         output=output,
-        work=Path(work_dir or output.parent).resolve() / f".{output.name}.work-{key}",
+        work=work_folder_of(output, Path(work_dir or output.parent).resolve(), key),
         part_chars=PART_CHARS,
         shard_bytes=SHARD_BYTES,
     )
@@ -162,8 +155,3 @@ def _quiet_beam() -> Iterator[None]:
         yield
     finally:
         logging.root.removeHandler(handler)
-
-
-def _remove_work(job: Job) -> None:
-    with suppress(FileNotFoundError):
-        shutil.rmtree(job.work)

@@ -10,11 +10,11 @@ from gramshard.pipelines.census import Census
 from gramshard.pipelines.counting import VOCABULARY_ENTRY
 from gramshard.pipelines.job import Job
 from gramshard.pipelines.planning import load_plan
-from gramshard.pipelines.shuffling import scramble
 from gramshard.pipelines.tokenizing import load_tokens
 from gramshard.schemas import shards
 from gramshard.schemas.files import Record, read_stored
 from gramshard.schemas.manifest import Shard, VocabularyFile
+from gramshard.schemas.ordering import scramble
 from gramshard.schemas.ragged import Array, offsets_of
 from gramshard.schemas.settings import SPLITS
 from gramshard.schemas.vocabulary import UNKNOWN, Vocabulary

@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from gramshard.pipelines.job import Job
-from gramshard.runtime.processes import process_pool
+from gramshard.runtime.processes import ProcessPool, process_pool
 from gramshard.runtime.progress import Progress
 from gramshard.text.spacy_rules import installed_rules
 
@@ -24,20 +23,24 @@ class Task(NamedTuple):
 
 @dataclass
 class _LocalWorkers:
-    pool: Executor
+    pool: ProcessPool
     progress: Progress
     failure: BaseException | None = None
     title: str = ""
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def run(self, step: Callable[..., T], *arguments: Any) -> T:
-        if self.failure:  # Beam lets its other threads carry on after an error
-            raise RuntimeError("Another step has failed.")
+    def run(self, step: Callable[..., T], *arguments: Any) -> T | None:
+        """None once any step has failed, which lets the pipeline run dry.
+
+        An error raised into Beam would be reworded and logged, while its other threads went on.
+        """
         try:
-            return self.pool.submit(step, *arguments).result()
+            return None if self.failure else self.pool.submit(step, *arguments).result()
         except Exception as error:
-            self.failure = self.failure or error
-            raise RuntimeError("A step has failed.") from None  # Beam would rewrite the message
+            with self.lock:
+                self.failure = self.failure or error
+                self.pool.shutdown(kill_workers=True)
+            return None
 
     def announce(self, title: str, total: float, unit: str) -> None:
         with self.lock:
@@ -58,14 +61,9 @@ def local_workers(job: Job, count: int, progress: Progress) -> Iterator[None]:
         workers = _local_workers[job.work] = _LocalWorkers(pool, progress)
         for _ in range(count):  # they start up while this process imports Beam
             pool.submit(installed_rules, job.settings.tokenizer)
-        try:
-            yield
-        except Exception:
-            if workers.failure:
-                raise workers.failure from workers.failure.__cause__
-            raise
-        finally:
-            del _local_workers[job.work]
+        yield
+        if workers.failure:
+            raise workers.failure
 
 
 def number_tasks(sizes: Sequence[float]) -> list[Task]:
@@ -82,4 +80,4 @@ def run_task(task: Task, job: Job, step: Callable[[Job, int], None], title: str,
 
 
 def run_once(job: Job, step: Callable[[Job], list[int]]) -> list[Task]:
-    return number_tasks(_local_workers[job.work].run(step, job))
+    return number_tasks(_local_workers[job.work].run(step, job) or [])

@@ -6,12 +6,15 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 
-import loky
+from loky import ProcessPoolExecutor as ProcessPool
+from loky import cpu_count
 
 from gramshard.schemas.errors import GramshardError
+
+__all__ = ["ProcessPool", "WorkerDiedError", "exit_with_parent", "process_pool", "usable_cores"]
 
 
 class WorkerDiedError(GramshardError):
@@ -20,15 +23,13 @@ class WorkerDiedError(GramshardError):
 
 def usable_cores() -> int:
     """The cores that this process may use, after affinity masks and container quotas."""
-    return int(loky.cpu_count())
+    return int(cpu_count())
 
 
 @contextmanager
-def process_pool(workers: int, hidden_modules: Sequence[str] = ()) -> Iterator[Executor]:
+def process_pool(workers: int, hidden_modules: Sequence[str] = ()) -> Iterator[ProcessPool]:
     """A pool whose workers are killed on leaving. They cannot import `hidden_modules`."""
-    pool = loky.ProcessPoolExecutor(
-        workers, initializer=_start_worker, initargs=(os.getpid(), hidden_modules)
-    )
+    pool = ProcessPool(workers, initializer=_start_worker, initargs=(os.getpid(), hidden_modules))
     try:
         yield pool
     except BrokenExecutor as error:

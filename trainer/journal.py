@@ -1,6 +1,7 @@
 """What a run keeps on disk: its checkpoint and metrics as it goes, and at last the model."""
 
 import time
+from contextlib import suppress
 
 import safetensors.torch
 
@@ -56,9 +57,16 @@ class Journal:
             training=summary,
         )
         commit(job.output, manifest)
-        self.drop_checkpoint()
+        self._drop_checkpoint()
 
-    def drop_checkpoint(self) -> None:
+    def discard(self) -> None:
+        """For a run that continuing could not mend."""
+        self._drop_checkpoint()
+        self.metrics.discard()
+        with suppress(OSError):
+            self._job.data.rmdir()
+
+    def _drop_checkpoint(self) -> None:
         self._checkpoint.unlink(missing_ok=True)
         for half_written in self._job.data.glob(".*.unfinished"):
             half_written.unlink()

@@ -61,7 +61,7 @@ def _fit(
     monitor: Monitor,
 ) -> None:
     assert settings.epochs and settings.lr
-    replica = _replicate(model, group)
+    replica = replicate(model, group)
     rows, epoch_steps = stream.dataset.split("train").rows, len(stream)
     bf16 = torch.autocast(group.device.type, torch.bfloat16, enabled=settings.precision == "bf16")
     while not _is_finished(monitor.state, settings):
@@ -87,7 +87,7 @@ def _is_finished(state: RunState, settings: TrainSettings) -> bool:
     return state.epochs_done == settings.epochs or epochs_without_gain == settings.patience
 
 
-def _replicate(model: FastText, group: Group) -> torch.nn.Module:
+def replicate(model: FastText, group: Group) -> torch.nn.Module:
     if group.size == 1:
         return model
     model.world_size = group.size

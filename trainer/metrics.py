@@ -36,6 +36,10 @@ class MetricsLog:
         names = (_LINES_FILE, _EVENTS_FILE)
         return [store(self._folder, name, (self._folder / name).read_bytes()) for name in names]
 
+    def discard(self) -> None:
+        for name in (_LINES_FILE, _EVENTS_FILE):
+            (self._folder / name).unlink()
+
     def _read(self) -> list[dict[str, Any]]:
         entries = []
         with suppress(FileNotFoundError, ValueError):  # a kill can cut the last line short

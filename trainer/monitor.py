@@ -120,7 +120,7 @@ class Monitor:
         if math.isfinite(loss):
             return
         if self._journal:
-            self._journal.drop_checkpoint()
+            self._journal.discard()
         raise GramshardError(
             f"The loss is not finite by step {self.state.step:,}. Lower --lr from "
             f"{self._job.settings.lr:g}, or pass --clip."

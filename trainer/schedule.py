@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gramshard.schemas.ordering import draws, permutation
 from gramshard.schemas.ragged import Array, offsets_of
 
 # With this many, the lanes that one of 8 ranks shares with its neighbours add about a tenth.
@@ -46,19 +47,19 @@ def count_steps(buckets: list[BucketBlocks], batch_size: int) -> int:
 
 class Schedule:
     def __init__(self, buckets: list[BucketBlocks], batch_size: int, seed: int, epoch: int) -> None:
-        self._entropy = (seed, epoch)
-        rng = np.random.default_rng([*self._entropy, 0])
-        orders = [rng.permutation(len(bucket.rows)) for bucket in buckets]
+        self._seed = (seed, epoch)
+        orders = [permutation(len(b.rows), *self._seed, "blocks", n) for n, b in enumerate(buckets)]
         self._blocks = [b.positions[order] for b, order in zip(buckets, orders, strict=True)]
         self._starts = [offsets_of(b.rows[order]) for b, order in zip(buckets, orders, strict=True)]
         # Without a rotation, a bucket of one block would end in the same short batch each epoch.
-        self._rotations = [int(rng.integers(starts[-1])) for starts in self._starts]
+        self._rotations = draws(len(buckets), *self._seed, "rotations")
         self.windows = _cut_windows(buckets, batch_size)
 
         # Buckets interleave at random, and each one's steps keep their order.
         steps = np.array([window.steps for window in self.windows])
         windows = np.repeat(np.arange(len(steps)), steps)
-        step_buckets = rng.permutation(np.repeat([w.bucket for w in self.windows], steps))
+        step_buckets = np.repeat([window.bucket for window in self.windows], steps)
+        step_buckets = step_buckets[permutation(len(windows), *self._seed, "steps")]
         places = np.argsort(step_buckets, kind="stable")
         self.step_windows, self._step_columns = np.empty((2, len(windows)), np.int64)
         self.step_windows[places] = windows
@@ -74,9 +75,10 @@ class Schedule:
 
     def select(self, number: int, columns: Array, rank: int, world_size: int) -> Selection:
         window = self.windows[number]
-        rng = np.random.default_rng([*self._entropy, 1 + number])
         lanes = np.repeat(np.arange(window.batch_size) * LANES // window.batch_size, window.steps)
-        matrix = np.argsort((lanes << 40) | rng.integers(1 << 40, size=len(lanes)), kind="stable")
+        matrix = np.argsort(
+            (lanes << 40) | draws(len(lanes), *self._seed, "rows", number), kind="stable"
+        )
         first, stop = (window.batch_size * r // world_size for r in (rank, rank + 1))
         mine = matrix.reshape(window.batch_size, window.steps)[first:stop, columns].T
 

@@ -1,0 +1,33 @@
+"""One of two ranks. Prints the bytes it sends in a step, for three sizes of table and batch."""
+
+import json
+import sys
+
+import numpy as np
+import psutil
+import torch
+import torch.distributed as dist
+
+from gramshard.schemas.ragged import Ragged
+from gramshard.trainer.fasttext import FastText
+from gramshard.trainer.group import Group
+from gramshard.trainer.loop import replicate
+
+
+def bytes_sent(group, vocabulary, rows):
+    """Measured at the system calls, so whatever DDP itself sends is counted too."""
+    model = FastText(torch.ones(vocabulary), torch.zeros(vocabulary, 16), labels=2)
+    replica = replicate(model, group)
+    ids = Ragged(np.arange(rows * 50, dtype=np.int32) % 500, np.arange(rows + 1) * 50)
+    for _ in range(3):  # the last is measured: DDP settles its buckets in the first two
+        before = psutil.Process().io_counters().write_chars
+        replica(model.prepare(ids, ids)).sum().backward()
+        dist.barrier()
+    return psutil.Process().io_counters().write_chars - before
+
+
+rank = int(sys.argv[2])
+dist.init_process_group("gloo", store=dist.FileStore(sys.argv[1], 2), rank=rank, world_size=2)
+group = Group(rank, 2, torch.device("cpu"))
+print(json.dumps([bytes_sent(group, *size) for size in [(500, 64), (500_000, 64), (500, 640)]]))
+dist.destroy_process_group()

@@ -1,0 +1,116 @@
+"""Small corpora, and ways to run the product on them."""
+
+import csv
+import json
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pyarrow as pa
+
+from gramshard.pipelines import committing, counting, planning, reading, sharding, tokenizing
+from gramshard.pipelines.launch import plan_job
+from gramshard.schemas.dataset import Dataset
+
+GRAMSHARD = str(Path(sys.executable).with_name("gramshard"))
+TOPICS = {
+    "food": ["soup", "bread", "salt", "oven", "taste", "butter"],
+    "sport": ["goal", "match", "coach", "score", "team", "pitch"],
+    "tech": ["chip", "code", "server", "cable", "screen", "laptop"],
+}
+FILLER = ["the", "a", "was", "very", "and", "today", "it's", "near", "old", "new", "Well,", "so."]
+
+
+def topic_rows(count, seed=0, longest=30, noise=0.0):
+    """(text, label) rows, sorted by label as real files often are. `noise` of them are wrong."""
+    rng = random.Random(seed)
+    rows = []
+    for number in range(count):
+        topic = list(TOPICS)[number % len(TOPICS)]
+        words = rng.choices(FILLER, k=rng.randint(1, longest)) + rng.choices(TOPICS[topic], k=2)
+        rng.shuffle(words)
+        label = rng.choice(list(TOPICS)) if rng.random() < noise else topic
+        rows.append((" ".join(words), label))
+    return sorted(rows, key=lambda row: row[1])
+
+
+def write_csv(path, rows, header=("text", "label"), **dialect):
+    with path.open("w", newline="", encoding="utf-8") as sink:
+        csv.writer(sink, **dialect).writerows([header, *rows] if header else rows)
+    return path
+
+
+def build_directly(output, train, valid=(), test=(), sizes=None, label_names=None, **settings):
+    """The build's steps in this process: the same bytes as through Beam, without its start-up."""
+    files = {"train": train, "valid": valid, "test": test}
+    files = {split: [paths] if isinstance(paths, Path) else paths for split, paths in files.items()}
+    job = plan_job(files, output, label_names, None, settings).model_copy(update=sizes or {})
+    for file in range(len(job.inputs)):
+        reading.read_input(job, file)
+    for once, each in [
+        (planning.plan_parts, tokenizing.tokenize_part),
+        (counting.plan_token_ranges, counting.count_tokens),
+        (counting.rank_tokens, counting.tally_bigrams),
+        (counting.list_ranges, counting.count_bigrams),
+        (counting.write_vocabulary, sharding.encode_part),
+        (sharding.list_shards, sharding.write_shard),
+    ]:
+        for task in range(len(once(job))):
+            each(job, task)
+    committing.write_manifest(job)
+    return Dataset(output)
+
+
+def stored_rows(dataset, split="train"):
+    """A split's rows in row order, read with plain pyarrow."""
+    shards = dataset.split(split).shards
+    tables = [pa.ipc.open_file(dataset.root / shard.path).read_all() for shard in shards]
+    return pa.concat_tables(tables).sort_by("row").to_pylist()
+
+
+def flip_bit(path, at):
+    data = bytearray(path.read_bytes())
+    data[at] ^= 1
+    path.write_bytes(data)
+
+
+def run_command(*words, **options):
+    command = [GRAMSHARD, *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=180, **options)
+
+
+def start_command(*words, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([GRAMSHARD, *map(str, words)], **pipes, **options)
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the awaited state never came"
+        time.sleep(0.01)
+    return found
+
+
+def family_of(process):
+    parent = psutil.Process(process.pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def listening_addresses(processes):
+    sockets = (socket for process in processes for socket in process.net_connections())
+    return {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN}
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

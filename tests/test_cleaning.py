@@ -1,0 +1,63 @@
+import pyarrow as pa
+import pytest
+
+from gramshard.text.cleaning import clean
+
+
+def cleaned(mode, *fields):
+    return " ".join(clean([pa.array([field]) for field in fields], mode)[0].as_py().split())
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("end.<br /><br />Next", "end. Next"),
+        ('see<A HREF="http://x.org/?a=1">this</A>now', "see this now"),
+        ("<p class='x'>one</p><P>two</P>", "one two"),
+        ("fish &amp; chips &#39;n&#x27; caf&eacute;", "fish & chips 'n' café"),
+        ("&amp;amp;", "&amp;"),
+        ("cafe\u0301 cafe&#769;", "café café"),
+        ("nul\0bell\x07gap\u200bend&#1;x", "nul bell gap end x"),
+    ],
+)
+def test_standard_cleaning(text, expected):
+    assert cleaned("standard", text) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        r"C:\Users\new",
+        "List<String> and Set<Label> and #include <map>",
+        "a < b and c > d",
+        "a<b and c>d",
+        "AT&T, R&D; x.org/?a=1&copy=2 &notes;",
+        "Haiti #39;s",
+        "I <3 it -> yes",
+        "👩\u200d💻",
+    ],
+)
+def test_standard_cleaning_leaves_alone(text):
+    assert cleaned("standard", text) == text
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ([" Oil rises ", " Again today "], "Oil rises. Again today"),
+        (["Why?", "Because", "More"], "Why? Because More"),
+        (["", "No title"], "No title"),
+        (["A lone field"], "A lone field"),
+        ([r"A second\team"], "A second team"),
+        (["Haiti #39;s AT amp;T said  quot;no quot;"], 'Haiti\'s AT&T said "no"'),
+        (["News", "quot;Yes"], 'News. "Yes'),
+        (["x&lt;ticker id=3&gt;GOOG&lt;/ticker&gt;y"], "x GOOG y"),
+        (["a < b and c > d"], "a < b and c > d"),
+    ],
+)
+def test_news_cleaning(fields, expected):
+    assert cleaned("news", *fields) == expected
+
+
+def test_no_cleaning_only_joins_the_fields():
+    assert cleaned("none", "a<br>&amp;", "e\u0301") == "a<br>&amp; e\u0301"
