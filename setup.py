@@ -22,6 +22,7 @@ setup(
         "apache-beam>=2.79,<3",
         "loky>=3.5,<4",
         "numpy>=2,<3",
+        "openpyxl>=3.1,<4",
         "pyarrow>=21",
         "pydantic>=2.10,<3",
         "rich>=14",
@@ -35,7 +36,7 @@ setup(
     extras_require={
         "dev": [
             *("build", "hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff"),
-            *("torchdata", "webdataset"),
+            *("torchdata", "types-openpyxl", "webdataset"),
         ],
         "bench": ["datasets", "webdataset"],
     },

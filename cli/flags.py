@@ -17,7 +17,7 @@ Flags = dict[str, inspect.Parameter]
 DatasetArgument = Annotated[Path, typer.Argument(metavar="DATASET", help="A built dataset.")]
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A trained model.")]
 TrainArgument = Annotated[
-    list[Path], typer.Argument(metavar="TRAIN...", help="CSV or TSV files, plain or gzipped.")
+    list[Path], typer.Argument(metavar="TRAIN...", help="Files, folders or globs of labelled text.")
 ]
 OutputOption = Annotated[
     Path, typer.Option("-o", "--output", metavar="DIR", help="The folder to write.")
@@ -62,7 +62,8 @@ READ_FLAGS = _panel(
     header=(bool, "--header/--no-header", "Whether the file names its columns."),
     delimiter=(str, "CHAR", 'What separates the fields: one character, or "tab".'),
     encoding=(str, "NAME", "For a file that is not UTF-8, such as cp1252."),
-    max_rejected=(float, "SHARE", "Fail if more than this share of rows, and 5, are malformed."),
+    sheet=(str, "NAME", "The sheet of an Excel workbook."),
+    max_rejected=(float, "F", "Fail past this share of malformed rows or, above 1, this many."),
 )
 BUILD_FLAGS = _panel(
     "Building",
@@ -79,6 +80,7 @@ BUILD_FLAGS = _panel(
     max_vocab=(int, "N", "Keep only this many of the commonest."),
     buckets=(str, "BOUNDS", "auto, or lengths in tokens such as 64,128,467."),
     max_length=(int, "N", "Cut rows to this many tokens, in predict too."),
+    min_chars=(int, "N", "Drop shorter rows from the training files."),
     format=(str, "NAME", "The shards: arrow or webdataset."),
     limit=(int, "N", "A trial on the first N rows of each split."),
     workers=(int, "N", "Processes. By default, the cores that may be used."),

@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from gramshard.cli import building, inspecting, predicting, training
+from gramshard.cli import building, evaluating, inspecting, predicting, training
 from gramshard.cli.terminal import note
 from gramshard.schemas.errors import GramshardError, UsageError
 
@@ -19,7 +19,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "show": inspecting.show,
     "verify": inspecting.verify,
     "train": training.train,
-    "eval": predicting.evaluate,
+    "eval": evaluating.evaluate,
     "predict": predicting.predict,
 }
 

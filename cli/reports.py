@@ -118,6 +118,8 @@ def _describe_inputs(manifest: Manifest) -> Iterator[str]:
         by_columns.setdefault(source.columns.summary(), []).append(Path(source.path).name)
     for summary, names in by_columns.items():
         yield f"{_listed(names, 3)}: {summary}"
+    for source in manifest.inputs:
+        yield from (f"{source.path}: {remark}" for remark in source.remarks)
 
 
 def _describe_vocabulary(manifest: Manifest) -> str:

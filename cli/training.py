@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gramshard.cli.building import build_dataset
+from gramshard.cli.evaluating import report_evaluation
 from gramshard.cli.flags import (
     BUILD_FLAGS,
     READ_FLAGS,
@@ -17,7 +18,6 @@ from gramshard.cli.flags import (
     keywords_of,
     with_flags,
 )
-from gramshard.cli.predicting import report_evaluation
 from gramshard.cli.terminal import note, say_json, suggest
 from gramshard.schemas.settings import LaunchSettings, TrainSettings, require, split_keywords
 

@@ -80,7 +80,7 @@ def _split_census(job: Job, plan: Plan, parts: list[RowCounts]) -> SplitCensus:
         sizes += np.array(rows) * OVERHEAD_PER_ROW
     return SplitCensus(
         first_rows=offsets_of(np.array([sum(part.by_label.values()) for part in parts])).tolist(),
-        label_rows=[by_label[label] for label in range(len(plan.labels))],
+        label_rows=[by_label[label] for label in range(len(plan.labels.names))],
         tokens=sum(tokens),
         truncated=sum(part.truncated for part in parts),
         padding_fraction=1 - sum(tokens) / padded if padded else 0.0,

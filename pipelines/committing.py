@@ -22,7 +22,7 @@ from gramshard.schemas.tables import table_to_bytes
 
 def write_manifest(job: Job) -> list[int]:
     plan, census = load_plan(job), Census.load(job)
-    splits = {name: _describe_split(job, census, plan.labels, name) for name in census.splits}
+    splits = {name: _describe_split(job, census, plan.labels.names, name) for name in census.splits}
     read, written = sum(part.rows for part in plan.parts), sum(s.rows for s in splits.values())
     if read != written:
         raise GramshardError(f"{read:,} rows were read, but {written:,} reached the shards.")
@@ -31,7 +31,7 @@ def write_manifest(job: Job) -> list[int]:
     rejects = b"".join((job.work / rejects_file(n)).read_bytes() for n in range(len(job.inputs)))
     content = [
         asdict(job.settings),
-        plan.labels,
+        plan.labels.names,
         [tokenizer.checksum, vocab.checksum],
         {name: [shard.checksum for shard in split.shards] for name, split in splits.items()},
     ]
@@ -41,12 +41,17 @@ def write_manifest(job: Job) -> list[int]:
         settings=job.settings,
         inputs=[
             InputFile(
-                path=str(i.layout.path), split=i.split, bytes=i.bytes, columns=i.layout.columns
+                path=str(i.layout.path),
+                split=i.split,
+                bytes=i.bytes,
+                format=i.layout.format,
+                columns=i.layout.columns,
+                remarks=list(i.layout.remarks),
             )
             for i in job.inputs
         ],
-        labels=plan.labels,
-        label_values=plan.label_values,
+        labels=plan.labels.names,
+        label_values=plan.labels.values,
         tokenizer=tokenizer,
         vocab=vocab,
         rejects=store(job.data, "rejects.jsonl", rejects),

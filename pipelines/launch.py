@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
@@ -17,8 +17,9 @@ from gramshard.pipelines.planning import PLAN_FILE, load_plan
 from gramshard.pipelines.tokenizing import part_summary_file
 from gramshard.pipelines.work_folder import using_work_folder, work_folder_of
 from gramshard.pipelines.workers import local_workers
+from gramshard.readers.formats import detect_layout
+from gramshard.readers.inputs import expand_splits, visible_files
 from gramshard.readers.labels import read_label_names
-from gramshard.readers.layout import detect_layout
 from gramshard.readers.rows import BATCH_CHARS, read_rows
 from gramshard.runtime.processes import usable_cores
 from gramshard.runtime.progress import Progress
@@ -85,7 +86,7 @@ def plan_job(
 ) -> Job:
     reading, settings = split_keywords(keywords, ReadSettings, BuildSettings)
     require(files["train"], "Name at least one training file.")
-    inputs = _describe_inputs(files, reading, settings.limit)
+    inputs = _describe_inputs(expand_splits(files), reading, settings.limit)
     names = None if label_names is None else read_label_names(Path(label_names))
     key = _key(inputs, settings, names)
     output = output.resolve()
@@ -114,18 +115,22 @@ def _describe_inputs(
         left = limit
         for path in paths:
             layout = detect_layout(path, reading, inputs[0].layout.columns if inputs else None)
-            inputs.append(Input(layout=layout, split=split, bytes=path.stat().st_size, limit=left))
+            size = sum(file.stat().st_size for file in _files_of(path))
+            inputs.append(Input(layout=layout, split=split, bytes=size, limit=left))
             if left:
                 left -= sum(map(len, read_rows(layout, left)))
     return inputs
+
+
+def _files_of(path: Path) -> Iterable[Path]:
+    return visible_files(path) if path.is_dir() else [path]
 
 
 def _key(inputs: list[Input], settings: BuildSettings, label_names: list[str] | None) -> str:
     """Changes whenever running the build again could give another dataset."""
     sources = [
         (
-            str(source.layout.path.resolve()),
-            source.layout.path.stat().st_mtime_ns,
+            [(str(f.resolve()), f.stat().st_mtime_ns) for f in _files_of(source.layout.path)],
             source.model_dump(mode="json", exclude={"layout": {"path"}}),
         )
         for source in inputs

@@ -5,15 +5,18 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from gramshard.pipelines.job import Job
+from gramshard.readers.limits import MAX_LABELS
+from gramshard.readers.rejects import EXAMPLES, Reject
 from gramshard.readers.rows import Rows, read_rows
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import Record, atomic_file
 from gramshard.schemas.ragged import Array
 
-MAX_LABELS = 100_000
+DROPPED_AS_SHORT = "shorter than --min-chars"
 
 
 class InputSummary(Record):
@@ -21,7 +24,11 @@ class InputSummary(Record):
     label_rows: dict[str, int]  # by spelling
     highest_draws: dict[str, float]
     rejected: dict[str, int]  # by reason
-    first_reject: str
+    examples: list[str]  # of malformed rows
+
+    @property
+    def malformed(self) -> int:
+        return sum(rows for reason, rows in self.rejected.items() if reason != DROPPED_AS_SHORT)
 
 
 def part_file(file: int, number: int) -> str:
@@ -43,14 +50,16 @@ def read_input(job: Job, file: int) -> None:
     part_rows: list[int] = []
     labels = _LabelTally(str(layout.path))
     rejected: Counter[str] = Counter()
-    first_reject = ""
+    examples: list[str] = []
     with atomic_file(job.work / rejects_file(file)) as rejects:
         for rows in read_rows(layout, job.inputs[file].limit, job.part_chars):
+            examples += [r.describe(layout.path) for r in rows.rejects[: EXAMPLES - len(examples)]]
+            if job.settings.min_chars and job.inputs[file].split == "train":
+                rows = _drop_short(rows, job.settings.min_chars)
             for reject in rows.rejects:
                 entry = {"file": str(layout.path), **reject._asdict()}
                 rejects.write(json.dumps(entry).encode() + b"\n")
                 rejected[reject.reason] += 1
-                first_reject = first_reject or reject.describe(str(layout.path))
             if len(rows.batch):
                 part = rows.batch.append_column("draw", pa.array(_draws(rows)))
                 job.save_batches(part_file(file, len(part_rows)), part)
@@ -61,13 +70,21 @@ def read_input(job: Job, file: int) -> None:
         label_rows=labels.rows,
         highest_draws=labels.highest_draws,
         rejected=rejected,
-        first_reject=first_reject,
+        examples=examples,
     )
     job.save(_summary_file(file), summary)
 
 
 def _summary_file(file: int) -> str:
     return f"text/{file}.json"
+
+
+def _drop_short(rows: Rows, min_chars: int) -> Rows:
+    texts = pc.binary_join_element_wise(*rows.texts, " ")
+    is_short = pc.less(pc.utf8_length(texts), min_chars)
+    short = (column.filter(is_short).to_pylist() for column in (rows.batch["record"], texts))
+    dropped = [Reject(record, DROPPED_AS_SHORT, text) for record, text in zip(*short, strict=True)]
+    return Rows(rows.batch.filter(pc.invert(is_short)), sorted([*rows.rejects, *dropped]))
 
 
 def _draws(rows: Rows) -> Array:

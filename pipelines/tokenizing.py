@@ -51,7 +51,7 @@ def tokenize_part(job: Job, part: int) -> None:
         rows.texts
     )
     spellings = rows.batch["label"].dictionary_encode()
-    label_ids = [plan.label_ids[spelling] for spelling in spellings.dictionary.to_pylist()]
+    label_ids = [plan.labels.ids[spelling] for spelling in spellings.dictionary.to_pylist()]
     labels = np.array(label_ids, np.int32)[spellings.indices.to_numpy()]
     splits = _assign_splits(job, plan, file, rows.batch["draw"].to_numpy(), labels)
 

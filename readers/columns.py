@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gramshard.readers.layout import Request
 from gramshard.readers.sample import (
     BODY_NAMES,
     KNOWN_LABEL_NAMES,
@@ -13,7 +14,8 @@ from gramshard.readers.sample import (
 )
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.manifest import Columns
-from gramshard.schemas.settings import ReadSettings
+
+_LONGEST_PHRASE_LABEL = 25
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,14 @@ class Table:
         raise GramshardError(f"{self.file}: {cause} the {role}. Pass --{role} one of: {choices}.")
 
 
-def choose_columns(
-    table: Table, settings: ReadSettings, like: Columns | None, labelled: bool
-) -> Columns:
-    """The user's choice, else the columns of `like` where the table has them, else our own."""
+def text_and_label(labelled: bool) -> Columns:
+    """For formats that have just those two."""
+    return Columns(width=2, names=["text", "label"], text=[0], label=1 if labelled else None)
+
+
+def choose_columns(table: Table, request: Request) -> Columns:
+    """The user's choice, else the columns of a related file if they fit, else our own."""
+    settings, like, labelled = request.settings, request.like, request.labelled
     text = [table.position_of(choice, "--text") for choice in settings.text]
     label = table.position_of(settings.label, "--label") if labelled and settings.label else None
     if label in text:
@@ -103,8 +109,16 @@ def _find_label(table: Table, text: list[int]) -> int:
     candidates = [at for at in free if table.columns[at].could_be_label]
     if not candidates and len(free) == 2:  # too few rows for a label to repeat
         candidates = free
-    terse = [at for at in candidates if not table.columns[at].is_prose]
-    return table.only(terse or candidates, "label")
+    return table.only([at for at in candidates if not _is_text(table, at)] or candidates, "label")
+
+
+def _is_text(table: Table, at: int) -> bool:
+    """For a column whose values repeat: whether it is text all the same."""
+    column = table.columns[at]
+    others = [other for other in table.columns if other is not column and other.could_be_text]
+    if column.is_prose and (table.names is None or column.mean_length > _LONGEST_PHRASE_LABEL):
+        return True
+    return column.could_be_text and all(column.mean_length > 1.5 * o.mean_length for o in others)
 
 
 def _find_text(table: Table, label: int | None) -> list[int]:
@@ -113,6 +127,9 @@ def _find_text(table: Table, label: int | None) -> list[int]:
         for names in (TITLE_NAMES, BODY_NAMES, ("text",))
     )
     if bodies:
+        # A `subject` may be a message's title, or a category that gives the label away.
+        subjects = table.named("subject")
+        titles = [at for at in titles if at not in subjects or table.columns[at].is_prose]
         return [*titles[:1], table.only(exact or bodies, "text")]
     free = [
         at

@@ -2,7 +2,10 @@
 
 from collections.abc import Collection
 
+from gramshard.readers.columns import Table
 from gramshard.readers.labels import is_number, label_key
+from gramshard.readers.layout import Request
+from gramshard.readers.limits import MAX_COLUMNS
 from gramshard.readers.sample import (
     KNOWN_LABEL_NAMES,
     KNOWN_TEXT_NAMES,
@@ -17,6 +20,24 @@ _TITLE_RECORDS = 20
 _ROWS_TO_JUDGE_BY = 8
 
 
+def split_header(records: list[list[str]], request: Request) -> tuple[int | None, Table]:
+    """The header's position among a file's first filled records, and the table that they form."""
+    file, declared = str(request.path), request.settings.header
+    header = None if declared is False else find_named_header(records, request.expected_names)
+    if header is None and declared is not False:
+        header = _find_other_header(records, bool(declared), file)
+    names = None if header is None else records[header]
+    rows = records if header is None else records[header + 1 :]
+    if not rows:
+        raise GramshardError(f"{file} has a header and no rows.")
+    width = len(names) if names else usual_width(rows)
+    if width > MAX_COLUMNS:
+        raise GramshardError(f"{file} has over {MAX_COLUMNS:,} columns, which is the limit.")
+    if width < 2 and request.labelled:
+        raise GramshardError(f"{file} has one column, and needs two: a text and a label.")
+    return header, Table(file, names, columns_of(rows, width))
+
+
 def find_named_header(records: list[list[str]], expected: Collection[str]) -> int | None:
     """The position of a record that holds usual column names, or the `expected` ones."""
     names = KNOWN_LABEL_NAMES | KNOWN_TEXT_NAMES | {*expected}
@@ -29,7 +50,7 @@ def find_named_header(records: list[list[str]], expected: Collection[str]) -> in
     return None
 
 
-def find_other_header(records: list[list[str]], declared: bool, name: str) -> int | None:
+def _find_other_header(records: list[list[str]], declared: bool, name: str) -> int | None:
     """The position of a header with names of its own, if the rows below set it apart."""
     width = usual_width(records)
     full = (at for at, record in enumerate(records) if sum(map(bool, record)) >= min(2, width))
@@ -37,6 +58,9 @@ def find_other_header(records: list[list[str]], declared: bool, name: str) -> in
     if at is None or declared:
         return at
     first, columns = records[at], columns_of(records[at + 1 :], width)
+    numbered = [cell for cell in first if cell]
+    if numbered == [*map(str, range(len(numbered)))] and any(c.is_prose for c in columns):
+        return at  # as pandas writes a frame whose columns have no names
     labels = [pair for pair in zip(first, columns, strict=True) if _has_few_values(pair[1])]
     if not labels or any(label_key(cell) in column.values for cell, column in labels):
         return None
@@ -55,7 +79,7 @@ def find_other_header(records: list[list[str]], declared: bool, name: str) -> in
 def _heads_a_column(records: list[list[str]], place: int) -> bool:
     """False for a title such as `Reviews`, and for a row whose label or text is `comment`."""
     first, rest = records[0], [record for record in records[1:] if record != records[0]]
-    if not any(map(any, rest)):
+    if not rest:
         return True
     if sum(map(bool, first)) == 1 and name_key(first[place]) not in ("text", *KNOWN_LABEL_NAMES):
         return usual_width(rest) == 1

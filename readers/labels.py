@@ -7,14 +7,18 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from pathlib import Path
 
-from gramshard.readers.text_files import open_text
+from gramshard.readers.streams import open_text
 
+# Whitespace, control characters, and the marks of no width that come with pasted text.
+LABEL_PADDING = "".join(
+    map(chr, [*range(0x21), *range(0x7F, 0xA1), *range(0x2000, 0x2010), 0x202F, 0x3000, 0xFEFF])
+)
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
 
 
 def tidy_label(spelling: str) -> str:
-    label = unicodedata.normalize("NFC", " ".join(spelling.split()))
-    return re.sub(r"^(-?[0-9]+)\.0$", r"\1", label)
+    label = unicodedata.normalize("NFC", " ".join(spelling.strip(LABEL_PADDING).split()))
+    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", re.sub(r"^__label__(?=.)", "", label))
 
 
 def label_key(spelling: str) -> str:

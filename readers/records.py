@@ -5,13 +5,16 @@ later if need be. Here a quote that opens no well-formed field is text, and cost
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from gramshard.schemas.errors import GramshardError
+from gramshard.readers.limits import MAX_ROW_CHARS, row_too_long
+from gramshard.schemas.manifest import Columns
 
-MAX_RECORD_CHARS = 32 * 2**20
 _QUOTED_TEXT = r'[^"]*+(?:""[^"]*+)*+'
+_QUOTED_LINE = r'[^"\n]*+(?:""[^"\n]*+)*+'
+_NOTHING = "(?!)"
 _VOTING_RECORDS = 200
 
 
@@ -26,33 +29,53 @@ class Record(NamedTuple):
     bare_quote: bool  # a cell begins with a quote that is part of its text
 
 
-class RecordSplitter:
-    """Splits one file. A TSV's quotes are judged at the first block that holds any."""
+def row_pattern(delimiter: str, columns: Columns, labels: Sequence[str]) -> str:
+    """Matches a line that, quotes aside, has the table's width and one of these labels."""
+    if columns.label is None or not labels:
+        return _NOTHING
+    mark = re.escape(delimiter)
+    cells = [rf"[^{mark}\n]*+"] * columns.width
+    cells[columns.label] = f" *(?:{'|'.join(map(re.escape, labels))}) *"
+    return mark.join(cells) + r"\n"
 
-    def __init__(self, delimiter: str) -> None:
+
+class RecordSplitter:
+    """Splits one file. A TSV's quotes are judged at the first block that holds any.
+
+    Two lines that each match `row` are two rows, even if a stray quote in one meets another later.
+    """
+
+    def __init__(self, delimiter: str, row: str = _NOTHING) -> None:
         self._delimiter = delimiter
         self._quoted: bool | None = None if delimiter == "\t" else True
         mark = re.escape(delimiter)
         pad = "" if delimiter == " " else " *+"
-        sound = rf'(?:"{_QUOTED_TEXT}"|(?!{pad}")[^{mark}\n]*+)'
-        self._sound_records = re.compile(rf"(?:{sound}(?:{mark}{sound})*+\n)*+")
+        two_rows = rf"{row}\n*+{row}"
+        one_line, many_lines = (
+            rf"{cell}(?:{mark}{cell})*+\n"
+            for inside in (_QUOTED_LINE, _QUOTED_TEXT)
+            for cell in [rf'(?:"{inside}"|(?!{pad}")[^{mark}\n]*+)']
+        )
+        self._sound_records = re.compile(rf"(?:{one_line}|(?!{two_rows}){many_lines})*+")
+        self._two_rows = re.compile(two_rows)
         self._cell = re.compile(rf'(?:{pad}"({_QUOTED_TEXT})"{pad}|([^{mark}\n]*+))([{mark}\n])')
         self._open_cell = re.compile(rf'{pad}"{_QUOTED_TEXT}(?:"{pad})?\Z')
 
-    def blocks(self, source: TextIO, size: int, name: str) -> Iterator[Records]:
+    def blocks(self, source: TextIO, size: int, path: Path) -> Iterator[Records]:
         """Blocks of about `size` characters. Their bounds depend on the text alone."""
         pending = ""
-        while text := pending + (fresh := source.read(max(size, len(pending)))):
-            final = not fresh
-            if final and not text.endswith("\n"):
+        while True:
+            room = MAX_ROW_CHARS + 1 - len(pending)
+            if room <= 0:
+                raise row_too_long(path, pending)
+            fresh = source.read(min(max(size, len(pending)), room))
+            text = pending + fresh
+            if not text:
+                return
+            if not fresh and not text.endswith("\n"):
                 text += "\n"
-            block, end = self._take_records(text, final)
+            block, end = self._take_records(text, final=not fresh)
             pending = text[end:]
-            if len(pending) > MAX_RECORD_CHARS:
-                raise GramshardError(
-                    f"{name} has a row of over {MAX_RECORD_CHARS:,} characters, or a quote that "
-                    f"is never closed. It begins: {pending[:60]}"
-                )
             if block.text:
                 yield block
 
@@ -83,9 +106,17 @@ class RecordSplitter:
 
     def _record_at(self, text: str, at: int, final: bool) -> Record | None:
         """The record that starts at `at`, or None if the text ends before it does."""
+        line_end = text.find("\n", at) + 1
+        if not line_end:
+            return None
+        if text.find('"', at, line_end) < 0:
+            return Record(text[at : line_end - 1].split(self._delimiter), line_end, False)
+        stop = len(text)
+        if self._two_rows.match(text, at):
+            stop, final = line_end, True
         cells, bare_quote = [], False
         while final or not self._open_cell.match(text, at):
-            if not (match := self._cell.match(text, at)):
+            if not (match := self._cell.match(text, at, stop)):
                 break
             quoted, bare, separator = match.groups()
             cells.append(bare if quoted is None else quoted.replace('""', '"'))

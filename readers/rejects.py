@@ -1,24 +1,29 @@
 """Rows that could not be read, and how many of them mean that a file is being misread."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from gramshard.schemas.errors import GramshardError
 
 TOLERATED_ROWS = 5
+EXAMPLES = 3
 
 
 class Reject(NamedTuple):
-    record: int  # counted from 1, as a spreadsheet numbers its rows
+    record: int  # counted from 1, as a spreadsheet numbers rows or an editor lines
     reason: str
     content: str
 
-    def describe(self, file: str) -> str:
+    def describe(self, file: Path) -> str:
         return f"{file}, row {self.record} ({self.reason}): {self.content[:60]}"
 
 
-def check_rejected(rejected: int, rows_read: int, example: str, share: float) -> None:
-    if rejected > max(TOLERATED_ROWS, share * rows_read):
+def check_rejected(rejected: int, rows_read: int, examples: list[str], most: float) -> None:
+    """`most` is a share of the rows or, above 1, a number of them. At 0, none is tolerated."""
+    tolerated = most if most == 0 or most > 1 else max(TOLERATED_ROWS, most * rows_read)
+    if rejected > tolerated:
+        shown = "; ".join(examples[:EXAMPLES])
         raise GramshardError(
-            f"{rejected:,} of {rows_read:,} rows are malformed, such as {example} ... "
-            "Mend the file, check --delimiter, --text and --label, or raise --max-rejected."
+            f"{rejected:,} of {rows_read:,} rows are malformed. Mend them, check --delimiter, "
+            f"--text and --label, or raise --max-rejected. The first: {shown}"
         )

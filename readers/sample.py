@@ -2,9 +2,12 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from statistics import fmean
+from typing import TypeVar
 
 from gramshard.readers.labels import label_key
 
@@ -21,14 +24,28 @@ BODY_NAMES = (
 KNOWN_LABEL_NAMES = frozenset(name for tier in LABEL_NAMES for name in tier)
 KNOWN_TEXT_NAMES = frozenset(TITLE_NAMES + BODY_NAMES)
 
+T = TypeVar("T")
+SAMPLE_ROWS, _USEFUL_ROWS, _SAMPLE_CHARS = 1_000, 30, 2**19
+_LONGEST_CELL = 1_000  # the rest of a cell tells nothing more about its column
 _LONGEST_USUAL_LABEL = 60
-# A number, a date, or a code with a digit in it.
-_IDENTIFIER = re.compile(r"[\d\W]+|\d{4}-\d\d-\d\d[ T].*|(?=[!-~]*\d)[!-~]+")
+# A number, a date, a link, or a code with a digit in it.
+_IDENTIFIER = re.compile(r"[-\d\s.,:/%]+|\d{4}-\d\d-\d\d[ T].*|(?=[!-~]*\d)[!-~]+|https?://\S+")
+
+
+def take_sample(records: Iterable[T], size_of: Callable[[T], int]) -> list[T]:
+    """The first records: a thousand, or fewer if they are long."""
+    sample, size = [], 0
+    for record in islice(records, SAMPLE_ROWS):
+        sample.append(record)
+        size += size_of(record)
+        if size > (_SAMPLE_CHARS if len(sample) >= _USEFUL_ROWS else 16 * _SAMPLE_CHARS):
+            break
+    return sample
 
 
 def name_key(name: str) -> str:
     """Equal for `Review_Text` and ` review text`."""
-    return " ".join(name.replace("_", " ").split()).casefold()
+    return " ".join(name[:_LONGEST_CELL].replace("_", " ").split()).casefold()
 
 
 @dataclass(frozen=True)
@@ -62,9 +79,12 @@ class Column:
 
 def columns_of(records: list[list[str]], width: int) -> list[Column]:
     rows = [record for record in records if len(record) == width]
-    return [Column([row[at] for row in rows if row[at]]) for at in range(width)]
+    return [
+        Column([cell for row in rows if (cell := row[at][:_LONGEST_CELL].strip())])
+        for at in range(width)
+    ]
 
 
 def usual_width(records: list[list[str]]) -> int:
     """The commonest number of cells. Of equally common ones, the first met."""
-    return Counter(len(record) for record in records if any(record)).most_common(1)[0][0]
+    return Counter(len(record) for record in records).most_common(1)[0][0]

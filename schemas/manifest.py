@@ -28,7 +28,9 @@ class InputFile(Record):
     path: str
     split: str
     bytes: int
+    format: str
     columns: Columns
+    remarks: list[str]  # on what in it was not read
 
 
 class Shard(StoredFile):
@@ -73,7 +75,7 @@ class Manifest(Document):
     settings: BuildSettings
     inputs: list[InputFile]
     labels: list[str]  # the training labels, then those that only other splits hold
-    label_values: list[str]  # the same labels as the files spell them
+    label_values: list[list[str]]  # for each, the values that stand for it in a file
     tokenizer: StoredFile
     vocab: VocabularyFile
     rejects: StoredFile

@@ -32,7 +32,7 @@ class ModelManifest(Document):
     settings: TrainSettings  # as used: nothing is left to be chosen
     columns: Columns  # of the first training file
     labels: list[str]
-    label_values: list[str]
+    label_values: list[list[str]]
     tokenizer: StoredFile
     vocab: StoredFile
     weights: StoredFile

@@ -55,10 +55,11 @@ class ReadSettings:
     header: bool | None = None
     delimiter: str | None = None
     encoding: str | None = None
-    max_rejected: float = 0.01  # the share of malformed rows past which reading fails
+    sheet: str | None = None
+    max_rejected: float = 0.01  # of malformed rows: a share or, above 1, a number
 
     def __post_init__(self) -> None:
-        require(0 <= self.max_rejected <= 1, "--max-rejected must be a share from 0 to 1.")
+        require(self.max_rejected >= 0, "--max-rejected must be a share, or a number of rows.")
         columns = [self.text] if isinstance(self.text, str | int) else self.text or ()
         object.__setattr__(self, "text", tuple(map(str, columns)))
         if self.label is not None:
@@ -105,6 +106,7 @@ class BuildSettings(TextSettings):
     max_vocab: int = 2_000_000  # tokens, bigrams and the reserved ids together
     buckets: Sequence[int] | None = None  # upper bounds in tokens; None: chosen from the lengths
     limit: int | None = None  # rows read from each split's files
+    min_chars: int = 0  # shorter rows of the training files are dropped
     format: str = "arrow"
 
     def __post_init__(self) -> None:
@@ -117,6 +119,7 @@ class BuildSettings(TextSettings):
         )
         require_at_least("--min-count", self.min_count, 1)
         require_at_least("--max-vocab", self.max_vocab, 6)  # five ids are reserved
+        require_at_least("--min-chars", self.min_chars, 0)
         require_at_least("--limit", self.limit, 1)
         if self.buckets is not None:
             object.__setattr__(self, "buckets", tuple(self.buckets))

@@ -23,6 +23,7 @@ _ANY_TAG = rf"</?[A-Za-z][\w.:-]*{_TAG_END}"
 # Control characters that are not whitespace already, the zero-width space and a stray BOM.
 _CONTROL = r"[\x00-\x08\x0e-\x1f\x7f-\x9f\x{200b}\x{feff}]"
 _ENTITY = r"&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});"
+_PIECE = re.compile(r"(?s).{1,500}\S{0,500}")
 # AG News has a space where an entity's `&` was: `Haiti #39;s`.
 _BROKEN_ENTITY = r"(?:^| )(#[0-9]{2,4}|quot|amp|apos|lt|gt|nbsp|hellip|[mn]dash|[lr][sd]quo);"
 
@@ -71,4 +72,5 @@ def _decode_entity(match: re.Match[str]) -> str:
 
 
 def _compose_accents(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
+    # Python's time grows with the square of a run of combining marks, so long texts go in pieces.
+    return "".join([unicodedata.normalize("NFC", piece) for piece in _PIECE.findall(text)])

@@ -1,6 +1,5 @@
 """A trained model, loaded from its folder, that answers for raw text."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ import pyarrow as pa
 import safetensors.torch
 import torch
 
+from gramshard.readers.cells import string_array
 from gramshard.schemas.files import StrPath, read_stored
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.schemas.ragged import Ragged
@@ -23,7 +23,6 @@ from gramshard.trainer.fasttext import FastText
 
 _BATCH_ROWS = 4_096
 _MOST_LOGITS = 2**22  # at a time, however many labels there are
-_HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -55,8 +54,7 @@ class Classifier:
         remaining = iter(texts)
         while batch := list(islice(remaining, _BATCH_ROWS)):
             require(all(isinstance(text, str) for text in batch), "Each text must be a string.")
-            whole = [text if text.isascii() else _HALF_CHARACTER.sub(" ", text) for text in batch]
-            predictions += self.predict_fields([pa.array(whole, pa.string())], top_k)
+            predictions += self.predict_fields([string_array(batch)], top_k)
         return predictions
 
     def predict_fields(self, fields: Sequence[pa.StringArray], top_k: int = 1) -> list[Prediction]:

@@ -8,14 +8,16 @@ from typing import Any
 import torch
 from torch.nn.functional import cross_entropy
 
+from gramshard.readers.formats import detect_layout
+from gramshard.readers.inputs import expand
 from gramshard.readers.labels import commonest_spellings, label_key, sort_labels
-from gramshard.readers.layout import detect_layout
-from gramshard.readers.rejects import check_rejected
+from gramshard.readers.rejects import EXAMPLES, check_rejected
 from gramshard.readers.rows import read_rows
 from gramshard.runtime.progress import Progress
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import StrPath
+from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.ragged import Ragged
 from gramshard.schemas.settings import ReadSettings, require
 from gramshard.trainer.checkpoints import Score
@@ -36,7 +38,7 @@ def evaluate(
     """By default a dataset's test split, or else its validation rows. `reading` is for a file."""
     classifier, path = Classifier(model), Path(data)
     with Progress(progress) as bars:
-        if path.is_dir():
+        if (path / Manifest.FILE_NAME).exists():
             return _evaluate_split(classifier, Dataset(path), split, bars)
         require(split is None, f"--split is for a dataset, and {path} is not one.")
         return _evaluate_file(classifier, path, ReadSettings(**reading), bars)
@@ -68,7 +70,7 @@ def _evaluate_split(
     progress.start("Evaluate", dataset.split(split).rows, "rows")
     answers: Answers = Counter()
     for batch in ShardStream(dataset.root, split, _BATCH_ROWS, rank=0, world_size=1):
-        labels = (dataset.manifest.label_values[label] for label in batch.labels.tolist())
+        labels = (dataset.manifest.label_values[label][0] for label in batch.labels.tolist())
         answers.update(_answer(classifier, labels, batch.tokens, batch.bigrams))
         progress.advance(batch.global_rows)
     return _tabulate(classifier, split, answers, dataset.split(split).rejected)
@@ -77,17 +79,17 @@ def _evaluate_split(
 def _evaluate_file(
     classifier: Classifier, path: Path, settings: ReadSettings, progress: Progress
 ) -> Evaluation:
-    layout = detect_layout(path, settings, classifier.manifest.columns)
+    layouts = [detect_layout(file, settings, classifier.manifest.columns) for file in expand(path)]
     progress.start("Evaluate", None, "rows")
     answers: Answers = Counter()
-    rejected, example = 0, ""
-    for rows in read_rows(layout):
+    rejected, examples = 0, list[str]()
+    for file, rows in ((layout.path, rows) for layout in layouts for rows in read_rows(layout)):
         labels = rows.batch["label"].to_pylist()
         answers.update(_answer(classifier, labels, *classifier.encode(rows.texts)))
         rejected += len(rows.rejects)
-        example = example or next((reject.describe(str(path)) for reject in rows.rejects), "")
+        examples += [reject.describe(file) for reject in rows.rejects[: EXAMPLES - len(examples)]]
         progress.advance(len(rows))
-    check_rejected(rejected, answers.total() + rejected, example, settings.max_rejected)
+    check_rejected(rejected, answers.total() + rejected, examples, settings.max_rejected)
     return _tabulate(classifier, str(path), answers, rejected)
 
 
@@ -142,7 +144,6 @@ def _tabulate(classifier: Classifier, source: str, answers: Answers, rejected: i
 
 def _known_labels(classifier: Classifier) -> Mapping[str, str]:
     """A file may give a label by its name from `--label-names`, or as the training file did."""
-    spellings = zip(
-        classifier.labels + classifier.manifest.label_values, classifier.labels * 2, strict=True
-    )
-    return {label_key(spelling): label for spelling, label in spellings}
+    labels = zip(classifier.labels, classifier.manifest.label_values, strict=True)
+    by_value = {label_key(value): label for label, values in labels for value in values}
+    return {label_key(label): label for label in classifier.labels} | by_value

@@ -1,0 +1,43 @@
+"""`gramshard eval`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gramshard.cli.flags import READ_FLAGS, JsonOption, ModelArgument, keywords_of, with_flags
+from gramshard.cli.terminal import counted, note, say_json
+
+
+@with_flags(READ_FLAGS)
+def evaluate(
+    model: ModelArgument,
+    data: Annotated[Path, typer.Argument(metavar="DATASET_OR_FILE", help="Labelled rows.")],
+    split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default test, or else valid.")
+    ] = None,
+    json: JsonOption = False,
+    **flags: Any,
+) -> None:
+    """Score a model: accuracy, precision, recall and F1 by class, and a confusion table."""
+    report_evaluation(model, data, split, json, keywords_of(flags, READ_FLAGS))
+
+
+def report_evaluation(
+    model: Path, data: Path, split: str | None, json: bool, reading: dict[str, Any]
+) -> None:
+    from gramshard import trainer
+    from gramshard.cli.reports import print_evaluation
+
+    result = trainer.evaluate(model, data, split, progress=True, **reading)
+    if split is None and result.source == "valid" != str(data):
+        note("There is no test split, so this reports on the validation rows.", "yellow")
+    if result.rejected:
+        note(f"{counted(result.rejected, 'malformed row')} could not be scored.", "yellow")
+    if result.unseen_labels:
+        listed = ", ".join(result.unseen_labels[:10])
+        note(f"Training never saw these labels, so their rows count as wrong: {listed}.", "yellow")
+    if json:
+        say_json(result.to_json())
+    else:
+        print_evaluation(result)

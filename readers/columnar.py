@@ -1,0 +1,157 @@
+"""Parquet, and Arrow in its file or its stream form. Only the chosen columns are read."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gramshard.readers.cells import Cells, cell_text, string_array
+from gramshard.readers.columns import Table, choose_columns
+from gramshard.readers.layout import Layout, Request
+from gramshard.readers.limits import MAX_ROW_CHARS, row_too_long
+from gramshard.readers.rejects import Reject
+from gramshard.readers.sample import SAMPLE_ROWS, columns_of
+from gramshard.readers.streams import open_seekable
+from gramshard.schemas.errors import GramshardError
+
+_PARQUET_BATCH_ROWS = 256  # few enough that rows of whole books fit in memory
+
+
+def describe_parquet(request: Request) -> Layout:
+    return _describe(request, "Parquet")
+
+
+def describe_arrow(request: Request) -> Layout:
+    return _describe(request, "Arrow")
+
+
+def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
+    done = 0
+    with _open(layout.path) as source:
+        for table in _regroup(_batches(source, layout.format, wanted), batch_chars):
+            yield _to_cells(table, wanted, layout, done)
+            done += len(table)
+
+
+def _describe(request: Request, file_format: str) -> Layout:
+    with _open(request.path) as source:
+        first = next(filter(len, _batches(source, file_format, None)), None)
+        if first is None:
+            raise GramshardError(f"{request.path} has no rows.")
+        sample = [_sample_cells(column[:SAMPLE_ROWS]) for column in first.columns]
+    rows = list(map(list, zip(*sample, strict=True)))
+    names = first.schema.names
+    columns = choose_columns(Table(str(request.path), names, columns_of(rows, len(names))), request)
+    class_names = [] if columns.label is None else _class_names(first.schema, names[columns.label])
+    return Layout(path=request.path, format=file_format, columns=columns, class_names=class_names)
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[BinaryIO]:
+    with open_seekable(path) as source:
+        try:
+            yield source
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            raise GramshardError(f"{path} is cut off or damaged: {error}") from error
+
+
+def _batches(
+    source: BinaryIO, file_format: str, wanted: list[int] | None
+) -> Iterator[pa.RecordBatch]:
+    if file_format == "Parquet":
+        from pyarrow import parquet
+
+        file = parquet.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
+        names = None if wanted is None else [file.schema_arrow.names[at] for at in wanted]
+        for batch in file.iter_batches(_PARQUET_BATCH_ROWS, columns=names, use_threads=False):
+            yield batch.replace_schema_metadata(file.schema_arrow.metadata)
+        return
+    is_file = source.read(6) == b"ARROW1"
+    source.seek(0)
+    reader = pa.ipc.open_file(source) if is_file else pa.ipc.open_stream(source)
+    for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+        chosen = batch if wanted is None else batch.select(wanted)
+        chosen.validate(full=True)  # Arrow trusts a file's offsets unless asked not to
+        yield chosen
+
+
+def _regroup(batches: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
+    """Tables of about `size` bytes, however the file's writer cut it."""
+    held: list[pa.RecordBatch] = []
+    held_bytes = 0
+    for batch in filter(len, batches):
+        step = max(1, size * len(batch) // max(batch.nbytes, 1))
+        for piece in (batch[at : at + step] for at in range(0, len(batch), step)):
+            held.append(piece)
+            held_bytes += piece.nbytes
+            if held_bytes >= size / 2:
+                yield pa.Table.from_batches(held)
+                held, held_bytes = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def _to_cells(table: pa.Table, wanted: list[int], layout: Layout, done: int) -> Cells:
+    typed = {at: column.combine_chunks() for at, column in zip(wanted, table.columns, strict=True)}
+    columns = {at: _as_strings(column) for at, column in typed.items()}
+    for column in columns.values():
+        if (lengths := pc.utf8_length(column).to_numpy()).max() > MAX_ROW_CHARS:
+            raise row_too_long(layout.path, column[int(lengths.argmax())].as_py())
+    records, kept = np.arange(len(table)) + done + 1, np.ones(len(table), bool)
+    if (label := layout.columns.label) is not None:
+        if pa.types.is_list(typed[label].type) or pa.types.is_large_list(typed[label].type):
+            kept = pc.list_value_length(typed[label]).fill_null(0).to_numpy() <= 1
+        if layout.class_names:
+            columns[label] = _name_classes(columns[label], layout.class_names)
+
+    def content(at: int) -> str:
+        return json.dumps(table[at : at + 1].to_pylist()[0], ensure_ascii=False, default=str)
+
+    places = np.flatnonzero(kept)
+    return Cells(
+        records=records[kept],
+        columns={at: column.filter(kept) for at, column in columns.items()},
+        malformed=[
+            Reject(int(records[at]), "several labels", content(at))
+            for at in np.flatnonzero(~kept).tolist()
+        ],
+        content=lambda at: content(places[at]),
+    )
+
+
+def _as_strings(column: pa.Array) -> pa.StringArray:
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+    if pa.types.is_nested(column.type):
+        return string_array(list(map(cell_text, column.to_pylist())))
+    strings = column.cast(pa.string())
+    strings.validate(full=True)  # that they are UTF-8
+    return strings.fill_null("")
+
+
+def _sample_cells(column: pa.Array) -> list[str]:
+    """A column of images, say, is no candidate for anything."""
+    with suppress(pa.ArrowException):
+        return list(_as_strings(column).to_pylist())
+    return [""] * len(column)
+
+
+def _class_names(schema: pa.Schema, label: str) -> list[str]:
+    """The names of a Hugging Face `ClassLabel`."""
+    with suppress(LookupError, TypeError, ValueError):
+        features: Any = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return [str(name) for name in features[label]["names"]]
+    return []
+
+
+def _name_classes(labels: pa.StringArray, names: Sequence[str]) -> pa.StringArray:
+    """Hugging Face gives -1 to a row that has no label."""
+    numbers = pa.array([*map(str, range(len(names))), "-1"])
+    return pc.coalesce(pa.array([*names, ""]).take(pc.index_in(labels, numbers)), labels)

@@ -1,0 +1,154 @@
+"""CSV, TSV and their kin, parsed by Arrow a block of whole records at a time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from gramshard.readers import lines
+from gramshard.readers.cells import Cells
+from gramshard.readers.columns import Table, choose_columns
+from gramshard.readers.dialect import choose_delimiter, read_sample
+from gramshard.readers.header import find_named_header, split_header
+from gramshard.readers.layout import Layout, Request
+from gramshard.readers.records import Records, RecordSplitter, row_pattern
+from gramshard.readers.rejects import Reject
+from gramshard.readers.sample import columns_of
+from gramshard.readers.streams import open_text, suffix_of
+from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.manifest import Columns
+from gramshard.schemas.ragged import Array
+
+_MOST_SAMPLE_LABELS = 100
+
+
+def describe(request: Request) -> Layout:
+    delimiter = request.settings.delimiter or choose_delimiter(request)
+    if delimiter is None:
+        return _describe_one_column(request)
+    sample = read_sample(request, delimiter)
+    header, table = split_header([cells for _, cells in sample], request)
+    columns = choose_columns(table, request)
+    labels = Counter(() if columns.label is None else table.columns[columns.label].cells)
+    return Layout(
+        path=request.path,
+        format="CSV",
+        columns=columns,
+        encoding=request.settings.encoding,
+        delimiter=delimiter,
+        header_record=0 if header is None else sample[header][0],
+        sample_labels=[label for label, _ in labels.most_common(_MOST_SAMPLE_LABELS)],
+    )
+
+
+def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
+    pattern = row_pattern(layout.delimiter, layout.columns, layout.sample_labels)
+    splitter, done = RecordSplitter(layout.delimiter, pattern), 0
+    with open_text(layout.path, layout.encoding) as source:
+        for block in splitter.blocks(source, batch_chars, layout.path):
+            table, odd = _parse(block, layout, done)
+            done += len(table) + len(odd)
+            mended, malformed = _mend(odd, block.quoted, layout, splitter)
+            if mended:
+                table = pa.concat_tables([table, pa.Table.from_pylist(mended, table.schema)])
+                table = table.sort_by("record")
+            yield _to_cells(table.filter(_is_row(table, layout)), malformed, layout, wanted)
+
+
+def _describe_one_column(request: Request) -> Layout:
+    path, settings = request.path, request.settings
+    if request.labelled:
+        raise GramshardError(
+            f"{path}: no comma, semicolon or tab divides its rows evenly into a text and a label. "
+            "Quote the texts that hold the separator, or name it with --delimiter."
+        )
+    delimiter = {".csv": ",", ".tsv": "\t"}.get(suffix_of(path))
+    sample = read_sample(request, delimiter or "\t")
+    records = [cells[:1] for _, cells in sample]
+    header = 0 if settings.header else None
+    if settings.header is None and (delimiter or settings.text):
+        header = find_named_header(records[:1], request.expected_names)
+    table = Table(str(path), None if header is None else records[0], columns_of(records, 1))
+    for choice in settings.text:
+        table.position_of(choice, "--text")
+    header_record = 0 if header is None else sample[0][0]
+    if delimiter is None:
+        return lines.describe_plain(request, header_record)
+    return Layout(
+        path=path,
+        format="CSV",
+        columns=Columns(width=1, names=table.names, text=[0], label=None),
+        encoding=settings.encoding,
+        delimiter=delimiter,
+        header_record=header_record,
+    )
+
+
+def _parse(block: Records, layout: Layout, done: int) -> tuple[pa.Table, dict[int, str]]:
+    """The records that have the table's width, and the source of the others, by their number."""
+    odd: dict[int, str] = {}
+
+    def set_aside(row: csv.InvalidRow) -> str:
+        odd[done + row.number] = row.text
+        return "skip"
+
+    data = block.text.encode()
+    names = [str(at) for at in range(layout.columns.width)]
+    table = csv.read_csv(
+        pa.BufferReader(data),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        csv.ParseOptions(
+            delimiter=layout.delimiter,
+            quote_char='"' if block.quoted else False,
+            newlines_in_values=block.quoted,
+            ignore_empty_lines=False,  # they have a number, as in a spreadsheet
+            invalid_row_handler=set_aside,
+        ),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
+    records = np.arange(len(table) + len(odd)) + done + 1
+    return table.append_column("record", pa.array(records[~np.isin(records, list(odd))])), odd
+
+
+def _mend(
+    odd: dict[int, str], quoted: bool, layout: Layout, splitter: RecordSplitter
+) -> tuple[list[dict[str, object]], list[Reject]]:
+    """Sort records of another width: those with only blank cells to spare, and the malformed."""
+    columns = layout.columns
+    mended: list[dict[str, object]] = []
+    malformed = []
+    for record, source in odd.items():
+        cells = next(splitter.cells(Records(source + "\n", quoted)))
+        filled = max((at + 1 for at, cell in enumerate(cells) if cell.strip()), default=0)
+        if record <= layout.header_record or not filled or filled <= columns.width < len(cells):
+            cells += [""] * columns.width
+            mended.append({str(at): cells[at] for at in range(columns.width)} | {"record": record})
+        else:
+            malformed.append(Reject(record, "wrong number of fields", source))
+    return mended, malformed
+
+
+def _is_row(table: pa.Table, layout: Layout) -> Array:
+    """False for a title, the header, a blank record, and the headers of files joined by `cat`."""
+    is_row: Array = table["record"].to_numpy() > layout.header_record
+    if layout.columns.width == 1:  # in a lone column, a blank line is how an empty text is saved
+        return is_row
+    cells = [pc.utf8_trim_whitespace(column) for column in table.columns[:-1]]
+    is_row &= np.asarray(reduce(pc.or_, (pc.not_equal(column, "") for column in cells)))
+    if names := layout.columns.names:
+        cells[0] = pc.utf8_ltrim(cells[0], "\ufeff")
+        is_row &= np.asarray(reduce(pc.or_, map(pc.not_equal, cells, names)))
+    return is_row
+
+
+def _to_cells(table: pa.Table, malformed: list[Reject], layout: Layout, wanted: list[int]) -> Cells:
+    return Cells(
+        records=table["record"].to_numpy(),
+        columns={at: table[at].combine_chunks() for at in wanted},
+        malformed=malformed,
+        content=lambda at: layout.delimiter.join(cell[at].as_py() for cell in table.columns[:-1]),
+    )

@@ -1,0 +1,18 @@
+"""Limits on input, each far above real use. They are listed in docs/inputs.md."""
+
+from pathlib import Path
+
+from gramshard.schemas.errors import GramshardError
+
+MAX_ROW_CHARS = 32_000_000  # ten times War and Peace
+MAX_COLUMNS = 20_000  # a spreadsheet has 16,384
+MAX_JSON_DEPTH = 100
+MAX_LABELS = 100_000
+MAX_WORKBOOK_STRING_BYTES = 2_000_000_000
+
+
+def row_too_long(file: Path | str, start: str) -> GramshardError:
+    return GramshardError(
+        f"{file} has a row of over {MAX_ROW_CHARS:,} characters, which is the limit, or a quote "
+        f"that is never closed. It begins: {start[:60]}"
+    )

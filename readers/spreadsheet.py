@@ -1,0 +1,122 @@
+"""Excel workbooks. One sheet is read, as its values and never its formulas."""
+
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gramshard.readers.cells import Cells, Row, batch_rows, cell_text
+from gramshard.readers.columns import choose_columns
+from gramshard.readers.header import find_named_header, split_header
+from gramshard.readers.layout import Layout, Request
+from gramshard.readers.limits import MAX_WORKBOOK_STRING_BYTES
+from gramshard.readers.sample import name_key, take_sample
+from gramshard.readers.streams import open_seekable
+from gramshard.schemas.errors import GramshardError
+
+Sample = list[tuple[int, list[str]]]  # row numbers and cells
+
+
+def describe(request: Request) -> Layout:
+    with _open(request.path) as workbook:
+        samples = {
+            sheet.title: take_sample(_filled_rows(sheet), lambda row: sum(map(len, row[1])))
+            for sheet in workbook.worksheets
+            if sheet.sheet_state == "visible" or request.settings.sheet
+        }
+    samples = {title: sample for title, sample in samples.items() if sample}
+    title = _choose_sheet(request, samples)
+    header, table = split_header(_padded(samples[title]), request)
+    others = ", ".join(other for other in samples if other != title)
+    return Layout(
+        path=request.path,
+        format="Excel",
+        columns=choose_columns(table, request),
+        sheet=title,
+        header_record=0 if header is None else samples[title][header][0],
+        remarks=[f"sheet {title} was read, and not: {others}"] if others else [],
+    )
+
+
+def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
+    width, names = layout.columns.width, layout.columns.names
+    with _open(layout.path) as workbook:
+        rows = (
+            Row(number, (cells + [""] * width)[:width], "\t".join(cells))
+            for number, cells in _filled_rows(workbook[layout.sheet])
+            if number > layout.header_record
+        )
+        rows = (row for row in rows if width == 1 or [*map(str.strip, row.values)] != names)
+        yield from batch_rows(rows, layout, wanted, batch_chars)
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    import openpyxl
+
+    with open_seekable(path) as source:
+        try:
+            _check_archive(path, zipfile.ZipFile(source))
+            with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+                workbook = openpyxl.load_workbook(source, read_only=True, data_only=True)
+            yield workbook
+        except (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError) as error:
+            raise GramshardError(f"{path} is cut off or damaged: {error}") from error
+
+
+def _check_archive(path: Path, archive: zipfile.ZipFile) -> None:
+    if (
+        "[Content_Types].xml" not in archive.namelist()
+        or "xl/workbook.xml" not in archive.namelist()
+    ):
+        raise GramshardError(
+            f"{path} is a zip archive, not a workbook. Unpack it, or save it as .xlsx or CSV."
+        )
+    # Sheets are streamed. All else, and above all the table of strings, is loaded whole.
+    loaded = (part for part in archive.infolist() if not part.filename.startswith("xl/worksheets/"))
+    if sum(part.file_size for part in loaded) > MAX_WORKBOOK_STRING_BYTES:
+        raise GramshardError(
+            f"{path} holds over {MAX_WORKBOOK_STRING_BYTES:,} bytes of text, which is the limit "
+            "for a workbook. Save it as CSV."
+        )
+
+
+def _filled_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    from openpyxl.utils.escape import unescape
+
+    sheet.reset_dimensions()  # writers often state them wrongly
+    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        # Excel writes a control character, and a carriage return, as `_x000D_`.
+        cells = [unescape(cell_text(value)) for value in row]
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells:
+            yield number, cells
+
+
+def _padded(sample: Sample) -> list[list[str]]:
+    width = max(len(cells) for _, cells in sample)
+    return [[cell.strip() for cell in cells] + [""] * (width - len(cells)) for _, cells in sample]
+
+
+def _choose_sheet(request: Request, samples: dict[str, Sample]) -> str:
+    if not samples:
+        raise GramshardError(f"{request.path} is empty.")
+    if wanted := request.settings.sheet:
+        found = [title for title in samples if name_key(title) == name_key(wanted)]
+    else:
+        grids = {title: _padded(sample) for title, sample in samples.items()}
+        tables = [title for title, grid in grids.items() if len(grid) > 2 and len(grid[0]) > 1]
+        expected = request.expected_names
+        headed = [
+            title for title in tables if find_named_header(grids[title], expected) is not None
+        ]
+        found = headed or tables or list(samples)
+    if len(found) != 1:
+        cause = "several sheets could hold the rows" if found else f'no filled sheet is "{wanted}"'
+        choices = ", ".join(found or samples)
+        raise GramshardError(f"{request.path}: {cause}. Pass --sheet one of: {choices}.")
+    return found[0]

@@ -1,0 +1,70 @@
+"""Answers beside the input's columns, as a CSV file that is safe to open in a spreadsheet."""
+
+import csv
+import io
+from pathlib import Path
+
+from gramshard.readers.labels import is_number
+from gramshard.readers.layout import Layout
+from gramshard.readers.rows import read_rows
+from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.files import atomic_file
+from gramshard.trainer.classifier import Classifier
+
+_ANSWER_COLUMNS = ("predicted_label", "probability")
+
+
+def write_answers(
+    classifier: Classifier, layouts: list[Layout], output: Path, top_k: int, overwrite: bool
+) -> int:
+    """Returns the number of rows. Several inputs' columns are matched by name."""
+    _check_output(output, layouts, overwrite)
+    keys = list(dict.fromkeys(key for layout in layouts for key in _column_keys(layout)))
+    ranks = ["", *(f"_{rank + 1}" for rank in range(1, min(top_k, len(classifier.labels))))]
+    header = [name for name, _ in keys] + [
+        name + rank for rank in ranks for name in _ANSWER_COLUMNS
+    ]
+    count = 0
+    with atomic_file(output) as sink:
+        # Excel takes a file for UTF-8 only if it has a byte-order mark.
+        text = io.TextIOWrapper(sink, "utf-8-sig", newline="", write_through=True)
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(map(_as_text, header))
+        for layout in layouts:
+            for rows in read_rows(layout, every_column=True):
+                own = dict(zip(_column_keys(layout), rows.cells, strict=True))
+                columns = [own[k].to_pylist() if k in own else [""] * len(rows) for k in keys]
+                answers = classifier.predict_fields(rows.texts, top_k)
+                for answer, *cells in zip(answers, *columns, strict=True):
+                    top = [
+                        x for c in answer.top for x in (_as_text(c.label), round(c.probability, 6))
+                    ]
+                    writer.writerow([*map(_as_text, cells), *top])
+                count += len(rows)
+        text.detach()
+    return count
+
+
+def _column_keys(layout: Layout) -> list[tuple[str, int]]:
+    """Each column's name, and how many before it have the same."""
+    names = layout.columns.names or [f"column {at + 1}" for at in range(layout.columns.width)]
+    return [(name, names[:at].count(name)) for at, name in enumerate(names)]
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    is_formula = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula and not is_number(cell) else cell
+
+
+def _check_output(output: Path, layouts: list[Layout], overwrite: bool) -> None:
+    if not output.exists():
+        return
+    is_ours = False
+    if output.is_file() and not any(output.samefile(layout.path) for layout in layouts):
+        with output.open("rb") as source:
+            is_ours = '"{}","{}"'.format(*_ANSWER_COLUMNS).encode() in source.readline(2**20)
+    if not is_ours:
+        raise GramshardError(f"{output} exists, and is not ours to replace. Give -o another name.")
+    if not overwrite:
+        raise GramshardError(f"{output} holds earlier answers. Pass --overwrite to replace them.")
