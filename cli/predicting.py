@@ -68,7 +68,8 @@ def _layouts(classifier: "Classifier", path: Path, reading: ReadSettings) -> lis
     from gramshard.readers.inputs import expand
 
     like = classifier.manifest.columns
-    layouts = [detect_layout(file, reading, like, labelled=False) for file in expand(path)]
+    answers = classifier.known_labels.keys()
+    layouts = [detect_layout(file, reading, like, answers) for file in expand(path)]
     for summary in dict.fromkeys(layout.columns.summary() for layout in layouts):
         note(f"{path}: {summary}")
     return layouts

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from gramshard.readers.cells import Cells, cell_text, string_array
 from gramshard.readers.columns import Table, choose_columns
 from gramshard.readers.layout import Layout, Request
-from gramshard.readers.limits import MAX_ROW_CHARS, row_too_long
+from gramshard.readers.limits import MAX_ROW_CHARS, check_width, row_too_long
 from gramshard.readers.rejects import Reject
 from gramshard.readers.sample import SAMPLE_ROWS, columns_of
 from gramshard.readers.streams import open_seekable
@@ -43,6 +43,7 @@ def _describe(request: Request, file_format: str) -> Layout:
         first = next(filter(len, _batches(source, file_format, None)), None)
         if first is None:
             raise GramshardError(f"{request.path} has no rows.")
+        check_width(request.path, first.num_columns)
         sample = [_sample_cells(column[:SAMPLE_ROWS]) for column in first.columns]
     rows = list(map(list, zip(*sample, strict=True)))
     names = first.schema.names

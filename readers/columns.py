@@ -1,7 +1,9 @@
 """Choosing a table's text and label columns. Where there is doubt, the user is asked."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
+from gramshard.readers.labels import is_number, label_key
 from gramshard.readers.layout import Request
 from gramshard.readers.sample import (
     BODY_NAMES,
@@ -68,6 +70,8 @@ def choose_columns(table: Table, request: Request) -> Columns:
     label = table.position_of(settings.label, "--label") if labelled and settings.label else None
     if label in text:
         raise GramshardError(f"{table.file}: --text and --label name the same column.")
+    if not (text or table.names or request.answers is None):
+        text = _unnamed_texts(table, like, request.answers)
     same_text, same_label = _columns_like(table, like) if like else ([], None)
     if not text and label not in same_text:
         text = same_text
@@ -96,6 +100,22 @@ def _columns_like(table: Table, like: Columns) -> tuple[list[int], int | None]:
         if label_column.mean_length <= longest_text or not labels_elsewhere:
             return like.text, like.label
     return [], None
+
+
+def _unnamed_texts(table: Table, like: Columns | None, answers: Collection[str]) -> list[int]:
+    """With no header and no need of a label, only numbers, codes and labels are left out."""
+    keys = set(map(label_key, answers))
+    wordy = [
+        at
+        for at, column in enumerate(table.columns)
+        if column.could_be_text and 2 * sum(column.values[key] for key in keys) <= len(column.cells)
+    ]
+    if like and like.label is not None and like.width - len(table.columns) in (0, 1):
+        lacks_label = len(table.columns) < like.width
+        same = [at - (lacks_label and at > like.label) for at in like.text]
+        if {*same} <= {*wordy} and (lacks_label or like.label not in wordy):
+            return same
+    return wordy
 
 
 def _find_label(table: Table, text: list[int]) -> int:
@@ -142,4 +162,5 @@ def _find_text(table: Table, label: int | None) -> list[int]:
     # Under a header, a second text column may well give the label away, so none is joined unasked.
     if table.names is None and prose:
         return varied or prose
-    return [table.only(prose or wordy or free, "text")]
+    codes = [at for at in free if not all(map(is_number, table.columns[at].cells))]
+    return [table.only(prose or wordy or codes, "text")]

@@ -63,7 +63,7 @@ def _describe_one_column(request: Request) -> Layout:
     path, settings = request.path, request.settings
     if request.labelled:
         raise GramshardError(
-            f"{path}: no comma, semicolon or tab divides its rows evenly into a text and a label. "
+            f"{path} has one column, or rows of uneven width. Each needs a text and a label. "
             "Quote the texts that hold the separator, or name it with --delimiter."
         )
     delimiter = {".csv": ",", ".tsv": "\t"}.get(suffix_of(path))

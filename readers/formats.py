@@ -1,7 +1,7 @@
 """Which format a file has, judged by its content, and the reader that goes with it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,10 +41,16 @@ _START_CHARS = 2**16
 
 
 def detect_layout(
-    path: Path, settings: ReadSettings, like: Columns | None = None, labelled: bool = True
+    path: Path,
+    settings: ReadSettings,
+    like: Columns | None = None,
+    answers: Collection[str] | None = None,
 ) -> Layout:
-    """Raises an error that names the flag to pass wherever the file leaves doubt."""
-    return _FORMATS[_format_of(path, settings)].describe(Request(path, settings, like, labelled))
+    """Raises an error that names the flag to pass wherever the file leaves doubt.
+
+    Given `answers`, the labels that a model knows, the file is read for its texts alone.
+    """
+    return _FORMATS[_format_of(path, settings)].describe(Request(path, settings, like, answers))
 
 
 def read_cells(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from gramshard.readers.columns import Table
 from gramshard.readers.labels import is_number, label_key
 from gramshard.readers.layout import Request
-from gramshard.readers.limits import MAX_COLUMNS
+from gramshard.readers.limits import check_width
 from gramshard.readers.sample import (
     KNOWN_LABEL_NAMES,
     KNOWN_TEXT_NAMES,
@@ -31,8 +31,7 @@ def split_header(records: list[list[str]], request: Request) -> tuple[int | None
     if not rows:
         raise GramshardError(f"{file} has a header and no rows.")
     width = len(names) if names else usual_width(rows)
-    if width > MAX_COLUMNS:
-        raise GramshardError(f"{file} has over {MAX_COLUMNS:,} columns, which is the limit.")
+    check_width(file, width)
     if width < 2 and request.labelled:
         raise GramshardError(f"{file} has one column, and needs two: a text and a label.")
     return header, Table(file, names, columns_of(rows, width))
@@ -57,23 +56,28 @@ def _find_other_header(records: list[list[str]], declared: bool, name: str) -> i
     at = next((at for at in full if len(records[at]) == width), None)
     if at is None or declared:
         return at
-    first, columns = records[at], columns_of(records[at + 1 :], width)
+    first = records[at]
+    columns = columns_of([record for record in records[at + 1 :] if record != first], width)
     numbered = [cell for cell in first if cell]
     if numbered == [*map(str, range(len(numbered)))] and any(c.is_prose for c in columns):
         return at  # as pandas writes a frame whose columns have no names
-    labels = [pair for pair in zip(first, columns, strict=True) if _has_few_values(pair[1])]
-    if not labels or any(label_key(cell) in column.values for cell, column in labels):
+    pairs = list(zip(first, columns, strict=True))
+    labels = [(cell, column) for cell, column in pairs if column.could_be_label]
+    if not labels or any(map(is_number, first)):
         return None
-    if any(map(is_number, first)):
+    if any(label_key(cell) in column.values for cell, column in labels):
         return None
-    if any(_names_its_column(cell, column) for cell, column in zip(first, columns, strict=True)):
+    # Where many labels stand once, one more is no sign of a header.
+    cell, column = min(labels, key=lambda pair: pair[1].lone_share)
+    reads_as_names = any(_names_its_column(*pair) for pair in pairs)
+    if reads_as_names and column.lone_share <= 0.25 and not any(_is_sentence(*p) for p in pairs):
         return at
-    if len(labels[0][1].cells) < _ROWS_TO_JUDGE_BY:
-        return None
-    raise GramshardError(
-        f'{name}: row {at + 1} could be a header or a row, as "{labels[0][0]}" stands in no other. '
-        "Pass --header or --no-header."
-    )
+    if reads_as_names or (column.lone_share <= 0.02 and len(column.cells) >= _ROWS_TO_JUDGE_BY):
+        raise GramshardError(
+            f'{name}: its first row could be a header or not, as "{cell[:60]}" stands in no other. '
+            "Pass --header or --no-header."
+        )
+    return None
 
 
 def _heads_a_column(records: list[list[str]], place: int) -> bool:
@@ -87,10 +91,8 @@ def _heads_a_column(records: list[list[str]], place: int) -> bool:
     return not any(label_key(cell) in c.values for cell, c in zip(first, columns, strict=True))
 
 
-def _has_few_values(column: Column) -> bool:
-    """Whether a value that no other row has would be a surprise in this column."""
-    lone = sum(count == 1 for count in column.values.values())
-    return column.could_be_label and lone <= 0.02 * len(column.cells)
+def _is_sentence(cell: str, column: Column) -> bool:
+    return column.is_prose and len(cell.split()) > 3
 
 
 def _names_its_column(cell: str, column: Column) -> bool:

@@ -11,6 +11,7 @@ from gramshard.readers.cells import Cells, Row, batch_rows, cell_text, string_ar
 from gramshard.readers.columns import Table, choose_columns
 from gramshard.readers.json_values import BROKEN, Value, array_values, line_values
 from gramshard.readers.layout import Layout, Request
+from gramshard.readers.limits import check_width
 from gramshard.readers.rejects import Reject
 from gramshard.readers.sample import columns_of, name_key, take_sample
 from gramshard.schemas.errors import GramshardError
@@ -45,6 +46,7 @@ def _describe(request: Request, json_format: str) -> Layout:
     for value in values:
         for name, _ in _fields(value.parsed):
             names.setdefault(name_key(name), name)
+    check_width(path, len(names))
     rows = (_row(value, list(names)) for value in values)
     cells = [list(map(cell_text, row.values)) for row in rows if isinstance(row, Row)]
     header = string_array(list(names.values())).to_pylist()
@@ -89,7 +91,7 @@ def _fields(parsed: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _row(value: Value, keys: list[str]) -> Row | Reject:
-    if not isinstance(value.parsed, dict | str):
+    if value.parsed is BROKEN or not value.source.startswith(("{", '"')):
         reason = "broken JSON" if value.parsed is BROKEN else "not a JSON object"
         return Reject(value.record, reason, value.source)
     fields = {_key_of(name): field for name, field in _fields(value.parsed)}

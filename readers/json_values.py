@@ -70,8 +70,10 @@ def _next_value(text: str, start: int, path: Path) -> tuple[Any, int] | None:
     try:
         value, end = _DECODER.raw_decode(text, start)
     except (ValueError, RecursionError):
-        ends = (end for depth, end in _depths(text, start, path) if depth <= 0)
-        return (BROKEN, end) if (end := next(ends, 0)) else None
+        for depth, end in _depths(text, start, path):
+            if depth <= 0:  # a comma, or the array's own bracket, is no part of the row
+                return BROKEN, max(start + 1, end - (depth < 0 or text[end - 1] == ","))
+        return None
     _check_depth(text[start:end], path)
     return (value, end) if end < len(text) or text[-1] == "}" else None
 

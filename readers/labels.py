@@ -13,6 +13,7 @@ from gramshard.readers.streams import open_text
 LABEL_PADDING = "".join(
     map(chr, [*range(0x21), *range(0x7F, 0xA1), *range(0x2000, 0x2010), 0x202F, 0x3000, 0xFEFF])
 )
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # as a CJK keyboard types ASCII
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
 
 
@@ -23,7 +24,7 @@ def tidy_label(spelling: str) -> str:
 
 def label_key(spelling: str) -> str:
     """Equal for the spellings of one label."""
-    return tidy_label(spelling).casefold()
+    return tidy_label(spelling.translate(_FULL_WIDTH)).casefold()
 
 
 def is_number(cell: str) -> bool:

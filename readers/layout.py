@@ -1,6 +1,6 @@
 """What is known of a file before its rows are read, and what is asked of it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,11 @@ class Request:
     path: Path
     settings: ReadSettings
     like: Columns | None  # of a related file, to be preferred where this one has them
-    labelled: bool
+    answers: Collection[str] | None  # if the file is read without labels: those a model can give
+
+    @property
+    def labelled(self) -> bool:
+        return self.answers is None
 
     @property
     def expected_names(self) -> set[str]:

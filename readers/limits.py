@@ -11,6 +11,11 @@ MAX_LABELS = 100_000
 MAX_WORKBOOK_STRING_BYTES = 2_000_000_000
 
 
+def check_width(file: Path | str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise GramshardError(f"{file} has over {MAX_COLUMNS:,} columns, which is the limit.")
+
+
 def row_too_long(file: Path | str, start: str) -> GramshardError:
     return GramshardError(
         f"{file} has a row of over {MAX_ROW_CHARS:,} characters, which is the limit, or a quote "

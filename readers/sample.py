@@ -51,6 +51,7 @@ def name_key(name: str) -> str:
 @dataclass(frozen=True)
 class Column:
     cells: list[str]  # the filled ones, stripped
+    rows: int
 
     @cached_property
     def values(self) -> Counter[str]:
@@ -61,9 +62,16 @@ class Column:
         return fmean(map(len, self.cells)) if self.cells else 0.0
 
     @cached_property
+    def lone_share(self) -> float:
+        """Of its cells, those whose value no other has."""
+        return sum(count == 1 for count in self.values.values()) / len(self.cells)
+
+    @cached_property
     def could_be_label(self) -> bool:
         repeats = len(self.values) <= max(2, 0.75 * len(self.cells))
-        return bool(self.cells) and repeats and self.mean_length <= _LONGEST_USUAL_LABEL
+        return (
+            2 * len(self.cells) > self.rows and repeats and self.mean_length <= _LONGEST_USUAL_LABEL
+        )
 
     @cached_property
     def could_be_text(self) -> bool:
@@ -80,7 +88,7 @@ class Column:
 def columns_of(records: list[list[str]], width: int) -> list[Column]:
     rows = [record for record in records if len(record) == width]
     return [
-        Column([cell for row in rows if (cell := row[at][:_LONGEST_CELL].strip())])
+        Column([cell for row in rows if (cell := row[at][:_LONGEST_CELL].strip())], len(rows))
         for at in range(width)
     ]
 

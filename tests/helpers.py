@@ -13,7 +13,10 @@ import pyarrow as pa
 
 from gramshard.pipelines import committing, counting, planning, reading, sharding, tokenizing
 from gramshard.pipelines.launch import plan_job
+from gramshard.readers.formats import detect_layout
+from gramshard.readers.rows import BATCH_CHARS, read_rows
 from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.settings import ReadSettings
 
 GRAMSHARD = str(Path(sys.executable).with_name("gramshard"))
 TOPICS = {
@@ -41,6 +44,17 @@ def write_csv(path, rows, header=("text", "label"), **dialect):
     with path.open("w", newline="", encoding="utf-8") as sink:
         csv.writer(sink, **dialect).writerows([header, *rows] if header else rows)
     return path
+
+
+def read_file(path, like=None, batch_chars=BATCH_CHARS, **settings):
+    """A file's (text, label) rows, and its rejects."""
+    found, rejects = [], []
+    layout = detect_layout(path, ReadSettings(**settings), like)
+    for rows in read_rows(layout, batch_chars=batch_chars):
+        texts = map(" ".join, zip(*(field.to_pylist() for field in rows.texts), strict=True))
+        found += zip(texts, rows.batch["label"].to_pylist(), strict=True)
+        rejects += rows.rejects
+    return found, rejects
 
 
 def build_directly(output, train, valid=(), test=(), sizes=None, label_names=None, **settings):

@@ -15,6 +15,8 @@ def cleaned(mode, *fields):
         ('see<A HREF="http://x.org/?a=1">this</A>now', "see this now"),
         ("<p class='x'>one</p><P>two</P>", "one two"),
         ("fish &amp; chips &#39;n&#x27; caf&eacute;", "fish & chips 'n' café"),
+        ("\x1b[1;31mred\x1b[0m", "red"),
+        ("xe\u0301 " * 400, " ".join(["xé"] * 400)),
         ("&amp;amp;", "&amp;"),
         ("cafe\u0301 cafe&#769;", "café café"),
         ("nul\0bell\x07gap\u200bend&#1;x", "nul bell gap end x"),

@@ -20,8 +20,8 @@ _TAG_NAMES = (
 _TAG_END = r"(?:\s+[\w:-]+\s*=[^<>]*)?\s*/?>"
 _KNOWN_TAG = f"</?(?:{_TAG_NAMES}|{_TAG_NAMES.upper()}|Br){_TAG_END}"
 _ANY_TAG = rf"</?[A-Za-z][\w.:-]*{_TAG_END}"
-# Control characters that are not whitespace already, the zero-width space and a stray BOM.
-_CONTROL = r"[\x00-\x08\x0e-\x1f\x7f-\x9f\x{200b}\x{feff}]"
+# Colour codes, control characters that are not whitespace, the zero-width space and a stray BOM.
+_CONTROL = r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\x{200b}\x{feff}]"
 _ENTITY = r"&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});"
 _PIECE = re.compile(r"(?s).{1,500}\S{0,500}")
 # AG News has a space where an entity's `&` was: `Haiti #39;s`.

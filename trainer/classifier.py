@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 
 from gramshard.readers.cells import string_array
+from gramshard.readers.labels import label_key
 from gramshard.schemas.files import StrPath, read_stored
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.schemas.ragged import Ragged
@@ -79,6 +80,13 @@ class Classifier:
         for at in range(0, len(tokens), size):
             rows = tokens.slice(at, at + size), bigrams.slice(at, at + size)
             yield self.model(self.model.prepare(*rows))
+
+    @cached_property
+    def known_labels(self) -> dict[str, str]:
+        """By key. A file may give a label by its name, or as the training files did."""
+        labels = zip(self.labels, self.manifest.label_values, strict=True)
+        by_value = {label_key(value): label for label, values in labels for value in values}
+        return {label_key(label): label for label in self.labels} | by_value
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:

@@ -1,7 +1,7 @@
 """Scoring a model on a dataset's split or on a labelled file. Each row counts once."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -127,7 +127,7 @@ def _tabulate(classifier: Classifier, source: str, answers: Answers, rejected: i
     rows_by_spelling: Counter[str] = Counter()
     for (spelling, _), rows in answers.items():
         rows_by_spelling[spelling] += rows
-    known = _known_labels(classifier)
+    known = classifier.known_labels
     unseen = {k: v for k, v in commonest_spellings(rows_by_spelling).items() if k not in known}
     if not any(label_key(spelling) in known for spelling in rows_by_spelling):
         raise GramshardError(
@@ -140,10 +140,3 @@ def _tabulate(classifier: Classifier, source: str, answers: Answers, rejected: i
         pairs[names[label_key(spelling)], classifier.labels[output]] += rows
     unseen_labels = sort_labels(unseen.values())
     return Evaluation(source, classifier.labels + unseen_labels, unseen_labels, pairs, rejected)
-
-
-def _known_labels(classifier: Classifier) -> Mapping[str, str]:
-    """A file may give a label by its name from `--label-names`, or as the training file did."""
-    labels = zip(classifier.labels, classifier.manifest.label_values, strict=True)
-    by_value = {label_key(value): label for label, values in labels for value in values}
-    return {label_key(label): label for label in classifier.labels} | by_value
