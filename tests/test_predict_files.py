@@ -34,7 +34,7 @@ def test_one_answer_for_each_row_of_any_format(cli, model, tmp_path, name):
         (
             "a.csv",
             "Soup, said the coach\nGoal, said the chip\n",
-            ["Soup, said the coach", "Goal, said the chip"],
+            ["Soup said the coach", "Goal said the chip"],
         ),
         (
             "a.csv",

@@ -46,6 +46,11 @@ def test_tokens_are_spacys_for_each_chunk(texts):
     assert tokens_of(texts) == [reference.tokens(text) for text in texts]
 
 
+@given(st.lists(st.sampled_from([*'!?)",.a😀', "." * 30, "'s", "5km"]), min_size=9, max_size=16))
+def test_long_chunks_get_spacys_tokens_too(pieces):
+    assert tokens_of(["".join(pieces)]) == [reference.tokens("".join(pieces))]
+
+
 @given(TEXTS)
 def test_case_is_lowered_after_tokenizing(texts):
     expected = [[token.lower() for token in reference.tokens(text)] for text in texts]

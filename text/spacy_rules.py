@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from gramshard.schemas.errors import UsageError
@@ -10,6 +10,7 @@ from gramshard.schemas.tokenizer_rules import Pattern, TokenizerRules
 
 # spaCy's time grows with the square of a chunk's length, so longer chunks are cut into pieces.
 MAX_CHUNK_CHARS = 500
+_SUFFIX_CHARS = 24  # longer than any suffix but a run, such as of dots
 
 
 @cache
@@ -57,11 +58,19 @@ def spacy_tokenizer(rules: TokenizerRules) -> Callable[[str], Any]:
             for chunk, pieces in rules.special_cases.items()
         },
         prefix_search=_method_of(rules.prefix, "search"),
-        suffix_search=_method_of(rules.suffix, "search"),
+        suffix_search=rules.suffix
+        and partial(_search_near_end, _method_of(rules.suffix, "search")),
         infix_finditer=_method_of(rules.infix, "finditer"),
         token_match=_method_of(rules.token_match, "match"),
         url_match=_method_of(rules.url_match, "match"),
     )
+
+
+def _search_near_end(search: Any, chunk: str) -> Any:
+    """spaCy would scan the whole chunk again for each suffix that it takes off."""
+    start = len(chunk) - _SUFFIX_CHARS
+    match = search(chunk, start)
+    return search(chunk) if match and match.start() == start else match
 
 
 def _pattern_of(method: Any) -> Pattern | None:
