@@ -124,7 +124,8 @@ def _describe_inputs(manifest: Manifest) -> Iterator[str]:
 
 def _describe_vocabulary(manifest: Manifest) -> str:
     vocab = manifest.vocab
-    return f"vocabulary: {counted(vocab.tokens, 'token')} and {counted(vocab.bigrams, 'bigram')}"
+    size = f"{counted(vocab.tokens, 'token')} and {counted(vocab.bigrams, 'bigram')}"
+    return f"vocabulary: {size}, by the tokenizer {manifest.settings.tokenizer}"
 
 
 def _listed(names: list[str], most: int = 8) -> str:

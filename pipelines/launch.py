@@ -7,10 +7,13 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from gramshard.pipelines.job import Input, Job
 from gramshard.pipelines.planning import PLAN_FILE, load_plan
@@ -21,6 +24,7 @@ from gramshard.readers.formats import detect_layout
 from gramshard.readers.inputs import expand_splits, visible_files
 from gramshard.readers.labels import read_label_names
 from gramshard.readers.rows import BATCH_CHARS, read_rows
+from gramshard.readers.sample import SAMPLE_ROWS
 from gramshard.runtime.processes import usable_cores
 from gramshard.runtime.progress import Progress
 from gramshard.schemas.files import StrPath, checksum
@@ -33,6 +37,7 @@ from gramshard.schemas.settings import (
     require_at_least,
     split_keywords,
 )
+from gramshard.text.scripts import choose_tokenizer
 
 Files = StrPath | Sequence[StrPath]
 
@@ -87,6 +92,8 @@ def plan_job(
     reading, settings = split_keywords(keywords, ReadSettings, BuildSettings)
     require(files["train"], "Name at least one training file.")
     inputs = _describe_inputs(expand_splits(files), reading, settings.limit)
+    if settings.tokenizer == "auto":
+        settings = replace(settings, tokenizer=choose_tokenizer(_first_texts(inputs[0])))
     names = None if label_names is None else read_label_names(Path(label_names))
     key = _key(inputs, settings, names)
     output = output.resolve()
@@ -120,6 +127,12 @@ def _describe_inputs(
             if left:
                 left -= sum(map(len, read_rows(layout, left)))
     return inputs
+
+
+def _first_texts(source: Input) -> pa.StringArray:
+    batches = read_rows(source.layout, SAMPLE_ROWS, batch_chars=2**18)
+    fields = (field for rows in islice(batches, 4) for field in rows.texts)
+    return pa.chunked_array(fields, pa.string()).combine_chunks()
 
 
 def _files_of(path: Path) -> Iterable[Path]:

@@ -80,7 +80,7 @@ class ReadSettings:
 class TextSettings:
     """How a text becomes ids. A model keeps these, so that serving matches training."""
 
-    tokenizer: str = "spacy:en"
+    tokenizer: str = "auto"  # chosen from the first training rows
     clean: str = "standard"
     lowercase: bool = True
     ngrams: int = 2
@@ -88,8 +88,9 @@ class TextSettings:
 
     def __post_init__(self) -> None:
         require(
-            re.fullmatch(r"spacy:[a-z]{2,3}", self.tokenizer),
-            f"--tokenizer cannot be {self.tokenizer}. Name a spaCy language, as in spacy:en.",
+            re.fullmatch(r"auto|characters|spacy:[a-z]{2,3}", self.tokenizer),
+            f"--tokenizer cannot be {self.tokenizer}. Choose from: auto, characters, or a spaCy "
+            "language as in spacy:en.",
         )
         require_choice("--clean", self.clean, CLEAN_MODES)
         require_choice("--ngrams", self.ngrams, (1, 2))

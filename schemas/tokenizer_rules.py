@@ -20,3 +20,4 @@ class TokenizerRules(Record):
     special_cases: dict[str, list[str]]
     sentence_enders: list[str]
     max_chunk_chars: int
+    lone_characters: str | None  # an RE2 class of characters that are each a chunk

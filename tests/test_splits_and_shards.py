@@ -126,6 +126,16 @@ def test_the_fingerprint_follows_content_and_not_paths_or_parts(tmp_path):
     assert build(tmp_path, rows[::-1], "d").manifest.fingerprint != a
 
 
+def test_text_without_spaces_is_tokenized_by_character(tmp_path):
+    dataset = build(tmp_path, [("很好，Wi-Fi很快", "x"), ("不好", "y")], min_count=1)  # noqa: RUF001
+    assert dataset.manifest.settings.tokenizer == "characters"
+    assert " ".join(next(decode_rows(dataset, "train"))["tokens"]) == "很 好 ， wi - fi 很 快"  # noqa: RUF001
+    quoting = build(
+        tmp_path, [("The sign said 很好 and that is all that it said", y) for y in "xy"], "other"
+    )
+    assert quoting.manifest.settings.tokenizer == "spacy:en"
+
+
 def test_one_class_is_refused(tmp_path):
     with pytest.raises(GramshardError, match='Only one class, "x"'):
         build(tmp_path, [("a", "x"), ("b", "X ")])

@@ -7,6 +7,7 @@ from typing import Any
 
 from gramshard.schemas.errors import UsageError
 from gramshard.schemas.tokenizer_rules import Pattern, TokenizerRules
+from gramshard.text.scripts import LONE_CHARACTERS
 
 # spaCy's time grows with the square of a chunk's length, so longer chunks are cut into pieces.
 MAX_CHUNK_CHARS = 500
@@ -20,10 +21,11 @@ def installed_rules(tokenizer_name: str) -> TokenizerRules:
     from spacy.pipeline import Sentencizer
     from spacy.tokenizer import Tokenizer
 
-    language = tokenizer_name.removeprefix("spacy:")
+    by_character = tokenizer_name == "characters"
+    language = "en" if by_character else tokenizer_name.removeprefix("spacy:")
     refusal = UsageError(
         f'--tokenizer {tokenizer_name}: spaCy has no rule-based tokenizer for "{language}". '
-        "spacy:xx serves any language that puts spaces between words."
+        "Pass spacy:xx if it puts spaces between words, and characters if it does not."
     )
     try:
         tokenizer = spacy.blank(language).tokenizer
@@ -44,6 +46,7 @@ def installed_rules(tokenizer_name: str) -> TokenizerRules:
         },
         sentence_enders=sorted(Sentencizer.default_punct_chars),
         max_chunk_chars=MAX_CHUNK_CHARS,
+        lone_characters=LONE_CHARACTERS if by_character else None,
     )
 
 

@@ -30,6 +30,7 @@ class Tokenizer:
     def __init__(self, settings: TextSettings, rules: TokenizerRules) -> None:
         self._settings = settings
         self._tokenize_chunks = ChunkTokenizer(rules, settings.lowercase)
+        self._lone_characters = rules.lone_characters
         self._enders = pa.array(rules.sentence_enders, pa.string())
 
     def __call__(self, fields: Sequence[pa.StringArray]) -> TokenRows:
@@ -39,6 +40,8 @@ class Tokenizer:
         return TokenRows(dictionary, ids, self._find_new_sentences(dictionary, ids), truncated)
 
     def _tokenize(self, texts: pa.StringArray) -> tuple[pa.StringArray, Ragged]:
+        if self._lone_characters:
+            texts = pc.replace_substring_regex(texts, self._lone_characters, r" \0 ")
         row_chunks = pc.ascii_split_whitespace(texts)
         chunks = row_chunks.values.dictionary_encode()
         chunk_tokens = self._tokenize_chunks(chunks.dictionary)
