@@ -55,7 +55,7 @@ def start_training(dataset, output, nproc, *flags):
     return start_command(*words, start_new_session=True)
 
 
-def start_agents(dataset, outputs, folder, *flags):
+def start_agents(dataset, folder, *flags_of_each):
     """Two torchrun agents, as two machines would run them, that meet through a file."""
     launcher = [
         *(sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"),
@@ -63,26 +63,9 @@ def start_agents(dataset, outputs, folder, *flags):
         *(f"--rdzv-endpoint={folder / 'rendezvous'}", "--local-addr=127.0.0.1"),
     ]
     environment = os.environ | loopback_environment() | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
-    return [
-        subprocess.Popen(
-            [
-                *launcher,
-                "-m",
-                "gramshard.cli",
-                "train",
-                dataset.root,
-                "-o",
-                output,
-                *LONG_FLAGS,
-                *flags,
-            ],
-            env=environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        for output in outputs
-    ]
+    command = [*launcher, "-m", "gramshard.cli", "train", dataset.root, "--json", *LONG_FLAGS]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return [subprocess.Popen(command + own, env=environment, **pipes) for own in flags_of_each]
 
 
 @pytest.fixture(scope="module")
@@ -130,7 +113,7 @@ def test_bytes_exchanged_follow_the_batch_and_not_the_vocabulary(tmp_path):
 
 def test_two_torchrun_agents_on_loopback_with_no_shared_model_folder(dataset, unbroken, tmp_path):
     outputs = [tmp_path / "a", tmp_path / "b"]
-    agents = start_agents(dataset, outputs, tmp_path, "--json")
+    agents = start_agents(dataset, tmp_path, *(["-o", output] for output in outputs))
     wait_until(lambda: any(map(logged_steps, outputs)))
     assert listening_addresses(p for agent in agents for p in family_of(agent)) == {"127.0.0.1"}
     (summary,) = json_lines("".join(agent.communicate(timeout=120)[0] for agent in agents))
@@ -141,11 +124,19 @@ def test_two_torchrun_agents_on_loopback_with_no_shared_model_folder(dataset, un
 
 
 def test_under_torchrun_a_rank_says_that_it_lost_its_peer(dataset, tmp_path):
-    agents = start_agents(dataset, [tmp_path / "model"] * 2, tmp_path)
+    agents = start_agents(dataset, tmp_path, *[["-o", tmp_path / "model"]] * 2)
     wait_until(lambda: logged_steps(tmp_path / "model"))
     family_of(agents[0])[1].kill()
     errors = [agent.communicate(timeout=30)[1] for agent in agents]
     assert "lost contact with another rank" in errors[1]
+
+
+def test_ranks_with_unlike_settings_are_refused(dataset, tmp_path):
+    agents = start_agents(
+        dataset, tmp_path, *(["-o", tmp_path / "m", f"--seed={n}"] for n in (0, 1))
+    )
+    errors = "".join(agent.communicate(timeout=60)[1] for agent in agents)
+    assert "Rank 1 has another dataset or other settings" in errors
 
 
 def test_after_kills_at_random_moments_any_ranks_reach_the_unbroken_model(

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import StrPath
 from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
 from gramshard.schemas.output import needs_writing
@@ -48,6 +49,10 @@ def train(
     require(nproc == 1 or not launched_ranks(), "Under torchrun, leave --nproc out.")
     choose_device(job.device, nproc)
     with join_group(job.device if nproc == 1 else "cpu") as group:
+        if group.ask_leader(lambda: job.key) != job.key:
+            raise GramshardError(
+                f"Rank {group.rank} has another dataset or other settings than rank 0."
+            )
         if finished := group.ask_leader(lambda: _finished_summary(job, overwrite)):
             return TrainResult(TrainingSummary.model_validate_json(finished), True, group.rank)
         summary = run_rank(job, group) if nproc == 1 else run_local_ranks(job, nproc)
