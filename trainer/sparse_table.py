@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, pad
 
 from gramshard.trainer.features import Bags
 
@@ -49,19 +49,20 @@ class _SumEmbeddings(torch.autograd.Function):
 def _concatenate_over_ranks(parts: list[torch.Tensor], world_size: int) -> list[torch.Tensor]:
     """Join each flat tensor of 4-byte numbers with its peers, in the order of the ranks."""
     # Sizes travel between hosts on gloo, so that no host waits for its GPU.
-    sizes = torch.empty(world_size * len(parts), dtype=torch.int64)
-    dist.all_gather_single(sizes, torch.tensor([len(part) for part in parts]))
-    rank_sizes = sizes.view(world_size, -1).tolist()
-
+    rank_sizes = [s.tolist() for s in _gather(torch.tensor(list(map(len, parts))), world_size)]
     packed = torch.cat([part.view(torch.int32) for part in parts])
-    longest = max(map(sum, rank_sizes))
-    gathered = packed.new_empty(world_size * longest)
-    dist.all_gather_single(gathered, torch.nn.functional.pad(packed, (0, longest - len(packed))))
+    padded = pad(packed, (0, max(map(sum, rank_sizes)) - len(packed)))
     unpacked = [
-        of_rank[: sum(own)].split(own)
-        for of_rank, own in zip(gathered.view(world_size, -1), rank_sizes, strict=True)
+        of_rank[: sum(sizes)].split(sizes)
+        for of_rank, sizes in zip(_gather(padded, world_size), rank_sizes, strict=True)
     ]
     return [
         torch.cat(pieces).view(part.dtype)
         for part, pieces in zip(parts, zip(*unpacked, strict=True), strict=True)
     ]
+
+
+def _gather(own: torch.Tensor, world_size: int) -> list[torch.Tensor]:
+    gathered = [torch.empty_like(own) for _ in range(world_size)]
+    dist.all_gather(gathered, own)
+    return gathered
