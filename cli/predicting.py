@@ -64,12 +64,12 @@ def predict(
 
 
 def _layouts(classifier: "Classifier", path: Path, reading: ReadSettings) -> list["Layout"]:
-    from gramshard.readers.formats import detect_layout
+    from gramshard.readers.formats import detect_layouts
     from gramshard.readers.inputs import expand
 
     like = classifier.manifest.columns
     answers = classifier.known_labels.keys()
-    layouts = [detect_layout(file, reading, like, answers) for file in expand(path)]
+    layouts = detect_layouts(expand(path), reading, like, answers)
     for summary in dict.fromkeys(layout.columns.summary() for layout in layouts):
         note(f"{path}: {summary}")
     return layouts

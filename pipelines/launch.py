@@ -20,7 +20,7 @@ from gramshard.pipelines.planning import PLAN_FILE, load_plan
 from gramshard.pipelines.tokenizing import part_summary_file
 from gramshard.pipelines.work_folder import using_work_folder, work_folder_of
 from gramshard.pipelines.workers import local_workers
-from gramshard.readers.formats import detect_layout
+from gramshard.readers.formats import detect_layouts
 from gramshard.readers.inputs import expand_splits, visible_files
 from gramshard.readers.labels import read_label_names
 from gramshard.readers.rows import BATCH_CHARS, read_rows
@@ -91,7 +91,7 @@ def plan_job(
 ) -> Job:
     reading, settings = split_keywords(keywords, ReadSettings, BuildSettings)
     require(files["train"], "Name at least one training file.")
-    inputs = _describe_inputs(expand_splits(files), reading, settings.limit)
+    inputs = _describe_inputs(files, reading, settings.limit)
     if settings.tokenizer == "auto":
         settings = replace(settings, tokenizer=choose_tokenizer(_first_texts(inputs[0])))
     names = None if label_names is None else read_label_names(Path(label_names))
@@ -118,14 +118,16 @@ def _describe_inputs(
     files: dict[str, list[Path]], reading: ReadSettings, limit: int | None
 ) -> list[Input]:
     inputs: list[Input] = []
-    for split, paths in files.items():
+    for split, groups in expand_splits(files).items():
         left = limit
-        for path in paths:
-            layout = detect_layout(path, reading, inputs[0].layout.columns if inputs else None)
-            size = sum(file.stat().st_size for file in _files_of(path))
-            inputs.append(Input(layout=layout, split=split, bytes=size, limit=left))
-            if left:
-                left -= sum(map(len, read_rows(layout, left)))
+        for group in groups:
+            for layout in detect_layouts(
+                group, reading, inputs[0].layout.columns if inputs else None
+            ):
+                size = sum(file.stat().st_size for file in _files_of(layout.path))
+                inputs.append(Input(layout=layout, split=split, bytes=size, limit=left))
+                if left:
+                    left -= sum(map(len, read_rows(layout, left)))
     return inputs
 
 

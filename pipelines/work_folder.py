@@ -20,7 +20,12 @@ def work_folder_of(output: Path, parent: Path, key: str) -> Path:
 
 @contextmanager
 def using_work_folder(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise GramshardError(
+            f"Work files cannot go in {folder.parent}: {error.strerror}. Pass another --work-dir."
+        ) from error
     with _held(folder):
         try:
             yield

@@ -17,7 +17,7 @@ from gramshard.readers.limits import MAX_ROW_CHARS, check_width, row_too_long
 from gramshard.readers.rejects import Reject
 from gramshard.readers.sample import SAMPLE_ROWS, columns_of
 from gramshard.readers.streams import open_seekable
-from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.errors import EmptyFileError, GramshardError
 
 _PARQUET_BATCH_ROWS = 256  # few enough that rows of whole books fit in memory
 
@@ -42,7 +42,7 @@ def _describe(request: Request, file_format: str) -> Layout:
     with _open(request.path) as source:
         first = next(filter(len, _batches(source, file_format, None)), None)
         if first is None:
-            raise GramshardError(f"{request.path} has no rows.")
+            raise EmptyFileError(f"{request.path} has no rows.")
         check_width(request.path, first.num_columns)
         sample = [_sample_cells(column[:SAMPLE_ROWS]) for column in first.columns]
     rows = list(map(list, zip(*sample, strict=True)))
@@ -57,7 +57,7 @@ def _open(path: Path) -> Iterator[BinaryIO]:
     with open_seekable(path) as source:
         try:
             yield source
-        except (pa.ArrowException, OSError, UnicodeError) as error:
+        except (pa.ArrowException, OSError, UnicodeError, MemoryError) as error:
             raise GramshardError(f"{path} is cut off or damaged: {error}") from error
 
 

@@ -8,7 +8,7 @@ from gramshard.readers.limits import MAX_COLUMNS
 from gramshard.readers.records import RecordSplitter
 from gramshard.readers.sample import columns_of, name_key, take_sample, usual_width
 from gramshard.readers.streams import open_text, suffix_of
-from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.errors import EmptyFileError, GramshardError
 
 _DELIMITERS = "\t,;|"
 _BLOCK_CHARS = 2**19
@@ -48,7 +48,7 @@ def read_sample(request: Request, delimiter: str) -> Sample:
         filled = ((number, cells) for number, cells in enumerate(stripped, 1) if any(cells))
         sample = take_sample(filled, lambda record: sum(map(len, record[1])))
     if not sample:
-        raise GramshardError(f"{request.path} is empty.")
+        raise EmptyFileError(f"{request.path} is empty.")
     return sample
 
 

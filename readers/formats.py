@@ -9,7 +9,7 @@ from gramshard.readers import class_folders, columnar, delimited, json_rows, lin
 from gramshard.readers.cells import Cells
 from gramshard.readers.layout import Layout, Request
 from gramshard.readers.streams import open_bytes, open_text, suffix_of
-from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.errors import EmptyFileError, GramshardError
 from gramshard.schemas.manifest import Columns
 from gramshard.schemas.settings import ReadSettings
 
@@ -51,6 +51,25 @@ def detect_layout(
     Given `answers`, the labels that a model knows, the file is read for its texts alone.
     """
     return _FORMATS[_format_of(path, settings)].describe(Request(path, settings, like, answers))
+
+
+def detect_layouts(
+    files: list[Path],
+    settings: ReadSettings,
+    like: Columns | None,
+    answers: Collection[str] | None = None,
+) -> list[Layout]:
+    """For the files of one name. A folder or glob may hold empty ones, as Spark's do."""
+    layouts: list[Layout] = []
+    for file in files:
+        try:
+            layouts.append(detect_layout(file, settings, like, answers))
+        except EmptyFileError:
+            if not layouts and file == files[-1]:
+                raise
+        else:
+            like = like or (None if answers else layouts[0].columns)
+    return layouts
 
 
 def read_cells(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:

@@ -14,10 +14,10 @@ from gramshard.readers.sample import (
     name_key,
     usual_width,
 )
-from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.errors import EmptyFileError, GramshardError
 
 _TITLE_RECORDS = 20
-_ROWS_TO_JUDGE_BY = 8
+_ROWS_TO_JUDGE_BY = 4
 
 
 def split_header(records: list[list[str]], request: Request) -> tuple[int | None, Table]:
@@ -29,7 +29,7 @@ def split_header(records: list[list[str]], request: Request) -> tuple[int | None
     names = None if header is None else records[header]
     rows = records if header is None else records[header + 1 :]
     if not rows:
-        raise GramshardError(f"{file} has a header and no rows.")
+        raise EmptyFileError(f"{file} has a header and no rows.")
     width = len(names) if names else usual_width(rows)
     check_width(file, width)
     if width < 2 and request.labelled:
@@ -70,9 +70,10 @@ def _find_other_header(records: list[list[str]], declared: bool, name: str) -> i
     # Where many labels stand once, one more is no sign of a header.
     cell, column = min(labels, key=lambda pair: pair[1].lone_share)
     reads_as_names = any(_names_its_column(*pair) for pair in pairs)
-    if reads_as_names and column.lone_share <= 0.25 and not any(_is_sentence(*p) for p in pairs):
+    is_telling = len(column.cells) >= _ROWS_TO_JUDGE_BY and column.lone_share <= 0.25
+    if reads_as_names and is_telling and not any(_is_sentence(*pair) for pair in pairs):
         return at
-    if reads_as_names or (column.lone_share <= 0.02 and len(column.cells) >= _ROWS_TO_JUDGE_BY):
+    if reads_as_names or (is_telling and column.lone_share <= 0.02):
         raise GramshardError(
             f'{name}: its first row could be a header or not, as "{cell[:60]}" stands in no other. '
             "Pass --header or --no-header."
@@ -97,10 +98,6 @@ def _is_sentence(cell: str, column: Column) -> bool:
 
 def _names_its_column(cell: str, column: Column) -> bool:
     over_numbers = bool(column.cells) and all(map(is_number, column.cells))
-    short_over_prose = (
-        column.is_prose
-        and len(cell.split()) <= 2
-        and cell[-1:].isalnum()
-        and 2 * len(cell) < column.mean_length
-    )
-    return over_numbers or short_over_prose
+    is_short = len(cell.split()) <= 2 and 2 * len(cell) < column.mean_length
+    is_name = (cell.isascii() and cell.isidentifier()) or (is_short and cell[-1:].isalnum())
+    return over_numbers or (is_name and column.is_prose)

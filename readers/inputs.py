@@ -18,14 +18,15 @@ _TABLE_SUFFIXES = {
 # What systems, Excel, Spark, Hugging Face and gramshard itself leave beside data.
 _CLUTTER = re.compile(
     r"\..*|~\$.*|thumbs\.db|desktop\.ini|__macosx|_success|_(common_)?metadata|_temporary"
-    rf"|(readme|licen[cs]e)(\.\w+)?|dataset_(infos?|dict)\.json|state\.json|{DATA_FOLDER}",
+    rf"|dataset_(infos?|dict)\.json|state\.json|{DATA_FOLDER}",
     re.IGNORECASE,
 )
+_NOTES = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)  # as folders, they are classes
 _SPLIT_WORDS = {"train": "train|training", "valid": "valid|validation|val|dev", "test": "test"}
 
 
-def expand_splits(named: Mapping[str, Sequence[Path]]) -> dict[str, list[Path]]:
-    """Each split's files. No folder or glob brings in rows that are meant to be held out."""
+def expand_splits(named: Mapping[str, Sequence[Path]]) -> dict[str, list[list[Path]]]:
+    """Each name's files. No folder or glob brings in rows that are meant to be held out."""
     found = {split: {path: expand(path) for path in paths} for split, paths in named.items()}
     held_out = {
         file.resolve()
@@ -37,9 +38,7 @@ def expand_splits(named: Mapping[str, Sequence[Path]]) -> dict[str, list[Path]]:
         if files != [path]:
             files[:] = [file for file in files if file.resolve() not in held_out]
             _check_one_split(path, files)
-    return {
-        split: [file for path in named[split] for file in found[split][path]] for split in named
-    }
+    return {split: [found[split][path] for path in paths] for split, paths in named.items()}
 
 
 def expand(path: Path) -> list[Path]:
@@ -62,8 +61,11 @@ def visible_files(folder: Path) -> Iterator[Path]:
 
 
 def is_clutter(path: Path) -> bool:
-    is_ours = path.is_dir() and (Manifest.stands_in(path) or ModelManifest.stands_in(path))
-    return is_ours or bool(_CLUTTER.fullmatch(path.name))
+    if _CLUTTER.fullmatch(path.name):
+        return True
+    if path.is_dir():
+        return Manifest.stands_in(path) or ModelManifest.stands_in(path)
+    return bool(_NOTES.fullmatch(path.name))
 
 
 def split_named_by(name: str) -> str | None:

@@ -14,7 +14,7 @@ from gramshard.readers.layout import Layout, Request
 from gramshard.readers.limits import check_width
 from gramshard.readers.rejects import Reject
 from gramshard.readers.sample import columns_of, name_key, take_sample
-from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.errors import EmptyFileError, GramshardError
 
 _key_of = lru_cache(maxsize=1_024)(name_key)
 
@@ -60,7 +60,7 @@ def _values(path: Path, json_format: str, encoding: str | None) -> Iterator[Valu
 
 def _check_rows(path: Path, values: list[Value]) -> None:
     if not values:
-        raise GramshardError(f"{path} is empty.")
+        raise EmptyFileError(f"{path} is empty.")
     first, expected = values[0].parsed, 'Each row must be an object: {"text": ..., "label": ...}.'
     if not any(next(_fields(value.parsed), None) for value in values):
         cause = "broken JSON" if first is BROKEN else "no JSON objects"

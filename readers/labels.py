@@ -9,9 +9,9 @@ from pathlib import Path
 
 from gramshard.readers.streams import open_text
 
-# Whitespace, control characters, and the marks of no width that come with pasted text.
-LABEL_PADDING = "".join(
-    map(chr, [*range(0x21), *range(0x7F, 0xA1), *range(0x2000, 0x2010), 0x202F, 0x3000, 0xFEFF])
+# Whitespace, the marks of no width that come with pasted text, and what old tools end a file with.
+LABEL_PADDING = (
+    "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\ufeff\0\x1a"
 )
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # as a CJK keyboard types ASCII
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")

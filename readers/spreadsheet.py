@@ -15,9 +15,11 @@ from gramshard.readers.layout import Layout, Request
 from gramshard.readers.limits import MAX_WORKBOOK_STRING_BYTES
 from gramshard.readers.sample import name_key, take_sample
 from gramshard.readers.streams import open_seekable
-from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.errors import EmptyFileError, GramshardError
 
 Sample = list[tuple[int, list[str]]]  # row numbers and cells
+# openpyxl lets through whatever its parsers raise.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError, TypeError, OSError)
 
 
 def describe(request: Request) -> Layout:
@@ -63,7 +65,7 @@ def _open(path: Path) -> Iterator[Any]:
             with warnings.catch_warnings(action="ignore"):  # about styles and extensions
                 workbook = openpyxl.load_workbook(source, read_only=True, data_only=True)
             yield workbook
-        except (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError) as error:
+        except _DAMAGE as error:
             raise GramshardError(f"{path} is cut off or damaged: {error}") from error
 
 
@@ -104,7 +106,7 @@ def _padded(sample: Sample) -> list[list[str]]:
 
 def _choose_sheet(request: Request, samples: dict[str, Sample]) -> str:
     if not samples:
-        raise GramshardError(f"{request.path} is empty.")
+        raise EmptyFileError(f"{request.path} is empty.")
     if wanted := request.settings.sheet:
         found = [title for title in samples if name_key(title) == name_key(wanted)]
     else:

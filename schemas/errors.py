@@ -9,5 +9,9 @@ class UsageError(GramshardError):
     """A setting is wrong whatever the data holds."""
 
 
+class EmptyFileError(GramshardError):
+    """An input holds no row."""
+
+
 class DamagedFileError(GramshardError):
     """A stored file is missing, or is not what its manifest describes."""

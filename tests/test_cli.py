@@ -138,6 +138,7 @@ def test_users_text_stays_text_in_the_terminal(cli, tmp_path):
         ("build good.csv -o mine --overwrite", 1, "mine holds something else (manifest.json)"),
         ("run good.csv -o mine --overwrite", 1, "mine holds something else"),
         ("build good.csv -o good.csv/out", 1, "good.csv is a file."),
+        ("build good.csv -o out --work-dir good.csv", 1, "Pass another --work-dir."),
         ("build good.csv -o out --buckets 9,3", 2, "rising lengths"),
         ("build good.csv -o out --buckets many", 2, "rising lengths"),
         ("build good.csv -o out --clean hard", 2, "Choose from: standard, news, none."),

@@ -44,7 +44,7 @@ def test_a_folder_or_glob_never_brings_test_rows_into_train(tmp_path, pattern):
     with pytest.raises(GramshardError, match="Pass it with --test"):
         expand_splits({"train": [tmp_path / pattern]})
     found = expand_splits({"train": [tmp_path / pattern], "test": [test]})
-    assert found == {"train": [train], "test": [test]}
+    assert found == {"train": [[train]], "test": [[test]]}
 
 
 def test_files_of_a_split_may_differ_in_format_and_column_order(tmp_path):
@@ -57,6 +57,25 @@ def test_files_of_a_split_may_differ_in_format_and_column_order(tmp_path):
         stored = stored_rows(dataset)
         assert [dataset.manifest.labels[row["label"]] for row in stored] == [y for _, y in rows]
         assert [row["file"] for row in stored] == [0] * 10 + [1] * 10 + [2] * 10
+
+
+def test_a_folder_may_hold_empty_parts_but_a_named_file_may_not_be_empty(tmp_path):
+    (tmp_path / "part-0.csv").touch()
+    files = [
+        write_csv(tmp_path / "part-1.csv", topic_rows(6)),
+        write_csv(tmp_path / "part-2.csv", []),
+    ]
+    assert build_directly(tmp_path / "out", tmp_path).split("train").rows_read == 6
+    with pytest.raises(GramshardError, match="a header and no rows"):
+        build_directly(tmp_path / "other", files)
+
+
+def test_a_class_may_be_named_like_a_note(tmp_path):
+    write_class_folders(tmp_path / "in", [("a text", "license"), ("a text", "readme")])
+    assert build_directly(tmp_path / "out", tmp_path / "in").manifest.labels == [
+        "license",
+        "readme",
+    ]
 
 
 def test_the_original_imdb_layout(tmp_path):

@@ -109,12 +109,18 @@ def test_metrics_reach_json_lines_and_tensorboard(model):
         assert {event.step: event.value for event in board.Scalars(tag)} == pytest.approx(logged)
 
 
-def test_a_loss_that_is_not_finite_stops_with_advice(dataset, tmp_path):
-    with pytest.raises(GramshardError, match=r"not finite.*Lower --lr"):
-        train(dataset.root, tmp_path, lr=1e38, checkpoint_seconds=0)
+@pytest.mark.parametrize(("lr", "loss"), [(1e38, "not finite"), (1e12, r"[\d.]+e\+\d+")])
+def test_a_loss_that_diverges_stops_with_advice(dataset, tmp_path, lr, loss):
+    with pytest.raises(GramshardError, match=rf"the loss is {loss}\. Lower --lr"):
+        train(dataset.root, tmp_path, lr=lr, checkpoint_seconds=0)
     assert not list(tmp_path.rglob("*.safetensors"))
     train(dataset.root, tmp_path)
     assert len(list(tmp_path.glob("data-*"))) == 1
+
+
+def test_a_model_that_cannot_fit_is_refused_up_front(dataset, tmp_path):
+    with pytest.raises(GramshardError, match="Lower --dim"):
+        train(dataset.root, tmp_path, dim=10**12)
 
 
 def test_only_overwrite_replaces_a_model(dataset, model, tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn.functional import cross_entropy
 
-from gramshard.readers.formats import detect_layout
+from gramshard.readers.formats import detect_layouts
 from gramshard.readers.inputs import expand
 from gramshard.readers.labels import commonest_spellings, label_key, sort_labels
 from gramshard.readers.rejects import EXAMPLES, check_rejected
@@ -79,7 +79,7 @@ def _evaluate_split(
 def _evaluate_file(
     classifier: Classifier, path: Path, settings: ReadSettings, progress: Progress
 ) -> Evaluation:
-    layouts = [detect_layout(file, settings, classifier.manifest.columns) for file in expand(path)]
+    layouts = detect_layouts(expand(path), settings, classifier.manifest.columns)
     progress.start("Evaluate", None, "rows")
     answers: Answers = Counter()
     rejected, examples = 0, list[str]()
@@ -90,6 +90,8 @@ def _evaluate_file(
         examples += [reject.describe(file) for reject in rows.rejects[: EXAMPLES - len(examples)]]
         progress.advance(len(rows))
     check_rejected(rejected, answers.total() + rejected, examples, settings.max_rejected)
+    if not answers:
+        raise GramshardError(f"No row of {path} could be used. {'; '.join(examples)}")
     return _tabulate(classifier, str(path), answers, rejected)
 
 
@@ -129,11 +131,6 @@ def _tabulate(classifier: Classifier, source: str, answers: Answers, rejected: i
         rows_by_spelling[spelling] += rows
     known = classifier.known_labels
     unseen = {k: v for k, v in commonest_spellings(rows_by_spelling).items() if k not in known}
-    if not any(label_key(spelling) in known for spelling in rows_by_spelling):
-        raise GramshardError(
-            f"No row of {source} has one of the model's labels ({', '.join(classifier.labels[:8])})"
-            ". If the wrong column was read, pass --label."
-        )
     names = {**known, **unseen}
     pairs: Counter[tuple[str, str]] = Counter()
     for (spelling, output), rows in answers.items():

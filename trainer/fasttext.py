@@ -1,6 +1,7 @@
 """fastText's architecture, with weighted features in place of its plain mean."""
 
 import math
+import os
 from dataclasses import replace
 from typing import Self
 
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 
 from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.ragged import Ragged
 from gramshard.schemas.settings import TrainSettings
@@ -35,6 +37,17 @@ def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
         lr=settings.lr or round(min(max(math.sqrt(labels) / 4, 0.5), 4.0), 2),
         dim=settings.dim or min(max(labels, 16), 128),
     )
+
+
+def check_fits_in_memory(settings: TrainSettings, manifest: Manifest, ranks: int) -> None:
+    assert settings.dim
+    # A table for each rank, and one more for the best epoch.
+    needed = (ranks + 1) * manifest.vocab.size * settings.dim * 4
+    if needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+        raise GramshardError(
+            f"The embeddings would take {needed / 1e9:,.0f} GB, more than this machine has. "
+            "Lower --dim or --nproc, or build with a lower --max-vocab."
+        )
 
 
 class FastText(nn.Module):

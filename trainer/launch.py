@@ -10,7 +10,7 @@ from gramshard.schemas.files import StrPath
 from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
 from gramshard.schemas.output import needs_writing
 from gramshard.schemas.settings import LaunchSettings, TrainSettings, require, split_keywords
-from gramshard.trainer.fasttext import fill_defaults
+from gramshard.trainer.fasttext import check_fits_in_memory, fill_defaults
 from gramshard.trainer.group import choose_device, join_group, launched_ranks
 from gramshard.trainer.job import TrainJob
 from gramshard.trainer.local_ranks import run_local_ranks
@@ -48,6 +48,7 @@ def train(
     nproc = launch.nproc or 1
     require(nproc == 1 or not launched_ranks(), "Under torchrun, leave --nproc out.")
     choose_device(job.device, nproc)
+    check_fits_in_memory(job.settings, manifest, nproc)
     with join_group(job.device if nproc == 1 else "cpu") as group:
         if group.ask_leader(lambda: job.key) != job.key:
             raise GramshardError(

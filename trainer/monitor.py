@@ -20,6 +20,7 @@ from gramshard.trainer.job import TrainJob
 from gramshard.trainer.journal import Journal
 
 _SECONDS_BETWEEN_REPORTS = 0.5
+_DIVERGED_LOSS = 10_000  # for each row; guessing among a million labels gives 14
 
 
 class Monitor:
@@ -63,7 +64,7 @@ class Monitor:
         loss, waited, seconds, stops = self._group.add_up(mine)
         seconds /= self._group.size
         self._update(step=self.state.step + self._steps, loss_sum=self.state.loss_sum + loss)
-        self._check_finite(loss)
+        self._check_loss(loss / self._rows)
         self._log(
             loss=loss / self._rows,
             lr=self._rate,
@@ -81,7 +82,7 @@ class Monitor:
 
     def end_epoch(self, rows: int, score: Score | None, weights_are_finite: bool) -> None:
         """Without a score, the latest weights count as the best."""
-        self._check_finite(math.nan if not weights_are_finite else score.loss if score else 0)
+        self._check_loss(math.nan if not weights_are_finite else score.loss if score else 0)
         state = self.state
         if score:
             self._log(valid_loss=score.loss, valid_accuracy=score.accuracy)
@@ -116,12 +117,13 @@ class Monitor:
                 "Run the same command to continue."
             )
 
-    def _check_finite(self, loss: float) -> None:
-        if math.isfinite(loss):
+    def _check_loss(self, loss: float) -> None:
+        if loss < _DIVERGED_LOSS:  # which NaN is not
             return
         if self._journal:
             self._journal.discard()
+        size = f"{loss:.3g}" if math.isfinite(loss) else "not finite"
         raise GramshardError(
-            f"The loss is not finite by step {self.state.step:,}. Lower --lr from "
-            f"{self._job.settings.lr:g}, or pass --clip."
+            f"Training has diverged: by step {self.state.step:,} the loss is {size}. Lower --lr "
+            f"from {self._job.settings.lr:g}, or pass --clip."
         )
