@@ -7,11 +7,12 @@ slots, so it needs one stretch of each window, and no rank's view depends on how
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from gramshard.schemas.ordering import draws, permutation
-from gramshard.schemas.ragged import Array, offsets_of
+from gramshard.schemas.ragged import Array, Ragged, offsets_of
 
 # With this many, the lanes that one of 8 ranks shares with its neighbours add about a tenth.
 LANES = 64
@@ -29,16 +30,23 @@ class BucketBlocks:
 class Window:
     bucket: int
     start: int  # in the bucket's run of rows
-    steps: int
-    batch_size: int
+    rows: int
+    slots: int  # the rows of a full batch
+
+    @property
+    def steps(self) -> int:
+        return -(-self.rows // self.slots)
+
+    def rows_in(self, column: int) -> int:
+        return min(self.slots, self.rows - column * self.slots)
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The rows that one rank takes from a window, step after step."""
+    """The rows that one rank takes from a window."""
 
     blocks: Array  # positions in the split's index
-    rows: Array  # positions among those blocks' rows, [steps, share]
+    rows: Ragged  # for each step, positions among those blocks' rows
 
 
 def count_steps(buckets: list[BucketBlocks], batch_size: int) -> int:
@@ -61,51 +69,71 @@ class Schedule:
         step_buckets = np.repeat([window.bucket for window in self.windows], steps)
         step_buckets = step_buckets[permutation(len(windows), *self._seed, "steps")]
         places = np.argsort(step_buckets, kind="stable")
-        self.step_windows, self._step_columns = np.empty((2, len(windows)), np.int64)
+        self.step_windows, self.step_columns = np.empty((2, len(windows)), np.int64)
         self.step_windows[places] = windows
-        self._step_columns[places] = np.arange(len(windows)) - offsets_of(steps)[windows]
+        self.step_columns[places] = np.arange(len(windows)) - offsets_of(steps)[windows]
 
     def visits(self, steps: range) -> dict[int, Array]:
         """The columns that these steps take from each window, in the order of first use."""
         chosen = slice(steps.start, steps.stop, steps.step)
-        windows, columns = self.step_windows[chosen], self._step_columns[chosen]
+        windows, columns = self.step_windows[chosen], self.step_columns[chosen]
         order = np.argsort(windows, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(windows[order])) + 1) if steps else []
         return {int(windows[g[0]]): columns[g] for g in sorted(groups, key=lambda g: int(g[0]))}
 
     def select(self, number: int, columns: Array, rank: int, world_size: int) -> Selection:
         window = self.windows[number]
-        lanes = np.repeat(np.arange(window.batch_size) * LANES // window.batch_size, window.steps)
-        matrix = np.argsort(
-            (lanes << 40) | draws(len(lanes), *self._seed, "rows", number), kind="stable"
-        )
-        first, stop = (window.batch_size * r // world_size for r in (rank, rank + 1))
-        mine = matrix.reshape(window.batch_size, window.steps)[first:stop, columns].T
+        shares = _shares(window, columns, rank, world_size)
+        shuffled = _shuffle_lanes(window, draws(window.rows, *self._seed, "rows", number))
+        in_run = window.start + self._rotations[window.bucket] + shuffled[shares.values]
+        blocks, rows = self._locate(window.bucket, in_run)
+        return Selection(blocks, shares.with_values(rows))
 
-        starts = self._starts[window.bucket]
-        in_run = (window.start + self._rotations[window.bucket] + mine) % starts[-1]
+    def _locate(self, bucket: int, in_run: Array) -> tuple[Array, Array]:
+        """The blocks that hold these rows of a bucket's run, and the rows' places among them."""
+        starts, blocks = self._starts[bucket], self._blocks[bucket]
+        in_run = in_run % starts[-1]
         row_blocks = np.searchsorted(starts, in_run, side="right") - 1
-        blocks = self._blocks[window.bucket]
         needed = np.unique(row_blocks)
-        needed = needed[
-            np.argsort(blocks[needed])
-        ]  # in file order, so that neighbours share a read
+        # In file order, so that neighbours share a read.
+        needed = needed[np.argsort(blocks[needed])]
         loaded_starts = offsets_of(starts[needed + 1] - starts[needed])
-        rows = in_run - starts[row_blocks]
-        rows += loaded_starts[np.searchsorted(blocks[needed], blocks[row_blocks])]
-        return Selection(blocks[needed], rows)
+        row_starts = loaded_starts[np.searchsorted(blocks[needed], blocks[row_blocks])]
+        return blocks[needed], row_starts + in_run - starts[row_blocks]
 
 
 def _cut_windows(buckets: list[BucketBlocks], batch_size: int) -> list[Window]:
-    """Each bucket's windows in turn: even ones of full batches, then one for the rows left over."""
+    """Each bucket's windows in turn. Only a bucket's last may end in a short batch."""
     count = -(-sum(len(bucket.rows) for bucket in buckets) // WINDOW_BLOCKS)
     windows = []
     for number, bucket in enumerate(buckets):
-        full, left_over = divmod(int(bucket.rows.sum()), batch_size)
-        pieces = min(count, full)
-        for piece in range(pieces):
-            first, stop = full * piece // pieces, full * (piece + 1) // pieces
-            windows.append(Window(number, first * batch_size, stop - first, batch_size))
-        if left_over:
-            windows.append(Window(number, full * batch_size, 1, left_over))
+        rows = int(bucket.rows.sum())
+        slots = min(batch_size, rows)
+        pieces = min(count, rows // slots)
+        starts = [rows // slots * piece // pieces * slots for piece in range(pieces)]
+        windows += [Window(number, a, b - a, slots) for a, b in pairwise([*starts, rows])]
     return windows
+
+
+def _slot_starts(window: Window) -> Array:
+    """The slots that have a row for a short last batch are spread evenly."""
+    return np.arange(window.slots + 1) * window.rows // window.slots
+
+
+def _shuffle_lanes(window: Window, row_draws: Array) -> Array:
+    slot_lanes = np.arange(window.slots) * LANES // window.slots
+    row_lanes = np.repeat(slot_lanes, np.diff(_slot_starts(window)))
+    return np.argsort((row_lanes << 40) | row_draws, kind="stable")
+
+
+def _shares(window: Window, columns: Array, rank: int, world_size: int) -> Ragged:
+    """For each of these columns, the places in the window of this rank's rows."""
+    starts = _slot_starts(window)
+    full = window.rows // window.slots
+    in_full, in_short = (
+        slots[len(slots) * rank // world_size : len(slots) * (rank + 1) // world_size]
+        for slots in (starts[:-1], starts[:-1][np.diff(starts) > full] + full)
+    )
+    sizes = np.where(columns < full, len(in_full), len(in_short))
+    places = np.append(columns[columns < full, None] + in_full, in_short)[: sizes.sum()]
+    return Ragged(places, offsets_of(sizes))

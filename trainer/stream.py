@@ -105,9 +105,11 @@ class ShardStream(IterableDataset[Batch]):
             if len(shares) == 1:
                 del open_windows[window]
             self._position.next = Point(epoch, step + steps.step)
-            global_rows = schedule.windows[window].batch_size
+            global_rows = schedule.windows[window].rows_in(int(schedule.step_columns[step]))
             yield Batch(source, shares.popleft(), global_rows, self.state_at(epoch, step + 1))
 
     def _load(self, selection: Selection) -> tuple[LoadedRows, deque[Array]]:
         blocks = self.dataset.read_blocks(self.split, self._index[selection.blocks])
-        return LoadedRows.from_blocks(list(blocks)), deque(selection.rows)
+        return LoadedRows.from_blocks(list(blocks)), deque(
+            np.split(selection.rows.values, selection.rows.offsets[1:-1])
+        )
