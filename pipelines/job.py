@@ -1,5 +1,6 @@
 """What every step of a build is given, and where the steps leave their work for each other."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -57,7 +58,7 @@ class Job(Record):
                 out.write_batch(batch)
 
     def load_batch(self, name: str, number: int = 0) -> pa.RecordBatch:
-        with pa.OSFile(str(self.work / name)) as source:
+        with pa.OSFile(os.fsencode(self.work / name)) as source:
             return pa.ipc.open_file(source).get_batch(number)
 
     def scatter(self, name: str, rows: pa.RecordBatch, targets: Array, count: int) -> None:

@@ -13,7 +13,7 @@ from gramshard.readers.limits import MAX_LABELS
 from gramshard.readers.rejects import EXAMPLES, Reject
 from gramshard.readers.rows import Rows, read_rows
 from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import Record, atomic_file
+from gramshard.schemas.files import NamingText, Record, atomic_file
 from gramshard.schemas.ragged import Array
 
 DROPPED_AS_SHORT = "shorter than --min-chars"
@@ -24,7 +24,7 @@ class InputSummary(Record):
     label_rows: dict[str, int]  # by spelling
     highest_draws: dict[str, float]
     rejected: dict[str, int]  # by reason
-    examples: list[str]  # of malformed rows
+    examples: list[NamingText]  # of malformed rows
 
     @property
     def malformed(self) -> int:

@@ -1,7 +1,9 @@
 """Choosing a table's text and label columns. Where there is doubt, the user is asked."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 from gramshard.readers.labels import is_number, label_key
 from gramshard.readers.layout import Request
@@ -18,6 +20,7 @@ from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.manifest import Columns
 
 _LONGEST_PHRASE_LABEL = 25
+_MOST_LISTED = 30
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,15 @@ class Table:
     names: list[str] | None
     columns: list[Column]
 
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for at, name in enumerate(self.names or ()):
+            positions[name_key(name)].append(at)
+        return positions
+
     def named(self, *wanted: str) -> list[int]:
-        keys = set(map(name_key, wanted))
-        return [at for at, name in enumerate(self.names or ()) if name_key(name) in keys]
+        return sorted(at for name in wanted for at in self._positions.get(name_key(name), ()))
 
     def position_of(self, choice: str, flag: str) -> int:
         width = len(self.columns)
@@ -48,7 +57,8 @@ class Table:
 
     def listed(self, positions: list[int]) -> str:
         names = self.names or [""] * len(self.columns)
-        return ", ".join(names[at][:40] or str(at + 1) for at in positions)
+        shown = ", ".join(names[at][:40] or str(at + 1) for at in positions[:_MOST_LISTED])
+        return shown + ", ..." * (len(positions) > _MOST_LISTED)
 
     def only(self, candidates: list[int], role: str) -> int:
         if len(candidates) == 1:
@@ -135,7 +145,7 @@ def _find_label(table: Table, text: list[int]) -> int:
 def _is_text(table: Table, at: int) -> bool:
     """For a column whose values repeat: whether it is text all the same."""
     column = table.columns[at]
-    others = [other for other in table.columns if other is not column and other.could_be_text]
+    others = (other for other in table.columns if other is not column and other.could_be_text)
     if column.is_prose and (table.names is None or column.mean_length > _LONGEST_PHRASE_LABEL):
         return True
     return column.could_be_text and all(column.mean_length > 1.5 * o.mean_length for o in others)

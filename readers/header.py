@@ -43,7 +43,9 @@ def find_named_header(records: list[list[str]], expected: Collection[str]) -> in
     below_title = True
     for at, record in enumerate(records[:_TITLE_RECORDS]):
         named = [place for place, cell in enumerate(record) if cell and name_key(cell) in names]
-        if len(named) > 1 or (named and below_title and _heads_a_column(records[at:], named[0])):
+        if len(named) > 1 and not _stands_among_rows(records, at):
+            return at
+        if len(named) == 1 and below_title and _heads_a_column(records[at:], named[0]):
             return at
         below_title &= sum(map(bool, record)) <= 1
     return None
@@ -79,6 +81,19 @@ def _find_other_header(records: list[list[str]], declared: bool, name: str) -> i
             "Pass --header or --no-header."
         )
     return None
+
+
+def _stands_among_rows(records: list[list[str]], at: int) -> bool:
+    """Whether a record of column names is a row after all, or has rows above it and no title."""
+    names = records[at]
+    columns = columns_of([record for record in records[at + 1 :] if record != names], len(names))
+
+    def repeats(record: list[str]) -> list[bool]:
+        pairs = zip(record, columns, strict=False)
+        return [column.values[label_key(cell)] > 1 for cell, column in pairs]
+
+    full_rows = (record for record in records[:at] if len(record) == len(names) and all(record))
+    return any(repeats(names)) or sum(any(repeats(record)) for record in full_rows) > 1
 
 
 def _heads_a_column(records: list[list[str]], place: int) -> bool:

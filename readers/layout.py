@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gramshard.readers.sample import name_key
-from gramshard.schemas.files import Record
+from gramshard.schemas.files import NamingText, Record
 from gramshard.schemas.manifest import Columns
 from gramshard.schemas.settings import ReadSettings
 
@@ -42,4 +42,4 @@ class Layout(Record):
     header_record: int = 0  # counted from 1; 0 without a header
     sample_labels: Sequence[str] = ()
     class_names: Sequence[str] = ()  # from the file's metadata, by label number
-    remarks: Sequence[str] = ()  # on what was left out, for the summary
+    remarks: Sequence[NamingText] = ()  # on what was left out, for the summary

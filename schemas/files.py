@@ -8,12 +8,20 @@ from pathlib import Path
 from typing import Annotated, BinaryIO
 
 import xxhash
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints
 
 from gramshard.schemas.errors import DamagedFileError
 
 StrPath = str | os.PathLike[str]
 DATA_FOLDER = r"data-[0-9a-f]{16}"
+
+
+def _as_unicode(text: str) -> str:
+    return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
+# Text that quotes a file's name, whose bytes need not be UTF-8.
+NamingText = Annotated[str, BeforeValidator(_as_unicode)]
 
 
 class Record(BaseModel):

@@ -3,7 +3,7 @@
 from typing import ClassVar, Literal
 
 from gramshard.schemas.document import Document
-from gramshard.schemas.files import Record, StoredFile
+from gramshard.schemas.files import NamingText, Record, StoredFile
 from gramshard.schemas.settings import BuildSettings
 
 
@@ -25,12 +25,12 @@ class Columns(Record):
 
 
 class InputFile(Record):
-    path: str
+    path: NamingText
     split: str
     bytes: int
     format: str
     columns: Columns
-    remarks: list[str]  # on what in it was not read
+    remarks: list[NamingText]  # on what in it was not read
 
 
 class Shard(StoredFile):

@@ -12,7 +12,7 @@ import psutil
 import pyarrow as pa
 
 from gramshard.pipelines import committing, counting, planning, reading, sharding, tokenizing
-from gramshard.pipelines.launch import plan_job
+from gramshard.pipelines.preparing import plan_job
 from gramshard.readers.formats import detect_layout
 from gramshard.readers.rows import BATCH_CHARS, read_rows
 from gramshard.schemas.dataset import Dataset

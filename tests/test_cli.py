@@ -44,6 +44,13 @@ def test_run_on_a_tiny_file_says_that_nothing_was_held_out(cli, tmp_path):
     assert "not evaluated" in done.err
 
 
+def test_names_that_are_not_utf8_work(tmp_path):
+    file = write_csv(tmp_path / "caf\udce9.csv", [*topic_rows(12), ("no label", "")])
+    done = run_command("run", file, "--test", file, "-o", tmp_path / "\udce9", "--nproc", 2)
+    assert "on 12 rows of test" in done.stdout
+    assert "caf\\xe9.csv: text from" in done.stderr
+
+
 def test_json_of_train_and_eval(cli, dataset, tmp_path):
     trained = json.loads(cli("train", dataset.root, "-o", tmp_path, "--epochs", 2, "--json").out)
     assert (trained["epochs"], trained["resumed_from_step"]) == (2, 0)

@@ -85,6 +85,13 @@ def test_a_title_and_a_body_are_joined(tmp_path, header):
     assert read_file(path)[0] == [(f"Item no. {at} {t}", y) for at, (t, y) in enumerate(ROWS)]
 
 
+@pytest.mark.parametrize("lookalike", [("review", "comment"), ("text", "label")])
+def test_a_row_that_reads_like_a_header_never_turns_earlier_rows_into_a_title(tmp_path, lookalike):
+    usual = [(f"Some words, number {n}", ("comment", "other")[n % 2]) for n in range(12)]
+    rows = [*usual[:4], lookalike, *usual[4:]]
+    assert read_file(write_csv(tmp_path / "a.csv", rows, None)) == (rows, [])
+
+
 def test_a_label_that_is_also_a_column_name_makes_no_header(tmp_path):
     rows = [("Is it open today", "comment"), ("It was shut again", "comment"), ("Go on", "other")]
     assert read_file(write_csv(tmp_path / "a.csv", rows, None))[0] == rows

@@ -6,7 +6,7 @@ import pytest
 from helpers import build_directly, stored_rows, topic_rows, write_csv
 from writers import write, write_class_folders
 
-from gramshard.pipelines.launch import plan_job
+from gramshard.pipelines.preparing import plan_job
 from gramshard.readers.inputs import expand, expand_splits
 from gramshard.schemas.errors import GramshardError
 from gramshard.trainer import evaluate

@@ -48,9 +48,8 @@ def test_a_whole_book_builds(tmp_path):
 )
 def test_an_endless_row_is_refused(tmp_path, name, start):
     path = tmp_path / f"{name}.gz"
-    path.write_bytes(
-        gzip.compress(start.encode()) + gzip.compress(b"word " * 2_000_000) * 500
-    )  # 5 GB
+    ten_megabytes = gzip.compress(b"word " * 2_000_000)
+    path.write_bytes(gzip.compress(start.encode()) + ten_megabytes * 500)
     assert f"over {MAX_ROW_CHARS:,} characters" in refusal(path)
 
 
@@ -81,6 +80,13 @@ def test_too_many_columns_are_refused(tmp_path, name):
     )
     (tmp_path / name).write_text("\n".join(lines))
     assert f"over {MAX_COLUMNS:,} columns" in refusal(tmp_path / name)
+
+
+def test_the_widest_table_passes(tmp_path):
+    spare = MAX_COLUMNS - 2
+    rows = [(f"some words {n}", "xy"[n % 2], *[n] * spare) for n in range(8)]
+    path = write_csv(tmp_path / "a.csv", rows, ("remark", "mood", *(f"c{n}" for n in range(spare))))
+    assert read_file(path) == ([row[:2] for row in rows], [])
 
 
 def test_too_many_labels_are_refused(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Checkpoints: one safetensors file, replaced atomically, with the run's state in its header."""
 
+import json
 from pathlib import Path
 
 import safetensors
@@ -42,10 +43,13 @@ def save_checkpoint(path: Path, state: RunState, current: Tensors, best: Tensors
 def load_checkpoint(path: Path) -> tuple[RunState, Tensors, Tensors]:
     """The state, the current weights and the best weights so far."""
     damaged = DamagedFileError(f"{path} is damaged. Delete it to train from the start.")
+    data = path.read_bytes()
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            header = file.metadata() or {}
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        tensors = safetensors.torch.load(data)
+        # The library gives metadata only for a path, and only for one that is UTF-8.
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get(
+            "__metadata__", {}
+        )
     except safetensors.SafetensorError as error:
         raise damaged from error
     if header.get("format_version", str(VERSION)) != str(VERSION):
