@@ -23,7 +23,7 @@ from gramshard.schemas.tables import table_to_bytes
 def write_manifest(job: Job) -> list[int]:
     plan, census = load_plan(job), Census.load(job)
     splits = {name: _describe_split(job, census, plan.labels.names, name) for name in census.splits}
-    read, written = sum(part.rows for part in plan.parts), sum(s.rows for s in splits.values())
+    read, written = sum(plan.part_rows), sum(s.rows for s in splits.values())
     if read != written:
         raise GramshardError(f"{read:,} rows were read, but {written:,} reached the shards.")
     tokenizer = store(job.data, "tokenizer.json", (job.work / RULES_FILE).read_bytes())

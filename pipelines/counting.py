@@ -48,7 +48,7 @@ def rank_tokens(job: Job) -> list[int]:
             "could be learned. Add rows, or lower --min-count."
         )
     job.save_batches(_TOKENS_FILE, *tokens.combine_chunks().to_batches())
-    return [part.rows for part in load_plan(job).parts]
+    return load_plan(job).part_rows
 
 
 def tally_bigrams(job: Job, part: int) -> None:
@@ -83,7 +83,7 @@ def write_vocabulary(job: Job) -> list[int]:
         **file.model_dump(), size=len(vocabulary), tokens=kept_tokens, bigrams=kept_bigrams
     )
     job.save(VOCABULARY_ENTRY, entry)
-    return [part.rows for part in load_plan(job).parts]
+    return load_plan(job).part_rows
 
 
 def _bigram_tally_file(part: int) -> str:

@@ -34,6 +34,10 @@ class Plan(Record):
     valid_fraction: float
     unsplit_labels: list[int]  # their rows stay in train, or it would have none of them
 
+    @property
+    def part_rows(self) -> list[int]:
+        return [part.rows for part in self.parts]
+
 
 def plan_parts(job: Job) -> list[int]:
     summaries = input_summaries(job)
@@ -57,7 +61,7 @@ def plan_parts(job: Job) -> list[int]:
     )
     job.save(RULES_FILE, installed_rules(job.settings.tokenizer))
     job.save(PLAN_FILE, plan)
-    return [part.rows for part in parts]
+    return plan.part_rows
 
 
 def load_plan(job: Job) -> Plan:

@@ -14,7 +14,7 @@ from gramshard.pipelines.tallies import tally
 from gramshard.readers.rows import Rows
 from gramshard.schemas.files import Record
 from gramshard.schemas.ragged import Array, Ragged
-from gramshard.schemas.settings import SPLITS, TextSettings
+from gramshard.schemas.settings import SPLITS
 from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.text.tokenizing import Tokenizer, TokenRows
 
@@ -47,9 +47,7 @@ def tokenize_part(job: Job, part: int) -> None:
     plan = load_plan(job)
     file = plan.parts[part].file
     rows = Rows(job.load_batch(part_file(file, plan.parts[part].number)))
-    tokens = _tokenizer(job.settings.text_settings, (job.work / RULES_FILE).read_bytes())(
-        rows.texts
-    )
+    tokens = _tokenizer(job)(rows.texts)
     spellings = rows.batch["label"].dictionary_encode()
     label_ids = [plan.labels.ids[spelling] for spelling in spellings.dictionary.to_pylist()]
     labels = np.array(label_ids, np.int32)[spellings.indices.to_numpy()]
@@ -89,8 +87,8 @@ def _save_tokens(job: Job, part: int, tokens: TokenRows, facts: dict[str, Array]
 
 
 @lru_cache(maxsize=1)  # a worker keeps its cache of chunks from part to part
-def _tokenizer(settings: TextSettings, rules: bytes) -> Tokenizer:
-    return Tokenizer(settings, TokenizerRules.model_validate_json(rules))
+def _tokenizer(job: Job) -> Tokenizer:
+    return Tokenizer(job.settings.text_settings, job.load(RULES_FILE, TokenizerRules))
 
 
 def _assign_splits(job: Job, plan: Plan, file: int, draws: Array, labels: Array) -> Array:

@@ -68,9 +68,10 @@ def _batches(
         from pyarrow import parquet
 
         file = parquet.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
-        names = None if wanted is None else [file.schema_arrow.names[at] for at in wanted]
+        schema = file.schema_arrow
+        names = None if wanted is None else [schema.names[at] for at in wanted]
         for batch in file.iter_batches(_PARQUET_BATCH_ROWS, columns=names, use_threads=False):
-            yield batch.replace_schema_metadata(file.schema_arrow.metadata)
+            yield batch.replace_schema_metadata(schema.metadata)
         return
     is_file = source.read(6) == b"ARROW1"
     source.seek(0)

@@ -27,10 +27,10 @@ _MOST_SAMPLE_LABELS = 100
 
 
 def describe(request: Request) -> Layout:
-    delimiter = request.settings.delimiter or choose_delimiter(request)
-    if delimiter is None:
+    chosen = choose_delimiter(request)
+    if chosen is None:
         return _describe_one_column(request)
-    sample = read_sample(request, delimiter)
+    delimiter, sample = chosen
     header, table = split_header([cells for _, cells in sample], request)
     columns = choose_columns(table, request)
     labels = Counter(() if columns.label is None else table.columns[columns.label].cells)

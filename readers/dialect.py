@@ -6,13 +6,12 @@ from gramshard.readers.header import find_named_header
 from gramshard.readers.layout import Request
 from gramshard.readers.limits import MAX_COLUMNS
 from gramshard.readers.records import RecordSplitter
-from gramshard.readers.sample import columns_of, name_key, take_sample, usual_width
+from gramshard.readers.sample import Sample, columns_of, name_key, take_sample, usual_width
 from gramshard.readers.streams import open_text, suffix_of
 from gramshard.schemas.errors import EmptyFileError, GramshardError
 
 _DELIMITERS = "\t,;|"
 _BLOCK_CHARS = 2**19
-Sample = list[tuple[int, list[str]]]  # record numbers and cells, without blank records
 
 
 class _Score(NamedTuple):
@@ -21,8 +20,13 @@ class _Score(NamedTuple):
     has_labels: bool
 
 
-def choose_delimiter(request: Request) -> str | None:
-    """None if nothing divides the records, as in a file of unlabelled texts."""
+def choose_delimiter(request: Request) -> tuple[str, Sample] | None:
+    """The delimiter and the sample that it gives.
+
+    None if nothing divides the records, as in a file of unlabelled texts.
+    """
+    if given := request.settings.delimiter:
+        return given, read_sample(request, given)
     samples = {mark: read_sample(request, mark) for mark in _DELIMITERS}
     scores = {
         mark: score
@@ -36,7 +40,7 @@ def choose_delimiter(request: Request) -> str | None:
         raise GramshardError(
             f'{request.path} could be separated by "{best[0]}" or "{best[1]}". Pass --delimiter.'
         )
-    return best[0] if best else None
+    return (best[0], samples[best[0]]) if best else None
 
 
 def read_sample(request: Request, delimiter: str) -> Sample:
@@ -57,13 +61,13 @@ def _score(records: list[list[str]], mark: str, request: Request) -> _Score | No
     width = usual_width(records) if header is None else len(records[header])
     rows = records[header or 0 :]
     fit = sum(len(row) == width for row in rows) / len(rows)
-    if width < 2 or (header is None and not _is_plausible(width, fit, mark, request)):
+    if width < 2 or (header is None and not _is_plausible(fit, mark, request)):
         return None
     has_labels = any(column.could_be_label for column in columns_of(rows, width))
     return _Score(header is not None, round(10 * fit), has_labels)
 
 
-def _is_plausible(width: int, fit: float, mark: str, request: Request) -> bool:
+def _is_plausible(fit: float, mark: str, request: Request) -> bool:
     if request.labelled:
         return fit >= 0.6
     # Commas in lines of plain text are no columns, however regular they happen to be.

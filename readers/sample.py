@@ -25,6 +25,7 @@ KNOWN_LABEL_NAMES = frozenset(name for tier in LABEL_NAMES for name in tier)
 KNOWN_TEXT_NAMES = frozenset(TITLE_NAMES + BODY_NAMES)
 
 T = TypeVar("T")
+Sample = list[tuple[int, list[str]]]  # record numbers and cells, without blank records
 SAMPLE_ROWS, _USEFUL_ROWS, _SAMPLE_CHARS = 1_000, 30, 2**19
 _LONGEST_CELL = 1_000  # the rest of a cell tells nothing more about its column
 _LONGEST_USUAL_LABEL = 60

@@ -13,11 +13,10 @@ from gramshard.readers.columns import choose_columns
 from gramshard.readers.header import find_named_header, split_header
 from gramshard.readers.layout import Layout, Request
 from gramshard.readers.limits import MAX_WORKBOOK_STRING_BYTES
-from gramshard.readers.sample import name_key, take_sample
+from gramshard.readers.sample import Sample, name_key, take_sample
 from gramshard.readers.streams import open_seekable
 from gramshard.schemas.errors import EmptyFileError, GramshardError
 
-Sample = list[tuple[int, list[str]]]  # row numbers and cells
 # openpyxl lets through whatever its parsers raise.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError, TypeError, OSError)
 

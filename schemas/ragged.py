@@ -92,7 +92,7 @@ class Ragged:
 
     @cached_property
     def _as_bytes(self) -> pa.LargeBinaryArray:
-        """Arrow copies a byte string whole, but a list value by value: five times slower."""
+        """Arrow copies a byte string whole, but a list value by value, which is slower."""
         buffers = [
             None,
             pa.py_buffer(self.offsets * self.values.itemsize),

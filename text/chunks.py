@@ -14,7 +14,7 @@ from gramshard.text.spacy_rules import spacy_tokenizer
 
 # Our cache and spaCy's string store are dropped together at this size, which bounds memory.
 _CACHE_CHUNKS = 500_000
-_CALL_CHUNKS = 2_000  # a call costs as much as a chunk does, so each takes many
+_CALL_CHUNKS = 2_000  # each call builds a Doc, so each takes many
 _PLAIN_WORD = r"^[A-Za-z]+$"
 # spaCy keeps the dot after a lone capital, as in `B.`, so the word must end in lower case.
 _WORD_AND_MARK = r'^[A-Za-z]*[a-z][.,;:!?)"]$'
@@ -52,14 +52,14 @@ class ChunkTokenizer:
             & (pc.binary_length(chunks).to_numpy() <= self._rules.max_chunk_chars)
             & ~self._is_special(chunks)
         )
-        plain = ordinary & _mask(pc.match_substring_regex(chunks, _PLAIN_WORD))
-        marked = ordinary & _mask(pc.match_substring_regex(chunks, _WORD_AND_MARK))
+        plain = ordinary & np.asarray(pc.match_substring_regex(chunks, _PLAIN_WORD))
+        marked = ordinary & np.asarray(pc.match_substring_regex(chunks, _WORD_AND_MARK))
         words, _ = _split_last_character(chunks.filter(marked))
         marked[marked] = ~self._is_special(words)
         return plain, marked
 
     def _is_special(self, chunks: pa.StringArray) -> Array:
-        return _mask(pc.is_in(chunks, self._special_cases))
+        return np.asarray(pc.is_in(chunks, self._special_cases))
 
     def _ask_spacy(self, chunks: list[str]) -> pa.ListArray:
         with self._lock:
@@ -93,10 +93,6 @@ def _without_empty(lists: pa.ListArray) -> pa.ListArray:
     return pa.ListArray.from_arrays(
         offsets_of(filled)[lists.offsets.to_numpy()].astype(np.int32), lists.values.filter(filled)
     )
-
-
-def _mask(flags: pa.BooleanArray) -> Array:
-    return np.asarray(flags.to_numpy(zero_copy_only=False))
 
 
 def _split_last_character(chunks: pa.StringArray) -> tuple[pa.StringArray, pa.StringArray]:

@@ -31,8 +31,9 @@ def write_answers(
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(map(_as_text, header))
         for layout in layouts:
+            own_keys = _column_keys(layout)
             for rows in read_rows(layout, every_column=True):
-                own = dict(zip(_column_keys(layout), rows.cells, strict=True))
+                own = dict(zip(own_keys, rows.cells, strict=True))
                 columns = [own[k].to_pylist() if k in own else [""] * len(rows) for k in keys]
                 answers = classifier.predict_fields(rows.texts, top_k)
                 for answer, *cells in zip(answers, *columns, strict=True):

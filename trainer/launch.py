@@ -44,7 +44,7 @@ def train(
         checkpoint_seconds=launch.checkpoint_seconds,
         progress=progress,
     )
-    # One GPU by default: a step of this model is too small for a second to earn its exchange.
+    # One by default: every rank applies the whole update, so more of them save little.
     nproc = launch.nproc or 1
     require(nproc == 1 or not launched_ranks(), "Under torchrun, leave --nproc out.")
     choose_device(job.device, nproc)

@@ -10,6 +10,7 @@ from gramshard.schemas.files import StoredFile, store
 
 _LINES_FILE = "metrics.jsonl"
 _EVENTS_FILE = "events.out.tfevents.gramshard"
+_FILES = (_LINES_FILE, _EVENTS_FILE)
 
 
 class MetricsLog:
@@ -23,7 +24,7 @@ class MetricsLog:
             if entry["step"] <= step
             and ("valid_loss" not in entry or entry["epoch"] <= epochs_done)
         ]
-        for name in (_LINES_FILE, _EVENTS_FILE):
+        for name in _FILES:
             store(folder, name, b"")
         self._append_event(file_version="brain.Event:2")
         for entry in earlier:
@@ -33,11 +34,10 @@ class MetricsLog:
         self._append({"step": step, "epoch": epoch, "time": time.time(), **values})
 
     def finish(self) -> list[StoredFile]:
-        names = (_LINES_FILE, _EVENTS_FILE)
-        return [store(self._folder, name, (self._folder / name).read_bytes()) for name in names]
+        return [store(self._folder, name, (self._folder / name).read_bytes()) for name in _FILES]
 
     def discard(self) -> None:
-        for name in (_LINES_FILE, _EVENTS_FILE):
+        for name in _FILES:
             (self._folder / name).unlink()
 
     def _read(self) -> list[dict[str, Any]]:

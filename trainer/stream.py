@@ -110,6 +110,5 @@ class ShardStream(IterableDataset[Batch]):
 
     def _load(self, selection: Selection) -> tuple[LoadedRows, deque[Array]]:
         blocks = self.dataset.read_blocks(self.split, self._index[selection.blocks])
-        return LoadedRows.from_blocks(list(blocks)), deque(
-            np.split(selection.rows.values, selection.rows.offsets[1:-1])
-        )
+        shares = np.split(selection.rows.values, selection.rows.offsets[1:-1])
+        return LoadedRows.from_blocks(list(blocks)), deque(shares)
