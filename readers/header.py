@@ -88,12 +88,14 @@ def _stands_among_rows(records: list[list[str]], at: int) -> bool:
     names = records[at]
     columns = columns_of([record for record in records[at + 1 :] if record != names], len(names))
 
-    def repeats(record: list[str]) -> list[bool]:
-        pairs = zip(record, columns, strict=False)
-        return [column.values[label_key(cell)] > 1 for cell, column in pairs]
+    labels = [(place, column) for place, column in enumerate(columns) if column.could_be_label]
+
+    def reads_as_row(record: list[str]) -> bool:
+        # In every such column: `Title` may well repeat under `title`, beside a true `label`.
+        return bool(labels) and all(c.values[label_key(record[place])] > 1 for place, c in labels)
 
     full_rows = (record for record in records[:at] if len(record) == len(names) and all(record))
-    return any(repeats(names)) or sum(any(repeats(record)) for record in full_rows) > 1
+    return reads_as_row(names) or sum(map(reads_as_row, full_rows)) > 1
 
 
 def _heads_a_column(records: list[list[str]], place: int) -> bool:

@@ -57,10 +57,9 @@ def read_rows(
 ) -> Iterator[Rows]:
     """Rows in file order. Read without labels, no row is rejected, so that each gets an answer."""
     columns = layout.columns
-    wanted = [*columns.text, *([] if columns.label is None else [columns.label])]
-    for cells in read_cells(
-        layout, [*range(columns.width)] if every_column else wanted, batch_chars
-    ):
+    chosen = {*columns.text, columns.label}
+    wanted = [at for at in range(columns.width) if every_column or at in chosen]
+    for cells in read_cells(layout, wanted, batch_chars):
         rows = _unlabelled(cells, columns) if columns.label is None else _labelled(cells, columns)
         if limit is not None:
             rows = rows.first(limit)

@@ -45,9 +45,10 @@ def describe(request: Request) -> Layout:
 def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
     width, names = layout.columns.width, layout.columns.names
     with _open(layout.path) as workbook:
+        found = _filled_rows(workbook[layout.sheet])
         rows = (
             Row(number, (cells + [""] * width)[:width], "\t".join(cells))
-            for number, cells in _filled_rows(workbook[layout.sheet])
+            for number, cells in (_with_gaps(found) if width == 1 else found)
             if number > layout.header_record
         )
         rows = (row for row in rows if width == 1 or [*map(str.strip, row.values)] != names)
@@ -96,6 +97,15 @@ def _filled_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
             cells.pop()
         if cells:
             yield number, cells
+
+
+def _with_gaps(rows: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+    """In a lone column, an empty cell above a filled one is an empty text."""
+    last = 0
+    for number, cells in rows:
+        yield from ((gap, []) for gap in range(last + 1, number))
+        yield number, cells
+        last = number
 
 
 def _padded(sample: Sample) -> list[list[str]]:

@@ -92,6 +92,11 @@ def test_a_row_that_reads_like_a_header_never_turns_earlier_rows_into_a_title(tm
     assert read_file(write_csv(tmp_path / "a.csv", rows, None)) == (rows, [])
 
 
+def test_a_header_stays_one_when_a_column_repeats_its_name(tmp_path):
+    path = save(tmp_path, table(("title", "text", "label"), lambda at, *row: ("Title", *row)))
+    assert read_file(path) == ([(f"Title {text}", label) for text, label in ROWS], [])
+
+
 def test_a_label_that_is_also_a_column_name_makes_no_header(tmp_path):
     rows = [("Is it open today", "comment"), ("It was shut again", "comment"), ("Go on", "other")]
     assert read_file(write_csv(tmp_path / "a.csv", rows, None))[0] == rows

@@ -162,6 +162,11 @@ def test_hugging_face_metadata_names_the_classes(tmp_path):
     assert dataset.split("train").rejected_by_reason == {"no label": 1}
 
 
+def test_a_column_named_twice_is_read_once_and_used_twice(tmp_path):
+    path = write(tmp_path, "a.parquet", [("a b", "x")])
+    assert read_file(path, text=["text", "3"]) == ([("a b a b", "x")], [])
+
+
 def test_parquet_columns_of_other_types(tmp_path):
     columns = {
         "image": [b"\xff\xd8"] * 3,

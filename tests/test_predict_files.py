@@ -2,7 +2,7 @@ import csv
 
 import pytest
 from helpers import json_lines, topic_rows, write_csv
-from writers import WRITERS, write
+from writers import WRITERS, write, write_workbook
 
 from gramshard.trainer import load_model
 
@@ -50,6 +50,11 @@ def test_one_answer_for_each_row_of_any_format(cli, model, tmp_path, name):
 def test_files_without_labels(cli, model, tmp_path, name, content, texts):
     (tmp_path / name).write_text(content)
     assert_answers(cli, model, tmp_path / name, texts)
+
+
+def test_an_empty_cell_of_a_lone_excel_column_gets_an_answer(cli, model, tmp_path):
+    path = write_workbook(tmp_path / "a.xlsx", Rows=[["text"], ["soup"], [], ["goal"]])
+    assert_answers(cli, model, path, ["soup", "", "goal"])
 
 
 def test_reader_flags_apply(cli, model, tmp_path):
