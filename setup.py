@@ -6,6 +6,7 @@ from setuptools import find_packages, setup
 
 FOLDERS = ["schemas", "runtime", "text", "readers", "pipelines", "trainer", "inspection", "cli"]
 PACKAGES = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
+DASK = ["dask[distributed]>=2024.4.2"]
 
 setup(
     name="gramshard",
@@ -36,8 +37,9 @@ setup(
     extras_require={
         "dev": [
             *("build", "hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff"),
-            *("torchdata", "types-openpyxl", "webdataset"),
+            *("torchdata", "types-openpyxl", "webdataset", "pytest-xdist", *DASK),
         ],
+        "dask": DASK,
         "bench": ["datasets", "webdataset"],
     },
     entry_points={"console_scripts": ["gramshard = gramshard.cli.main:main"]},

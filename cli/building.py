@@ -1,7 +1,6 @@
 """`gramshard build`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gramshard.cli.flags import (
@@ -18,6 +17,7 @@ from gramshard.cli.terminal import counted, note, say_json, suggest
 
 if TYPE_CHECKING:
     from gramshard.pipelines import BuildSummary
+    from gramshard.schemas.paths import AnyPath
 
 
 @with_flags(READ_FLAGS, BUILD_FLAGS)
@@ -29,14 +29,17 @@ def build(
     **flags: Any,
 ) -> None:
     """Clean, tokenize and shard labelled text into a dataset."""
-    summary = build_dataset(train, output, overwrite, flags)
+    from gramshard.schemas.paths import as_path
+
+    dataset = as_path(output)
+    summary = build_dataset(train, dataset, overwrite, flags)
     if json:
         say_json(asdict(summary))
-    suggest("train", output, "-o", output.parent / "model" if output.name else "../model")
+    suggest("train", dataset, "-o", dataset.parent / "model" if dataset.name else "../model")
 
 
 def build_dataset(
-    train: list[Path], output: Path, overwrite: bool, flags: dict[str, Any]
+    train: list[str], output: "AnyPath", overwrite: bool, flags: dict[str, Any]
 ) -> "BuildSummary":
     from gramshard import pipelines
     from gramshard.cli.reports import describe_build

@@ -1,18 +1,20 @@
 """`gramshard eval`."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from gramshard.cli.flags import READ_FLAGS, JsonOption, ModelArgument, keywords_of, with_flags
 from gramshard.cli.terminal import counted, note, say_json
 
+if TYPE_CHECKING:
+    from gramshard.schemas.paths import StrPath
+
 
 @with_flags(READ_FLAGS)
 def evaluate(
     model: ModelArgument,
-    data: Annotated[Path, typer.Argument(metavar="DATASET_OR_FILE", help="Labelled rows.")],
+    data: Annotated[str, typer.Argument(metavar="DATASET_OR_FILE", help="Labelled rows.")],
     split: Annotated[
         str | None, typer.Option(metavar="NAME", help="By default test, or else valid.")
     ] = None,
@@ -24,7 +26,7 @@ def evaluate(
 
 
 def report_evaluation(
-    model: Path, data: Path, split: str | None, json: bool, reading: dict[str, Any]
+    model: "StrPath", data: "StrPath", split: str | None, json: bool, reading: dict[str, Any]
 ) -> None:
     from gramshard import trainer
     from gramshard.cli.reports import print_evaluation

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import fields
-from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -14,13 +13,13 @@ from gramshard.schemas.settings import BuildSettings, LaunchSettings, ReadSettin
 Command = TypeVar("Command", bound=Callable[..., None])
 Flags = dict[str, inspect.Parameter]
 
-DatasetArgument = Annotated[Path, typer.Argument(metavar="DATASET", help="A built dataset.")]
-ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A trained model.")]
+DatasetArgument = Annotated[str, typer.Argument(metavar="DATASET", help="A built dataset.")]
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A trained model.")]
 TrainArgument = Annotated[
-    list[Path], typer.Argument(metavar="TRAIN...", help="Files, folders or globs of labelled text.")
+    list[str], typer.Argument(metavar="TRAIN...", help="Files, folders or globs of labelled text.")
 ]
 OutputOption = Annotated[
-    Path, typer.Option("-o", "--output", metavar="DIR", help="The folder to write.")
+    str, typer.Option("-o", "--output", metavar="DIR", help="The folder to write.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 OverwriteOption = Annotated[
@@ -34,6 +33,11 @@ _DEFAULTS = {
 }
 
 
+def _shown_default(name: str) -> str | bool:
+    default = _DEFAULTS.get(name)
+    return False if default in (None, ()) or default is False else str(default)
+
+
 def _panel(title: str, **flags: tuple[Any, str, str]) -> Flags:
     """Each flag is its type, what stands for its value or its two spellings, and its help."""
     panel = {}
@@ -44,12 +48,12 @@ def _panel(title: str, **flags: tuple[Any, str, str]) -> Flags:
             metavar=None if is_switch else shown,
             help=help_text,
             rich_help_panel=title,
+            show_default=_shown_default(name),
         )
-        default = _DEFAULTS.get(name)
         panel[name] = inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,
-            default=None if default == () else default,
+            default=None,  # so that what was given can be told from what was not
             annotation=Annotated[kind | None, option],
         )
     return panel
@@ -67,11 +71,12 @@ READ_FLAGS = _panel(
 )
 BUILD_FLAGS = _panel(
     "Building",
-    valid=(list[Path], "FILE", "Validation rows. Repeatable."),
-    test=(list[Path], "FILE", "Test rows. Repeatable."),
+    valid=(list[str], "FILE", "Validation rows. Repeatable."),
+    test=(list[str], "FILE", "Test rows. Repeatable."),
     valid_fraction=(float, "F", "Move rows from train to valid. Without --valid: up to 0.05."),
     test_fraction=(float, "F", "Move rows from train to test."),
-    label_names=(Path, "FILE", "One name a line, in the order of the sorted labels."),
+    label_names=(str, "FILE", "One name a line, in the order of the sorted labels."),
+    vocab_from=(str, "DIR", "Take the text settings, ids and labels of this dataset or model."),
     tokenizer=(str, "NAME", "auto, characters, or a spaCy language as in spacy:de."),
     clean=(str, "MODE", "standard, news or none."),
     lowercase=(bool, "--lowercase/--keep-case", "Applied to tokens, after tokenizing."),
@@ -84,7 +89,9 @@ BUILD_FLAGS = _panel(
     format=(str, "NAME", "The shards: arrow or webdataset."),
     limit=(int, "N", "A trial on the first N rows of each split."),
     workers=(int, "N", "Processes. By default, the cores that may be used."),
-    work_dir=(Path, "DIR", "Where work files go. By default, beside the output."),
+    work_dir=(str, "DIR", "Where work files go. By default, beside the output."),
+    shared_disk=(bool, "--shared-disk", "A cluster's workers have the local folders too."),
+    beam_options=(list[str], "OPTION", "One of Beam's options, as is every word after --."),
 )
 TRAIN_FLAGS = _panel(
     "Training (chosen from the dataset unless given)",
@@ -101,6 +108,7 @@ TRAIN_FLAGS = _panel(
     nproc=(int, "N", "Processes on this machine. By default, one."),
     device=(str, "NAME", "auto, cpu or cuda."),
     checkpoint_seconds=(float, "S", "Time between checkpoints."),
+    cache_dir=(str, "DIR", "Keep a local copy of the shards read from object storage."),
 )
 
 

@@ -15,8 +15,9 @@ def inspect(dataset: DatasetArgument, json: JsonOption = False) -> None:
     """Describe a dataset: its splits, labels, buckets and vocabulary."""
     from gramshard.cli.reports import print_manifest
     from gramshard.schemas.manifest import Manifest
+    from gramshard.schemas.paths import as_path
 
-    manifest = Manifest.load(dataset)
+    manifest = Manifest.load(as_path(dataset))
     if json:
         say_json(manifest.model_dump(mode="json"))
     else:

@@ -36,7 +36,15 @@ def main() -> None:
     )
     for name, command in _COMMANDS.items():
         app.command(name)(_reporting_errors(command))
-    app(prog_name="gramshard")
+    app(_with_beam_options(sys.argv[1:]), prog_name="gramshard")
+
+
+def _with_beam_options(words: list[str]) -> list[str]:
+    """The parser would take what follows `--` for more files."""
+    if words[:1] not in (["build"], ["run"]) or "--" not in words:
+        return words
+    at = words.index("--")
+    return [*words[:at], *(f"--beam-options={word}" for word in words[at + 1 :])]
 
 
 def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:

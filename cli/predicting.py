@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -22,10 +21,10 @@ def predict(
     model: ModelArgument,
     texts: Annotated[list[str] | None, typer.Argument(metavar="TEXT", help="Texts.")] = None,
     file: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Rows in any format, or one text a line.")
+        str | None, typer.Option(metavar="PATH", help="Rows in any format, or one text a line.")
     ] = None,
     output: Annotated[
-        Path | None,
+        str | None,
         typer.Option("-o", "--output", metavar="CSV", help="Save --file's columns and answers."),
     ] = None,
     overwrite: Annotated[
@@ -41,13 +40,14 @@ def predict(
     reading = ReadSettings(**keywords_of(flags, READ_FLAGS))
     from gramshard.readers.rows import read_rows
     from gramshard.readers.streams import arriving_lines
+    from gramshard.schemas.paths import as_path
     from gramshard.trainer import load_model
     from gramshard.trainer.answer_files import write_answers
 
     classifier = load_model(model)
     if file and output:
         layouts = _layouts(classifier, file, reading)
-        count = write_answers(classifier, layouts, output, top_k, overwrite)
+        count = write_answers(classifier, layouts, as_path(output), top_k, overwrite)
         note(f"Wrote {counted(count, 'answer')} to {output}.")
     elif file:
         batches = (
@@ -63,13 +63,14 @@ def predict(
         _print((classifier.predict(lines, top_k) for lines in arriving), json)
 
 
-def _layouts(classifier: "Classifier", path: Path, reading: ReadSettings) -> list["Layout"]:
+def _layouts(classifier: "Classifier", path: str, reading: ReadSettings) -> list["Layout"]:
     from gramshard.readers.formats import detect_layouts
     from gramshard.readers.inputs import expand
+    from gramshard.schemas.paths import as_path
 
     like = classifier.manifest.columns
     answers = classifier.known_labels.keys()
-    layouts = detect_layouts(expand(path), reading, like, answers)
+    layouts = detect_layouts(expand(as_path(path)), reading, like, answers)
     for summary in dict.fromkeys(layout.columns.summary() for layout in layouts):
         note(f"{path}: {summary}")
     return layouts

@@ -10,6 +10,7 @@ from rich.filesize import decimal
 from gramshard.cli.terminal import counted, say, say_table
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.model_manifest import TrainingSummary
+from gramshard.schemas.paths import AnyPath
 
 if TYPE_CHECKING:
     from gramshard.trainer.scores import Evaluation
@@ -18,7 +19,7 @@ _MOST_LISTED = 30
 _WIDEST_CONFUSION = 12
 
 
-def describe_build(root: Path) -> Iterator[str]:
+def describe_build(root: AnyPath) -> Iterator[str]:
     """A few lines on what was read, and on what became of every row."""
     manifest = Manifest.load(root)
     yield from _describe_inputs(manifest)
@@ -36,7 +37,7 @@ def describe_build(root: Path) -> Iterator[str]:
     yield _describe_vocabulary(manifest)
 
 
-def describe_training(root: Path, summary: TrainingSummary) -> Iterator[str]:
+def describe_training(root: AnyPath, summary: TrainingSummary) -> Iterator[str]:
     resumed = f", from step {summary.resumed_from_step:,}" if summary.resumed_from_step else ""
     where = f"{counted(summary.nproc, 'process')} on {summary.device}"
     yield f"Trained {root} in {summary.seconds:.1f} s{resumed}, with {where}."

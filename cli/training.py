@@ -1,7 +1,6 @@
 """`gramshard train`, and `gramshard run`, which builds first and evaluates after."""
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gramshard.cli.building import build_dataset
@@ -22,6 +21,7 @@ from gramshard.cli.terminal import note, say_json, suggest
 from gramshard.schemas.settings import LaunchSettings, TrainSettings, require, split_keywords
 
 if TYPE_CHECKING:
+    from gramshard.schemas.paths import AnyPath
     from gramshard.trainer import TrainResult
 
 
@@ -35,9 +35,10 @@ def train(
 ) -> None:
     """Train a classifier on a dataset. An interrupted run continues where it stopped."""
     from gramshard.schemas.dataset import Dataset
+    from gramshard.schemas.paths import as_path
 
     is_held_out = len(Dataset(dataset).manifest.splits) > 1
-    result = _train_model(dataset, output, overwrite, flags)
+    result = _train_model(as_path(dataset), as_path(output), overwrite, flags)
     if result.rank != 0:
         return
     if json:
@@ -55,9 +56,10 @@ def run(
 ) -> None:
     """Build into DIR/dataset, train into DIR/model, and evaluate."""
     from gramshard.schemas.dataset import Dataset
+    from gramshard.schemas.paths import as_path
 
-    dataset, model = output / "dataset", output / "model"
-    _check_run(output, flags)
+    dataset, model = as_path(output) / "dataset", as_path(output) / "model"
+    _check_run(as_path(output), flags)
     build_dataset(train, dataset, overwrite, flags)
     _train_model(dataset, model, overwrite, flags)
     if len(Dataset(dataset).manifest.splits) > 1:
@@ -67,14 +69,16 @@ def run(
     suggest("predict", model, "some text")
 
 
-def _check_run(output: Path, flags: dict[str, Any]) -> None:
+def _check_run(output: "AnyPath", flags: dict[str, Any]) -> None:
     """What would stop the training must not wait for the build."""
     from gramshard.schemas.manifest import Manifest
     from gramshard.schemas.model_manifest import ModelManifest
     from gramshard.schemas.output import check_vacant
 
     require("LOCAL_RANK" not in os.environ, "Build once, then start `train` under torchrun.")
-    split_keywords(keywords_of(flags, TRAIN_FLAGS), LaunchSettings, TrainSettings)
+    split_keywords(
+        keywords_of(flags | {"cache_dir": None}, TRAIN_FLAGS), LaunchSettings, TrainSettings
+    )
     if not Manifest.stands_in(output / "dataset"):
         check_vacant(output, allowed=("dataset", "model"))
     if not ModelManifest.stands_in(output / "model"):
@@ -82,7 +86,7 @@ def _check_run(output: Path, flags: dict[str, Any]) -> None:
 
 
 def _train_model(
-    dataset: Path, output: Path, overwrite: bool, flags: dict[str, Any]
+    dataset: "AnyPath", output: "AnyPath", overwrite: bool, flags: dict[str, Any]
 ) -> "TrainResult":
     from gramshard import trainer
     from gramshard.cli.reports import describe_training

@@ -3,13 +3,14 @@
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from gramshard.pipelines.buckets import automatic_bounds
-from gramshard.pipelines.job import Job
+from gramshard.pipelines.job import Job, kept_for_stage
 from gramshard.pipelines.planning import Plan, load_plan
 from gramshard.pipelines.tokenizing import PartSummary, RowCounts, part_summary_file
 from gramshard.schemas.files import Record
@@ -42,11 +43,7 @@ class PlannedShard(Record):
 class Census(Record):
     splits: dict[str, SplitCensus]
 
-    @classmethod
-    def load(cls, job: Job) -> Self:
-        return job.load(_CENSUS_FILE, cls)
-
-    @property
+    @cached_property
     def shards(self) -> list[PlannedShard]:
         return [
             PlannedShard(split=name, bucket=bucket, number=number)
@@ -56,20 +53,38 @@ class Census(Record):
         ]
 
 
+@dataclass
+class _Totals:
+    """Of one split."""
+
+    part_rows: list[int] = field(default_factory=list)
+    by_length: Counter[int] = field(default_factory=Counter)
+    by_label: Counter[int] = field(default_factory=Counter)
+    truncated: int = 0
+
+    def add(self, part: RowCounts) -> None:
+        self.part_rows.append(sum(part.by_length.values()))
+        self.by_length.update(part.by_length)
+        self.by_label.update(part.by_label)
+        self.truncated += part.truncated
+
+
 def take_census(job: Job) -> None:
-    plan = load_plan(job)
-    parts = [job.load(part_summary_file(part), PartSummary) for part in range(len(plan.parts))]
-    splits = {
-        name: _split_census(job, plan, [part.splits.get(name, _NO_ROWS) for part in parts])
-        for name in SPLITS
-        if any(name in part.splits for part in parts)
-    }
+    plan, totals = load_plan(job), {name: _Totals() for name in SPLITS}
+    for part in job.load_each(map(part_summary_file, range(len(plan.parts))), PartSummary):
+        for name, total in totals.items():
+            total.add(part.splits.get(name, _NO_ROWS))
+    splits = {name: _split_census(job, plan, x) for name, x in totals.items() if x.by_length}
     job.save(_CENSUS_FILE, Census(splits=splits))
 
 
-def _split_census(job: Job, plan: Plan, parts: list[RowCounts]) -> SplitCensus:
-    by_length = _added(part.by_length for part in parts)
-    by_label = _added(part.by_label for part in parts)
+@kept_for_stage
+def load_census(job: Job) -> Census:
+    return job.load(_CENSUS_FILE, Census)
+
+
+def _split_census(job: Job, plan: Plan, totals: _Totals) -> SplitCensus:
+    by_length = totals.by_length
     bounds = automatic_bounds(by_length) if job.settings.buckets is None else job.settings.buckets
     buckets = _fill_buckets(bounds, by_length)
     rows = [bucket.total() for bucket in buckets]
@@ -79,10 +94,10 @@ def _split_census(job: Job, plan: Plan, parts: list[RowCounts]) -> SplitCensus:
     if job.settings.format == "webdataset":
         sizes += np.array(rows) * OVERHEAD_PER_ROW
     return SplitCensus(
-        first_rows=offsets_of(np.array([sum(part.by_label.values()) for part in parts])).tolist(),
-        label_rows=[by_label[label] for label in range(len(plan.labels.names))],
+        first_rows=offsets_of(np.array(totals.part_rows)).tolist(),
+        label_rows=[totals.by_label[label] for label in range(len(plan.labels.names))],
         tokens=sum(tokens),
-        truncated=sum(part.truncated for part in parts),
+        truncated=totals.truncated,
         padding_fraction=1 - sum(tokens) / padded if padded else 0.0,
         buckets=[
             Bucket(max_length=bound, rows=count)
@@ -90,13 +105,6 @@ def _split_census(job: Job, plan: Plan, parts: list[RowCounts]) -> SplitCensus:
         ],
         bucket_shards=[math.ceil(size / job.shard_bytes) for size in sizes],
     )
-
-
-def _added(counts: Iterable[Mapping[int, int]]) -> Counter[int]:
-    total: Counter[int] = Counter()
-    for count in counts:
-        total.update(count)
-    return total
 
 
 def _fill_buckets(bounds: Sequence[int], by_length: Mapping[int, int]) -> list[Counter[int]]:

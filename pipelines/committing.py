@@ -1,36 +1,36 @@
-"""Step 8: check that every row arrived, and write the manifest that makes the dataset exist."""
+"""The last step: check that every row arrived, and write the manifest that makes a dataset."""
 
 import json
-from collections import Counter
-from dataclasses import asdict
+from collections.abc import Iterator
 
 import pyarrow as pa
 
-from gramshard.pipelines.census import Census
-from gramshard.pipelines.counting import VOCABULARY_ENTRY
+from gramshard.pipelines.borrowing import RULES_FILE, VOCABULARY_FILE
+from gramshard.pipelines.census import load_census
 from gramshard.pipelines.job import Job
-from gramshard.pipelines.planning import RULES_FILE, load_plan
-from gramshard.pipelines.reading import input_summaries, rejects_file
+from gramshard.pipelines.planning import Reads, load_plan, load_reads
+from gramshard.pipelines.reading import rejects_file
 from gramshard.pipelines.sharding import WrittenShard, shard_entry
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import checksum, store
-from gramshard.schemas.manifest import InputFile, Manifest, Split, VocabularyFile
-from gramshard.schemas.output import commit
+from gramshard.schemas.errors import GramshardError, PassingError
+from gramshard.schemas.files import checksum, store, store_pieces
+from gramshard.schemas.manifest import Manifest, Split, VocabularyFile
+from gramshard.schemas.output import commit, missing_files, needs_writing
+from gramshard.schemas.settings import identity_of
 from gramshard.schemas.shards import INDEX_SCHEMA
 from gramshard.schemas.tables import table_to_bytes
+from gramshard.schemas.vocabulary import RESERVED, Vocabulary
 
 
-def write_manifest(job: Job) -> list[int]:
-    plan, census = load_plan(job), Census.load(job)
-    splits = {name: _describe_split(job, census, plan.labels.names, name) for name in census.splits}
+def write_manifest(job: Job) -> None:
+    plan, reads = load_plan(job), load_reads(job)
+    splits = {name: _describe_split(job, reads, name) for name in load_census(job).splits}
     read, written = sum(plan.part_rows), sum(s.rows for s in splits.values())
     if read != written:
         raise GramshardError(f"{read:,} rows were read, but {written:,} reached the shards.")
-    tokenizer = store(job.data, "tokenizer.json", (job.work / RULES_FILE).read_bytes())
-    vocab = job.load(VOCABULARY_ENTRY, VocabularyFile)
-    rejects = b"".join((job.work / rejects_file(n)).read_bytes() for n in range(len(job.inputs)))
+    tokenizer = store(job.data, "tokenizer.json", job.load_bytes(RULES_FILE))
+    vocab = _store_vocabulary(job)
     content = [
-        asdict(job.settings),
+        identity_of(job.settings),
         plan.labels.names,
         [tokenizer.checksum, vocab.checksum],
         {name: [shard.checksum for shard in split.shards] for name, split in splits.items()},
@@ -39,56 +39,62 @@ def write_manifest(job: Job) -> list[int]:
         key=job.key,
         fingerprint=checksum(json.dumps(content).encode()),
         settings=job.settings,
-        inputs=[
-            InputFile(
-                path=str(i.layout.path),
-                split=i.split,
-                bytes=i.bytes,
-                format=i.layout.format,
-                columns=i.layout.columns,
-                remarks=list(i.layout.remarks),
-            )
-            for i in job.inputs
-        ],
+        inputs=reads.files,
         labels=plan.labels.names,
         label_values=plan.labels.values,
         tokenizer=tokenizer,
         vocab=vocab,
-        rejects=store(job.data, "rejects.jsonl", rejects),
+        rejects=store_pieces(job.data, "rejects.jsonl", _reject_lines(job, reads)),
         splits=splits,
     )
-    commit(job.output, manifest)
-    return []
+    if missing := missing_files(job.output, manifest):
+        raise PassingError(f"{missing[0]} was deleted during the build. Run the command again.")
+    # Object storage has no locks, so another build may have finished meanwhile.
+    if needs_writing(job.output, Manifest, job.key, job.overwrite):
+        commit(job.output, manifest)
 
 
-def _describe_split(job: Job, census: Census, labels: list[str], name: str) -> Split:
-    written = [
-        job.load(shard_entry(at), WrittenShard)
-        for at, planned in enumerate(census.shards)
-        if planned.split == name and job.has(shard_entry(at))
-    ]
-    blocks = [
-        block._replace(shard=at)._asdict()
-        for at, each in enumerate(written)
-        for block in each.blocks
-    ]
-    index = table_to_bytes(pa.Table.from_pylist(blocks, INDEX_SCHEMA))
-    rejected: Counter[str] = Counter()
-    for source, summary in zip(job.inputs, input_summaries(job), strict=True):
-        rejected.update(summary.rejected if source.split == name else {})
-    counted = census.splits[name]
-    rows = sum(each.shard.rows for each in written)
+def _store_vocabulary(job: Job) -> VocabularyFile:
+    data = job.load_bytes(VOCABULARY_FILE)
+    vocabulary = Vocabulary.from_bytes(data)
+    return VocabularyFile(
+        **store(job.data, "vocab.arrow", data).model_dump(),
+        size=len(vocabulary),
+        tokens=vocabulary.first_bigram - len(RESERVED),
+        bigrams=len(vocabulary) - vocabulary.first_bigram,
+    )
+
+
+def _reject_lines(job: Job, reads: Reads) -> Iterator[bytes]:
+    for read, shift in reads.with_rejects:
+        with (job.work / rejects_file(read)).open("rb") as lines:
+            for entry in map(json.loads, lines):
+                yield json.dumps(entry | {"record": entry["record"] + shift}).encode() + b"\n"
+
+
+def _describe_split(job: Job, reads: Reads, name: str) -> Split:
+    census = load_census(job)
+    entries = (shard_entry(at) for at, shard in enumerate(census.shards) if shard.split == name)
+    shards, blocks, unknown_tokens = [], list[pa.Table](), 0
+    for written in job.load_each(entries, WrittenShard):
+        if written.shard:
+            entry = [block._replace(shard=len(blocks))._asdict() for block in written.blocks]
+            blocks.append(pa.Table.from_pylist(entry, INDEX_SCHEMA))
+            shards.append(written.shard)
+            unknown_tokens += written.unknown_tokens
+    counted, rejected = census.splits[name], reads.rejected.get(name, {})
+    rows = sum(shard.rows for shard in shards)
     return Split(
-        rows_read=rows + rejected.total(),
+        rows_read=rows + sum(rejected.values()),
         rows=rows,
-        rejected=rejected.total(),
+        rejected=sum(rejected.values()),
         rejected_by_reason=rejected,
         truncated=counted.truncated,
         tokens=counted.tokens,
-        unknown_tokens=sum(each.unknown_tokens for each in written),
-        label_counts=dict(zip(labels, counted.label_rows, strict=True)),
+        unknown_tokens=unknown_tokens,
+        label_counts=dict(zip(load_plan(job).labels.names, counted.label_rows, strict=True)),
         padding_fraction=counted.padding_fraction,
         buckets=counted.buckets,
-        shards=[each.shard for each in written],
-        index=store(job.data, f"{name}-index.arrow", index),
+        shards=shards,
+        index=store(job.data, f"{name}-index.arrow", table_to_bytes(pa.concat_tables(blocks))),
     )

@@ -1,9 +1,12 @@
 """A dataset's labels: one for all spellings of a value, in a settled order, with their names."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
 
+from gramshard.pipelines.borrowing import LABELS_FILE, BorrowedLabels
 from gramshard.pipelines.job import Job
-from gramshard.pipelines.reading import InputSummary
+from gramshard.pipelines.parts import RowTally
+from gramshard.pipelines.sources import load_sources
 from gramshard.readers.labels import commonest_spellings, is_number, label_key, sort_labels
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import Record
@@ -12,50 +15,61 @@ from gramshard.schemas.files import Record
 class Labels(Record):
     names: list[str]  # those of the training rows first
     values: list[list[str]]  # what stands for each in a file
-    trained: int
     ids: dict[str, int]  # by spelling
 
 
-def settle_labels(job: Job, train: list[InputSummary], everything: list[InputSummary]) -> Labels:
-    # A file's metadata may name its classes. Other files may then give either name or number.
-    declared = next((i.layout.class_names for i in job.inputs if i.layout.class_names), ())
+def settle_labels(job: Job, declared: list[str], splits: Mapping[str, RowTally]) -> Labels:
+    """A file's metadata may have `declared` its classes. Other files may give name or number."""
     numbered = {} if any(map(is_number, declared)) else {str(n): x for n, x in enumerate(declared)}
+    train_rows = _label_rows([splits["train"]], numbered)
+    all_rows = _label_rows(splits.values(), numbered)
+    if job.has_vocabulary:
+        lent = job.load(LABELS_FILE, BorrowedLabels)
+        names, values = list(lent.names), list(lent.values)
+        known = [*enumerate(names), *((at, x) for at, each in enumerate(values) for x in each)]
+        ids = {label_key(label): at for at, label in known}
+        values += ([label] for label in _add_new(train_rows, ids, names))
+    else:
+        trained = _trained_labels(job, declared, train_rows)
+        names, values = _name_labels(job, trained), [[label] for label in trained]
+        ids = {label_key(label): at for at, label in enumerate(trained)}
+    values += ([label] for label in _add_new(all_rows, ids, names))
+    for number, label in numbered.items():
+        if (at := ids.get(label_key(label))) is not None and number not in ids:
+            values[at] = [*values[at], number]
+    if repeated := [key for key, count in Counter(map(label_key, names)).items() if count > 1]:
+        raise GramshardError(f'With --label-names, "{repeated[0]}" would name two labels.')
+    spellings = (label for tally in splits.values() for label in tally.label_rows)
+    by_spelling = {x: ids[label_key(numbered.get(label_key(x), x))] for x in spellings}
+    return Labels(names=names, values=values, ids=by_spelling)
 
-    train_rows = _label_rows(train, numbered)
-    trained = commonest_spellings(train_rows)
-    _check_trained_labels(job, list(trained.values()), train_rows.total())
-    places = {label_key(name): at for at, name in enumerate(declared)}
-    values = sorted(
-        sort_labels(trained.values()), key=lambda x: places.get(label_key(x), len(places))
-    )
-    spelled = commonest_spellings(_label_rows(everything, numbered))
-    values += sort_labels(value for key, value in spelled.items() if key not in trained)
 
-    numbers = {label_key(name): [number] for number, name in numbered.items()}
-    all_values = [[value, *numbers.get(label_key(value), [])] for value in values]
-    ids = {label_key(value): at for at, each in enumerate(all_values) for value in each}
-    return Labels(
-        names=_name_labels(job, values, len(trained)),
-        values=all_values,
-        trained=len(trained),
-        ids={
-            label: ids[label_key(label)] for summary in everything for label in summary.label_rows
-        },
-    )
+def _add_new(rows: Counter[str], ids: dict[str, int], names: list[str]) -> list[str]:
+    """Give the next ids to the labels of these rows that have none."""
+    new = sort_labels(label for key, label in commonest_spellings(rows).items() if key not in ids)
+    ids |= {label_key(label): at for at, label in enumerate(new, len(names))}
+    names += new
+    return new
 
 
-def _label_rows(summaries: list[InputSummary], numbered: dict[str, str]) -> Counter[str]:
+def _label_rows(tallies: Iterable[RowTally], numbered: dict[str, str]) -> Counter[str]:
     rows: Counter[str] = Counter()
-    for summary in summaries:
-        for spelling, count in summary.label_rows.items():
+    for tally in tallies:
+        for spelling, count in tally.label_rows.items():
             rows[numbered.get(label_key(spelling), spelling)] += count
     return rows
 
 
+def _trained_labels(job: Job, declared: list[str], rows: Counter[str]) -> list[str]:
+    found = list(commonest_spellings(rows).values())
+    _check_trained_labels(job, found, rows.total())
+    places = {label_key(name): at for at, name in enumerate(declared)}
+    return sorted(sort_labels(found), key=lambda x: places.get(label_key(x), len(places)))
+
+
 def _check_trained_labels(job: Job, labels: list[str], rows: int) -> None:
-    layout = job.inputs[0].layout
-    assert layout.columns.label is not None
-    column = f"{layout.columns.describe(layout.columns.label)} of {layout.path}"
+    assert job.columns.label is not None
+    column = f"{job.columns.describe(job.columns.label)} of {load_sources(job).inputs[0].name}"
     if len(labels) == 1:
         advice = "Raise --limit" if job.settings.limit else "Add rows of another, or pass --label"
         raise GramshardError(
@@ -69,15 +83,11 @@ def _check_trained_labels(job: Job, labels: list[str], rows: int) -> None:
         )
 
 
-def _name_labels(job: Job, values: list[str], trained: int) -> list[str]:
-    if job.label_names is None:
-        return values
-    if len(job.label_names) != trained:
+def _name_labels(job: Job, values: list[str]) -> list[str]:
+    names = load_sources(job).label_names
+    if names is not None and len(names) != len(values):
         raise GramshardError(
-            f"--label-names gives {len(job.label_names)} names for {trained} labels: "
-            f"{', '.join(values[:trained][:20])}. Give one name a line, in that order."
+            f"--label-names gives {len(names)} names for {len(values)} labels: "
+            f"{', '.join(values[:20])}. Give one name a line, in that order."
         )
-    labels = job.label_names + values[trained:]
-    if repeated := [key for key, count in Counter(map(label_key, labels)).items() if count > 1]:
-        raise GramshardError(f'With --label-names, "{repeated[0]}" would name two labels.')
-    return labels
+    return list(names or values)

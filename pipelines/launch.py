@@ -1,29 +1,26 @@
 """`build`: run the pipeline for a job, unless its output is up to date."""
 
-import logging
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gramshard.pipelines.job import Job
-from gramshard.pipelines.planning import PLAN_FILE, load_plan
-from gramshard.pipelines.preparing import plan_job
-from gramshard.pipelines.tokenizing import part_summary_file
-from gramshard.pipelines.work_folder import using_work_folder
-from gramshard.pipelines.workers import local_workers
+from gramshard.pipelines.preparing import Order, prepare
+from gramshard.pipelines.room import check_room
+from gramshard.pipelines.runners import Runner
+from gramshard.pipelines.stages import TOKENIZE, finished_tasks, task_sizes
+from gramshard.pipelines.work_folder import tidy_after_earlier_build, using_work_folder
 from gramshard.runtime.processes import usable_cores
 from gramshard.runtime.progress import Progress
-from gramshard.schemas.files import StrPath
+from gramshard.schemas.errors import PassingError, UsageError
 from gramshard.schemas.manifest import Manifest
+from gramshard.schemas.object_store import ObjectPath
 from gramshard.schemas.output import needs_writing
-from gramshard.schemas.settings import (
-    require_at_least,
-)
+from gramshard.schemas.paths import AnyPath, StrPath, as_path
+from gramshard.schemas.settings import require_at_least
 
 Files = StrPath | Sequence[StrPath]
 
@@ -45,8 +42,11 @@ def build(
     valid: Files = (),
     test: Files = (),
     label_names: StrPath | None = None,
+    vocab_from: StrPath | None = None,
     workers: int | None = None,
     work_dir: StrPath | None = None,
+    beam_options: Sequence[str] = (),
+    shared_disk: bool = False,
     overwrite: bool = False,
     progress: bool = False,
     **settings: Any,
@@ -54,40 +54,55 @@ def build(
     """Build a dataset in `output`. `settings` are fields of `ReadSettings` and `BuildSettings`."""
     started = time.monotonic()
     require_at_least("--workers", workers, 1)
-    files = {"train": _paths(train), "valid": _paths(valid), "test": _paths(test)}
-    job = plan_job(files, Path(output), label_names, work_dir, settings)
-    if not needs_writing(Path(output), Manifest, job.key, overwrite):
+    runner = Runner.named_by(beam_options)
+    order = Order(
+        files={"train": _paths(train), "valid": _paths(valid), "test": _paths(test)},
+        output=as_path(output),
+        settings=settings,
+        work_dir=_path(work_dir),
+        label_names=_path(label_names),
+        vocab_from=_path(vocab_from),
+        overwrite=overwrite,
+        runs_elsewhere=not runner.uses_pool,
+    )
+    if runner.is_remote and not shared_disk:
+        _refuse_local_paths(order, runner)
+    prepared = prepare(order)
+    job = prepared.job
+    if not needs_writing(order.output, Manifest, job.key, overwrite):
+        tidy_after_earlier_build(job)
         return BuildSummary(0, 0, time.monotonic() - started, up_to_date=True)
-    reused = _finished_parts(job)
-    useful = math.ceil(sum(source.bytes for source in job.inputs) / _INPUT_BYTES_PER_WORKER)
-    with using_work_folder(job.work):
-        _run(job, workers or min(usable_cores(), useful), progress)
-        parts = len(load_plan(job).parts)
+    if job.settings.limit is None:
+        check_room(job, prepared.text_bytes())
+    useful = math.ceil(prepared.input_bytes / _INPUT_BYTES_PER_WORKER)
+    workers = workers or max(runner.workers, 0) or min(usable_cores(), useful)
+    with using_work_folder(job, prepared.first_files):
+        reused = len(finished_tasks(job, TOKENIZE))
+        with Progress(progress) as bars:
+            runner.run(job, workers, bars)
+        if not (Manifest.stands_in(job.output) and Manifest.load(job.output).key == job.key):
+            raise PassingError(f"The job ended, but {job.output} does not hold its dataset.")
+        parts = len(task_sizes(job, TOKENIZE) or ())
     return BuildSummary(parts, reused, time.monotonic() - started, up_to_date=False)
 
 
-def _paths(files: Files) -> list[Path]:
-    return [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files or ()))
+def _path(name: StrPath | None) -> AnyPath | None:
+    return None if name is None else as_path(name)
 
 
-def _finished_parts(job: Job) -> int:
-    parts = len(load_plan(job).parts) if job.has(PLAN_FILE) else 0
-    return sum(job.has(part_summary_file(part)) for part in range(parts))
+def _paths(files: Files) -> list[AnyPath]:
+    is_one = isinstance(files, str | os.PathLike | ObjectPath)
+    return list(map(as_path, [files] if is_one else files or ()))  # type: ignore[arg-type]
 
 
-def _run(job: Job, workers: int, show_progress: bool) -> None:
-    with Progress(show_progress) as progress, local_workers(job, workers, progress), _quiet_beam():
-        from gramshard.pipelines.graph import run_pipeline  # the workers never import Beam
-
-        run_pipeline(job, workers)
-
-
-@contextmanager
-def _quiet_beam() -> Iterator[None]:
-    """Beam logs to stderr, and sets up logging for the whole program, unless a handler exists."""
-    handler = logging.NullHandler()
-    logging.root.addHandler(handler)
-    try:
-        yield
-    finally:
-        logging.root.removeHandler(handler)
+def _refuse_local_paths(order: Order, runner: Runner) -> None:
+    places = [("The work folder (--work-dir)", order.work_dir or order.output.parent)]
+    places += [("The output", order.output)]
+    places += [("The input", path) for paths in order.files.values() for path in paths]
+    for what, path in places:
+        if isinstance(path, Path):
+            raise UsageError(
+                f"{what} is local, in {path}, and the workers of {runner.name} may be on other "
+                "machines. Use s3:// or gs:// URLs, or pass --shared-disk if every worker has "
+                "these folders under the same names."
+            )

@@ -1,99 +1,152 @@
-"""Step 2: with every input counted, check the rows, and settle the labels and the splits."""
+"""With every input read: check the rows, and settle the parts, the labels and the splits."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from dataclasses import dataclass, field
 
-from gramshard.pipelines.job import Job
+from gramshard.pipelines.borrowing import RULES_FILE
+from gramshard.pipelines.job import Job, kept_for_stage
 from gramshard.pipelines.labelling import Labels, settle_labels
-from gramshard.pipelines.reading import InputSummary, input_summaries
-from gramshard.readers.rejects import check_rejected
+from gramshard.pipelines.parts import RowTally
+from gramshard.pipelines.reading import ReadSummary, finished_reads
+from gramshard.pipelines.shuffle import PARTS_PER_TASK
+from gramshard.readers.rejects import EXAMPLES, check_rejected
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import Record
-from gramshard.schemas.settings import SPLITS
+from gramshard.schemas.manifest import InputFile
 from gramshard.text.spacy_rules import installed_rules
 
-PLAN_FILE = "plan.json"
-RULES_FILE = "tokenizer.json"
+_PLAN_FILE = "plan.json"
+_READS_FILE = "reads.json"
 
 _VALID_SHARE = 0.05
 _MOST_VALID_ROWS = 20_000  # enough to measure accuracy within about half a point
 _FEWEST_ROWS_TO_SPLIT = 200
-_PARTS_PER_RANGE = 8
 
 
 class Part(Record):
-    file: int
+    read: int
     number: int
+    split: str
     rows: int
+    record_shift: int  # from a record's number in its piece to that in its file
 
 
 class Plan(Record):
     parts: list[Part]
     ranges: int  # n-grams are counted in this many tasks, each taking a range of hashes
+    filled_inputs: list[int]  # the positions of those that the manifest lists
     labels: Labels
     valid_fraction: float
     unsplit_labels: list[int]  # their rows stay in train, or it would have none of them
 
     @property
-    def part_rows(self) -> list[int]:
+    def part_rows(self) -> list[float]:
         return [part.rows for part in self.parts]
 
 
-def plan_parts(job: Job) -> list[int]:
-    summaries = input_summaries(job)
-    for split in SPLITS:
-        _check_rows(job, split, summaries)
-    train = _of_split(job, "train", summaries)
-    labels = settle_labels(job, train, summaries)
-    valid_fraction = _valid_fraction(job, sum(sum(summary.part_rows) for summary in train))
-    staying = set(_labels_that_stay(train, valid_fraction + job.settings.test_fraction))
-    parts = [
-        Part(file=file, number=number, rows=rows)
-        for file, summary in enumerate(summaries)
-        for number, rows in enumerate(summary.part_rows)
-    ]
+class Reads(Record):
+    """What only the commit needs of the reading."""
+
+    files: list[InputFile]
+    rejected: dict[str, dict[str, int]]  # by split and reason
+    with_rejects: list[tuple[int, int]]  # reads, and their record shifts
+
+
+@dataclass
+class _Totals:
+    """Summaries are added one at a time, as there may be very many."""
+
+    parts: list[Part] = field(default_factory=list)
+    files: dict[int, InputFile] = field(default_factory=dict)
+    class_names: list[str] = field(default_factory=list)
+    with_rejects: list[tuple[int, int]] = field(default_factory=list)
+    tallies: dict[str, RowTally] = field(default_factory=lambda: defaultdict(RowTally.empty))
+    examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    _records_before: int = 0
+
+    def add(self, read: int, summary: ReadSummary) -> None:
+        if not summary.files:
+            return
+        if not summary.files.keys() <= self.files.keys():  # or it is a later piece of that file
+            self._records_before = 0
+        shift, split = self._records_before + 1 - summary.first_record, summary.split
+        self._records_before += summary.records
+        self.files |= summary.files
+        self.class_names = self.class_names or summary.class_names
+        self.parts += (
+            Part(read=read, number=number, split=split, rows=rows, record_shift=shift)
+            for number, rows in enumerate(summary.part_rows)
+        )
+        tally = self.tallies[split]
+        for label, rows in summary.tally.label_rows.items():
+            tally.add_label(label, rows, summary.tally.highest_draws[label])
+        tally.check_labels(summary.files[max(summary.files)].path)
+        tally.rejected.update(summary.tally.rejected)
+        self.with_rejects += [(read, shift)] if summary.tally.rejected else []
+        for file, reject in summary.examples[: EXAMPLES - len(self.examples[split])]:
+            self.examples[split].append(
+                reject._replace(record=reject.record + shift).describe(file)
+            )
+
+
+def plan_parts(job: Job) -> list[float]:
+    totals = _Totals()
+    for read, summary in finished_reads(job):
+        totals.add(read, summary)
+    for split, tally in totals.tallies.items():
+        _check_rows(job, split, tally, totals.examples[split])
+    train, parts = totals.tallies["train"], totals.parts
+    labels = settle_labels(job, totals.class_names, totals.tallies)
+    valid_fraction = _valid_fraction(job, train.label_rows.total(), "valid" in totals.tallies)
+    moved = valid_fraction + job.settings.test_fraction
+    staying = {labels.ids[label] for label, top in train.highest_draws.items() if top >= moved}
     plan = Plan(
         parts=parts,
-        ranges=max(min(len(parts), 4), math.ceil(len(parts) / _PARTS_PER_RANGE)),
+        ranges=max(min(len(parts), 4), math.ceil(len(parts) / PARTS_PER_TASK)),
+        filled_inputs=list(totals.files),
         labels=labels,
         valid_fraction=valid_fraction,
-        unsplit_labels=sorted({*range(labels.trained)} - {labels.ids[label] for label in staying}),
+        unsplit_labels=sorted({labels.ids[label] for label in train.label_rows} - staying),
     )
-    job.save(RULES_FILE, installed_rules(job.settings.tokenizer))
-    job.save(PLAN_FILE, plan)
+    reads = Reads(
+        files=list(totals.files.values()),
+        rejected={split: tally.rejected for split, tally in totals.tallies.items()},
+        with_rejects=totals.with_rejects,
+    )
+    if not job.has_vocabulary:
+        job.save(RULES_FILE, installed_rules(job.settings.tokenizer))
+    job.save(_READS_FILE, reads)
+    job.save(_PLAN_FILE, plan)
     return plan.part_rows
 
 
+@kept_for_stage
 def load_plan(job: Job) -> Plan:
-    return job.load(PLAN_FILE, Plan)
+    return job.load(_PLAN_FILE, Plan)
 
 
-def _of_split(job: Job, split: str, summaries: list[InputSummary]) -> list[InputSummary]:
-    return [s for s, source in zip(summaries, job.inputs, strict=True) if source.split == split]
+def load_reads(job: Job) -> Reads:
+    return job.load(_READS_FILE, Reads)
 
 
-def _check_rows(job: Job, split: str, summaries: list[InputSummary]) -> None:
-    summaries = _of_split(job, split, summaries)
-    kept = sum(sum(summary.part_rows) for summary in summaries)
-    read = kept + sum(sum(summary.rejected.values()) for summary in summaries)
-    examples = [example for summary in summaries for example in summary.examples]
-    check_rejected(
-        sum(summary.malformed for summary in summaries), read, examples, job.max_rejected
-    )
-    if summaries and not kept:
+def list_parts(job: Job) -> list[float]:
+    return load_plan(job).part_rows
+
+
+def _check_rows(job: Job, split: str, tally: RowTally, examples: list[str]) -> None:
+    kept = tally.label_rows.total()
+    read = kept + tally.rejected.total()
+    check_rejected(tally.malformed, read, examples, job.reading.max_rejected)
+    if not kept:
         cause = examples[0] if examples else "Lower --min-chars." if read else "There is none."
         raise GramshardError(f"No {split} row could be used. {cause}")
 
 
-def _valid_fraction(job: Job, train_rows: int) -> float:
+def _valid_fraction(job: Job, train_rows: int, has_valid_files: bool) -> float:
     if job.settings.valid_fraction is not None:
         return job.settings.valid_fraction
-    if train_rows < _FEWEST_ROWS_TO_SPLIT or any(file.split == "valid" for file in job.inputs):
+    if train_rows < _FEWEST_ROWS_TO_SPLIT or has_valid_files:
         return 0.0
     left = 1 - job.settings.test_fraction
     return min(_VALID_SHARE, _MOST_VALID_ROWS / train_rows, left / 2)
-
-
-def _labels_that_stay(train: list[InputSummary], moved_fraction: float) -> Iterator[str]:
-    for summary in train:
-        yield from (label for label, top in summary.highest_draws.items() if top >= moved_fraction)

@@ -1,96 +1,191 @@
 """From a user's arguments to a job, with all that can be checked before the pipeline starts."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import asdict, replace
-from importlib.metadata import version
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from gramshard.pipelines.job import Input, Job
+from gramshard.pipelines.borrowing import Lender
+from gramshard.pipelines.job import Job
+from gramshard.pipelines.sources import (
+    PIECE_BYTES,
+    SOURCES_FILE,
+    FileState,
+    Input,
+    Sources,
+    share_out,
+)
+from gramshard.pipelines.stages import library_versions
 from gramshard.pipelines.work_folder import work_folder_of
-from gramshard.readers.formats import detect_layouts
-from gramshard.readers.inputs import expand_splits, visible_files
+from gramshard.readers.formats import detect_layout
+from gramshard.readers.inputs import expand_splits
 from gramshard.readers.labels import read_label_names
+from gramshard.readers.layout import Layout
 from gramshard.readers.rows import BATCH_CHARS, read_rows
 from gramshard.readers.sample import SAMPLE_ROWS
-from gramshard.schemas.files import StrPath, checksum
+from gramshard.readers.sizes import text_per_byte
+from gramshard.schemas.errors import EmptyFileError, GramshardError
+from gramshard.schemas.files import checksum
+from gramshard.schemas.manifest import Columns
+from gramshard.schemas.paths import AnyPath, fetch_each
 from gramshard.schemas.settings import (
     BuildSettings,
     ReadSettings,
+    identity_of,
     require,
     split_keywords,
 )
 from gramshard.text.scripts import choose_tokenizer
 
 SHARD_BYTES = 64 * 2**20
+_FILES_CHECKED = (
+    32  # of each split; the workers meet any fault of the others within the first stage
+)
+# Part of every key. Raise it when the same inputs and settings come to give other bytes.
+_METHOD = "0.1.0"
 
 
-def plan_job(
-    files: dict[str, list[Path]],
-    output: Path,
-    label_names: StrPath | None,
-    work_dir: StrPath | None,
-    keywords: dict[str, Any],
-) -> Job:
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """What a user asks for."""
+
+    files: Mapping[str, Sequence[AnyPath]]  # by split
+    output: AnyPath
+    settings: dict[str, Any]
+    work_dir: AnyPath | None = None
+    label_names: AnyPath | None = None
+    vocab_from: AnyPath | None = None
+    overwrite: bool = False
+    runs_elsewhere: bool = False  # in processes with another current folder
+    piece_bytes: int = PIECE_BYTES
+    part_chars: int = BATCH_CHARS
+    shard_bytes: int = SHARD_BYTES
+
+
+class _File(NamedTuple):
+    path: AnyPath
+    split: str
+    may_be_empty: bool
+    layout: Layout | None  # None if it is left to the workers
+    limit: int | None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    job: Job
+    first_files: dict[str, bytes]  # of the work folder
+    input_bytes: int
+    _sample: Layout
+
+    def text_bytes(self) -> float:
+        """An estimate, which takes all files to be like the first."""
+        return self.input_bytes * text_per_byte(self._sample)
+
+
+def prepare(order: Order) -> Prepared:
+    require(order.files["train"], "Name at least one training file.")
+    require(not (order.vocab_from and order.label_names), "--vocab-from settles the labels' names.")
+    lender = order.vocab_from and Lender.load(order.vocab_from)
+    keywords = lender.settle(order.settings) if lender else order.settings
     reading, settings = split_keywords(keywords, ReadSettings, BuildSettings)
-    require(files["train"], "Name at least one training file.")
-    inputs = _describe_inputs(files, reading, settings.limit)
+    files = list(_find_files(order, reading, settings.limit, lender.columns if lender else None))
+    first = files[0].layout
+    assert first
     if settings.tokenizer == "auto":
-        settings = replace(settings, tokenizer=choose_tokenizer(_first_texts(inputs[0])))
-    names = None if label_names is None else read_label_names(Path(label_names))
-    key = _key(inputs, settings, names)
-    output = output.resolve()
-    return Job(
+        settings = replace(settings, tokenizer=choose_tokenizer(_first_texts(first)))
+    names = read_label_names(order.label_names) if order.label_names else None
+    states = list(fetch_each(first.path, _state_of, (file.path for file in files)))
+    lent = lender.work_files if lender else {}
+    key = _key(files, states, reading, [identity_of(settings), names], lent)
+
+    inputs = [_as_input(order, file, state) for file, state in zip(files, states, strict=True)]
+    tasks = list(share_out(inputs, order.piece_bytes))
+    sources = Sources(inputs=inputs, tasks=tasks, label_names=names)
+    output = order.output.resolve()
+    job = Job(
         key=key,
-        inputs=inputs,
         settings=settings,
-        label_names=names,
-        max_rejected=reading.max_rejected,
+        reading=reading,
+        columns=first.columns,
+        has_vocabulary=lender is not None,
+        versions=library_versions(),
         output=output,
-        work=work_folder_of(output, Path(work_dir or output.parent).resolve(), key),
-        part_chars=BATCH_CHARS,
-        shard_bytes=SHARD_BYTES,
+        overwrite=order.overwrite,
+        work=work_folder_of(output, (order.work_dir or output.parent).resolve(), key),
+        part_chars=order.part_chars,
+        shard_bytes=order.shard_bytes,
+    )
+    first_files = lent | {SOURCES_FILE: sources.model_dump_json().encode()}
+    return Prepared(job, first_files, sum(source.bytes for source in inputs), first)
+
+
+def _find_files(
+    order: Order, reading: ReadSettings, limit: int | None, like: Columns | None
+) -> Iterator[_File]:
+    """A folder or glob may hold empty files, as Spark's do, but not only those."""
+    is_first = True
+    for split, groups in expand_splits(order.files).items():
+        left, checked = limit, 0
+        for group in groups:
+            is_filled = False
+            for path in group:
+                layout = None
+                if checked < _FILES_CHECKED or left:
+                    try:
+                        layout = detect_layout(path, reading, like)
+                    except EmptyFileError:
+                        if is_filled or path != group[-1]:
+                            continue
+                        raise
+                    like = layout.columns if is_first else like
+                    is_first, checked = False, checked + 1
+                is_filled = True
+                yield _File(path, split, len(group) > 1, layout, left)
+                if layout and left:
+                    left -= sum(map(len, read_rows(layout, left)))
+
+
+def _state_of(path: AnyPath) -> FileState:
+    try:
+        return FileState.of(path)
+    except FileNotFoundError as error:
+        raise GramshardError(f"{path}: no such file.") from error
+
+
+def _as_input(order: Order, file: _File, state: FileState) -> Input:
+    return Input(
+        name=str(file.path),
+        path=file.path.resolve() if order.runs_elsewhere else file.path,
+        split=file.split,
+        bytes=state.size,
+        digest=state.digest,
+        limit=file.limit,
+        may_be_empty=file.may_be_empty,
     )
 
 
-def _describe_inputs(
-    files: dict[str, list[Path]], reading: ReadSettings, limit: int | None
-) -> list[Input]:
-    inputs: list[Input] = []
-    for split, groups in expand_splits(files).items():
-        left = limit
-        for group in groups:
-            like = inputs[0].layout.columns if inputs else None
-            for layout in detect_layouts(group, reading, like):
-                size = sum(file.stat().st_size for file in _files_of(layout.path))
-                inputs.append(Input(layout=layout, split=split, bytes=size, limit=left))
-                if left:
-                    left -= sum(map(len, read_rows(layout, left)))
-    return inputs
-
-
-def _first_texts(source: Input) -> pa.StringArray:
-    batches = read_rows(source.layout, SAMPLE_ROWS, batch_chars=2**18)
+def _first_texts(layout: Layout) -> pa.StringArray:
+    batches = read_rows(layout, SAMPLE_ROWS, batch_chars=2**18)
     fields = (field for rows in islice(batches, 4) for field in rows.texts)
     return pa.chunked_array(fields, pa.string()).combine_chunks()
 
 
-def _files_of(path: Path) -> Iterable[Path]:
-    return visible_files(path) if path.is_dir() else [path]
-
-
-def _key(inputs: list[Input], settings: BuildSettings, label_names: list[str] | None) -> str:
+def _key(
+    files: list[_File],
+    states: list[FileState],
+    reading: ReadSettings,
+    choices: list[Any],
+    lent: dict[str, bytes],
+) -> str:
     """Changes whenever running the build again could give another dataset."""
-    sources = [
-        (
-            [(str(f.resolve()), f.stat().st_mtime_ns) for f in _files_of(source.layout.path)],
-            source.model_dump(mode="json", exclude={"layout": {"path"}}),
-        )
-        for source in inputs
-    ]
-    versions = [version("gramshard"), version("spacy")]
-    return checksum(json.dumps([sources, asdict(settings), label_names, versions]).encode())
+    unchecked = asdict(replace(reading, max_rejected=0))
+    sources = []
+    for file, state in zip(files, states, strict=True):
+        layout = file.layout.model_dump(mode="json", exclude={"path"}) if file.layout else unchecked
+        facts = {"layout": layout, "split": file.split, "bytes": state.size, "limit": file.limit}
+        sources.append((state.stamps, facts))
+    makers = [_METHOD, library_versions()["spacy"], *map(checksum, lent.values())]
+    return checksum(json.dumps([sources, *choices, makers]).encode())

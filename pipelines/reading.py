@@ -1,113 +1,140 @@
-"""Step 1: cut each input into parts of a fixed size, and set its malformed rows aside."""
+"""The first stages: read the inputs into parts, and set their malformed rows aside."""
 
-import json
-from collections import Counter
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import xxhash
+from collections.abc import Iterator
 
 from gramshard.pipelines.job import Job
-from gramshard.readers.limits import MAX_LABELS
-from gramshard.readers.rejects import EXAMPLES, Reject
-from gramshard.readers.rows import Rows, read_rows
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import NamingText, Record, atomic_file
-from gramshard.schemas.ragged import Array
+from gramshard.pipelines.parts import PartWriter, RowTally
+from gramshard.pipelines.sources import Input, ReadTask, load_sources
+from gramshard.readers.formats import detect_layout
+from gramshard.readers.layout import Layout
+from gramshard.readers.pieces import layout_of_piece, records_in
+from gramshard.readers.records import ContextNeededError
+from gramshard.readers.rejects import Reject
+from gramshard.readers.rows import read_rows
+from gramshard.schemas.errors import EmptyFileError, GramshardError, PassingError
+from gramshard.schemas.files import Record, atomic_file
+from gramshard.schemas.manifest import InputFile
+from gramshard.schemas.paths import as_path, children
 
-DROPPED_AS_SHORT = "shorter than --min-chars"
+_UNCUT_FOLDER = "uncut"  # names the inputs whose pieces could not be read apart
 
 
-class InputSummary(Record):
+class ReadSummary(Record):
+    split: str
+    files: dict[int, InputFile]  # by position in the inputs; an empty one is left out
+    class_names: list[str]  # from the metadata of the first file that has any
+    first_record: int  # the number that a piece's first record was read under
+    records: int
     part_rows: list[int]
-    label_rows: dict[str, int]  # by spelling
-    highest_draws: dict[str, float]
-    rejected: dict[str, int]  # by reason
-    examples: list[NamingText]  # of malformed rows
-
-    @property
-    def malformed(self) -> int:
-        return sum(rows for reason, rows in self.rejected.items() if reason != DROPPED_AS_SHORT)
+    tally: RowTally
+    examples: list[tuple[str, Reject]]
 
 
-def part_file(file: int, number: int) -> str:
-    return f"text/{file}-{number}.arrow"
+def rejects_file(read: int) -> str:
+    return f"rejects/{read}.jsonl"
 
 
-def rejects_file(file: int) -> str:
-    return f"rejects/{file}.jsonl"
+def list_reads(job: Job) -> list[float]:
+    sources = load_sources(job)
+    return [sources.bytes_of(task) / 1e6 for task in sources.tasks]
 
 
-def input_summaries(job: Job) -> list[InputSummary]:
-    return [job.load(_summary_file(file), InputSummary) for file in range(len(job.inputs))]
+def read_share(job: Job, read: int) -> None:
+    task = load_sources(job).tasks[read]
+    try:
+        _read(job, read, task)
+    except (ContextNeededError, GramshardError) as error:
+        # A later piece may begin inside a quoted field, so its errors prove nothing.
+        in_doubt = task.piece.number > 0 and not isinstance(error, PassingError)
+        if not (in_doubt or isinstance(error, ContextNeededError)):
+            raise
+        job.save_bytes(f"{_UNCUT_FOLDER}/{task.first}", b"")
 
 
-def read_input(job: Job, file: int) -> None:
-    if job.has(_summary_file(file)):
-        return
-    layout = job.inputs[file].layout
-    part_rows: list[int] = []
-    labels = _LabelTally(str(layout.path))
-    rejected: Counter[str] = Counter()
-    examples: list[str] = []
-    with atomic_file(job.work / rejects_file(file)) as rejects:
-        for rows in read_rows(layout, job.inputs[file].limit, job.part_chars):
-            examples += [r.describe(layout.path) for r in rows.rejects[: EXAMPLES - len(examples)]]
-            if job.settings.min_chars and job.inputs[file].split == "train":
-                rows = _drop_short(rows, job.settings.min_chars)
-            for reject in rows.rejects:
-                entry = {"file": str(layout.path), **reject._asdict()}
-                rejects.write(json.dumps(entry).encode() + b"\n")
-                rejected[reject.reason] += 1
-            if len(rows.batch):
-                part = rows.batch.append_column("draw", pa.array(_draws(rows)))
-                job.save_batches(part_file(file, len(part_rows)), part)
-                part_rows.append(len(part))
-                labels.add(part)
-    summary = InputSummary(
-        part_rows=part_rows,
-        label_rows=labels.rows,
-        highest_draws=labels.highest_draws,
-        rejected=rejected,
-        examples=examples,
+def list_uncut(job: Job) -> list[float]:
+    return [load_sources(job).inputs[source].bytes / 1e6 for source in _uncut_inputs(job)]
+
+
+def read_uncut(job: Job, number: int) -> None:
+    source = _uncut_inputs(job)[number]
+    _read(job, _whole_read(job, source), ReadTask(first=source))
+
+
+def finished_reads(job: Job) -> Iterator[tuple[int, ReadSummary]]:
+    """In input order. Together they hold each row once."""
+    uncut = set(_uncut_inputs(job))
+    reads = [
+        _whole_read(job, task.first) if task.first in uncut else read
+        for read, task in enumerate(load_sources(job).tasks)
+        if task.first not in uncut or task.piece.number == 0
+    ]
+    return zip(reads, job.load_each(map(_summary_file, reads), ReadSummary), strict=True)
+
+
+def _summary_file(read: int) -> str:
+    return f"text/{read}.json"
+
+
+def _whole_read(job: Job, source: int) -> int:
+    return len(load_sources(job).tasks) + source
+
+
+def _uncut_inputs(job: Job) -> list[int]:
+    names = (path.name for path in children(job.work / _UNCUT_FOLDER))
+    return sorted(map(int, filter(str.isdecimal, names)))
+
+
+def _read(job: Job, read: int, task: ReadTask) -> None:
+    inputs = load_sources(job).inputs
+    files, class_names, records = {}, list[str](), range(1, 1)
+    with atomic_file(job.work / rejects_file(read)) as rejects:
+        parts = PartWriter(job, read, inputs[task.first].split, rejects)
+        for at in range(task.first, task.first + task.files):
+            whole = _detect(job, at, inputs[at])
+            if whole and (layout := layout_of_piece(whole, task.piece)):
+                files[at] = _describe(inputs[at], whole)
+                class_names = class_names or list(whole.class_names)
+                records = _read_rows(job, layout, at, parts)
+        parts.flush(inputs[at].name)
+    summary = ReadSummary(
+        split=inputs[at].split,
+        files=files,
+        class_names=class_names,
+        first_record=records.start,
+        records=len(records),
+        part_rows=parts.part_rows,
+        tally=parts.tally,
+        examples=parts.examples,
     )
-    job.save(_summary_file(file), summary)
+    job.save(_summary_file(read), summary)
 
 
-def _summary_file(file: int) -> str:
-    return f"text/{file}.json"
+def _read_rows(job: Job, layout: Layout, at: int, parts: PartWriter) -> range:
+    source, count = load_sources(job).inputs[at], 0
+    for rows in read_rows(layout, source.limit, job.part_chars):
+        parts.add(rows, at, source.name)
+        count += len(rows)
+    if source.has_changed():
+        raise GramshardError(f"{source.name} changed while it was read. Run the build again.")
+    return records_in(layout, count)
 
 
-def _drop_short(rows: Rows, min_chars: int) -> Rows:
-    texts = pc.binary_join_element_wise(*rows.texts, " ")
-    is_short = pc.less(pc.utf8_length(texts), min_chars)
-    short = (column.filter(is_short).to_pylist() for column in (rows.batch["record"], texts))
-    dropped = [Reject(record, DROPPED_AS_SHORT, text) for record, text in zip(*short, strict=True)]
-    return Rows(rows.batch.filter(pc.invert(is_short)), sorted([*rows.rejects, *dropped]))
+def _detect(job: Job, at: int, source: Input) -> Layout | None:
+    like = job.columns if at or job.has_vocabulary else None
+    try:
+        return detect_layout(as_path(str(source.path)), job.reading, like)
+    except EmptyFileError:
+        if source.may_be_empty:
+            return None
+        raise
 
 
-def _draws(rows: Rows) -> Array:
-    """For each row, a number in [0, 1) that depends on its text alone, whitespace aside."""
-    fields = zip(*(text.cast(pa.binary()).to_pylist() for text in rows.texts), strict=True)
-    hashes = (xxhash.xxh3_64_intdigest(b"".join(row).translate(None, b" \t\n")) for row in fields)
-    return (np.fromiter(hashes, np.uint64) >> 11) / 2**53
-
-
-class _LabelTally:
-    def __init__(self, file: str) -> None:
-        self._file = file
-        self.rows: Counter[str] = Counter()
-        self.highest_draws: dict[str, float] = {}
-
-    def add(self, part: pa.RecordBatch) -> None:
-        groups = pa.table(part).group_by("label", use_threads=False)
-        for group in groups.aggregate([("draw", "count"), ("draw", "max")]).to_pylist():
-            label = group["label"]
-            self.rows[label] += group["draw_count"]
-            self.highest_draws[label] = max(group["draw_max"], self.highest_draws.get(label, 0.0))
-        if len(self.rows) > MAX_LABELS:
-            raise GramshardError(
-                f"{self._file} has over {MAX_LABELS:,} different labels, which is the limit. "
-                "If that is the wrong column, pass --label."
-            )
+def _describe(source: Input, layout: Layout) -> InputFile:
+    return InputFile(
+        path=source.name,
+        split=source.split,
+        bytes=source.bytes,
+        format=layout.format,
+        columns=layout.columns,
+        remarks=list(layout.remarks),
+    )

@@ -1,19 +1,20 @@
-"""Steps 6 and 7: encode each part and scatter its rows; then gather, shuffle and write a shard."""
+"""Encode each part and scatter its rows; then gather, shuffle and write each shard."""
 
-from functools import lru_cache
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramshard.pipelines.census import Census
-from gramshard.pipelines.counting import VOCABULARY_ENTRY
-from gramshard.pipelines.job import Job
+from gramshard.pipelines.borrowing import VOCABULARY_FILE
+from gramshard.pipelines.census import Census, load_census
+from gramshard.pipelines.job import Job, kept_for_stage
 from gramshard.pipelines.planning import load_plan
+from gramshard.pipelines.shuffle import Shuffle
 from gramshard.pipelines.tokenizing import load_tokens
 from gramshard.schemas import shards
-from gramshard.schemas.files import Record, read_stored
-from gramshard.schemas.manifest import Shard, VocabularyFile
+from gramshard.schemas.files import Record
+from gramshard.schemas.manifest import Shard
 from gramshard.schemas.ordering import scramble
 from gramshard.schemas.ragged import Array, offsets_of
 from gramshard.schemas.settings import SPLITS
@@ -22,9 +23,9 @@ from gramshard.text.encoding import Encoder
 
 
 class WrittenShard(Record):
-    shard: Shard
-    blocks: list[shards.Block]
-    unknown_tokens: int
+    shard: Shard | None = None  # a bucket of a few huge rows can leave one of its shards empty
+    blocks: Sequence[shards.Block] = ()
+    unknown_tokens: int = 0
 
 
 def shard_entry(shard: int) -> str:
@@ -32,50 +33,58 @@ def shard_entry(shard: int) -> str:
 
 
 def encode_part(job: Job, part: int) -> None:
-    census = Census.load(job)
     tokens, facts = load_tokens(job, part)
     token_ids, bigram_ids = _encoder(job).encode(tokens)
-    numbers, targets = _place_rows(census, part, facts["split"].to_numpy(), token_ids.lengths)
-    columns = {
-        "row": numbers,
-        "label": facts["label"],
-        "tokens": token_ids.to_arrow(),
-        "bigrams": bigram_ids.to_arrow(),
-        "file": np.full(len(facts), load_plan(job).parts[part].file, np.int32),
-        "record": facts["record"],
-    }
-    rows = pa.record_batch(columns, schema=shards.ROW_SCHEMA)
-    job.scatter(_encoded_file(part), rows, targets, len(census.shards))
+    splits = facts["split"].to_numpy()
+    numbers, targets = _place_rows(load_census(job), part, splits, token_ids.lengths)
+    columns = {"row": numbers, "tokens": token_ids.to_arrow(), "bigrams": bigram_ids.to_arrow()}
+    columns |= {name: facts[name] for name in ("label", "file", "record")}
+    _shuffle(job).scatter(part, pa.record_batch(columns, schema=shards.ROW_SCHEMA), targets)
 
 
-def list_shards(job: Job) -> list[int]:
-    return [1] * len(Census.load(job).shards)
+def list_merges(job: Job) -> list[float]:
+    return [1] * _shuffle(job).merges
+
+
+def merge_rows(job: Job, task: int) -> None:
+    _shuffle(job).merge(task)
+
+
+def list_shards(job: Job) -> list[float]:
+    return [1] * len(load_census(job).shards)
+
+
+def is_written(job: Job, shard: int) -> bool:
+    """The output may have been deleted since an interrupted build wrote to it."""
+    if not job.has(shard_entry(shard)):
+        return False
+    file = job.load(shard_entry(shard), WrittenShard).shard
+    return file is None or (job.output / file.path).is_file()
 
 
 def write_shard(job: Job, shard: int) -> None:
-    planned = Census.load(job).shards[shard]
-    rows = job.gather(map(_encoded_file, range(len(load_plan(job).parts))), shard)
-    if not len(rows):  # a bucket of a few huge rows can leave one of its shards without any
-        return
-    shuffled = rows.take(np.argsort(scramble(rows["row"].to_numpy()))).combine_chunks()
-    name = f"{planned.split}-b{planned.bucket:02}-{planned.number:05}"
-    file, blocks = shards.write_shard(job.data, name, shuffled.to_batches()[0], job.settings.format)
-    written = WrittenShard(
-        shard=Shard(**file.model_dump(), rows=len(rows), bucket=planned.bucket),
-        blocks=blocks,
-        unknown_tokens=int((pc.list_flatten(shuffled["tokens"]).to_numpy() == UNKNOWN).sum()),
-    )
+    planned, rows = load_census(job).shards[shard], _shuffle(job).gather(shard)
+    written = WrittenShard()
+    if len(rows):
+        order = np.argsort(scramble(rows["row"].to_numpy()))
+        (rows,) = rows.take(order).combine_chunks().to_batches()
+        name = f"{planned.split}-b{planned.bucket:02}-{planned.number:05}"
+        file, blocks = shards.write_shard(job.data, name, rows, job.settings.format)
+        written = WrittenShard(
+            shard=Shard(**file.model_dump(), rows=len(rows), bucket=planned.bucket),
+            blocks=blocks,
+            unknown_tokens=int((pc.list_flatten(rows["tokens"]).to_numpy() == UNKNOWN).sum()),
+        )
     job.save(shard_entry(shard), written)
 
 
-def _encoded_file(part: int) -> str:
-    return f"encoded/{part}.arrow"
+def _shuffle(job: Job) -> Shuffle:
+    return Shuffle(job, "encoded", len(load_plan(job).parts), len(load_census(job).shards))
 
 
-@lru_cache(maxsize=1)
+@kept_for_stage
 def _encoder(job: Job) -> Encoder:
-    file = job.load(VOCABULARY_ENTRY, VocabularyFile)
-    return Encoder(Vocabulary.from_bytes(read_stored(job.output, file)))
+    return Encoder(Vocabulary.from_bytes(job.load_bytes(VOCABULARY_FILE)))
 
 
 def _place_rows(census: Census, part: int, splits: Array, lengths: Array) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gramshard.schemas.ragged import Array, Ragged, run_starts
 
@@ -32,6 +33,13 @@ def tally(ids: Ragged, ngrams: pa.Array, labels: Array, counted: Array) -> pa.Re
             "documents": np.diff(groups, append=len(documents)).astype(np.int32),
         }
     )
+
+
+def combine(tallies: pa.Table) -> pa.Table:
+    """One row for each n-gram and label, so that a common n-gram cannot swamp its range."""
+    groups = tallies.group_by(["ngram", "label"], use_threads=False)
+    summed = groups.aggregate([("target", "first"), ("count", "sum"), ("documents", "sum")])
+    return summed.rename_columns([name.partition("_")[0] for name in summed.schema.names])
 
 
 def add_up(tallies: pa.Table, label_rows: Array, min_count: int) -> pa.RecordBatch:
@@ -69,7 +77,8 @@ def add_up(tallies: pa.Table, label_rows: Array, min_count: int) -> pa.RecordBat
 
 def commonest(statistics: pa.Table, size: int) -> pa.Table:
     """The `size` commonest n-grams, in order. Ties go by token text, or by a pair's ids."""
-    return statistics.sort_by([("count", "descending"), ("ngram", "ascending")]).slice(0, size)
+    order = pc.sort_indices(statistics, [("count", "descending"), ("ngram", "ascending")])
+    return statistics.take(order[:size])
 
 
 def _log_ratios(in_label: Array, in_all: Array, label_share: Array) -> Array:

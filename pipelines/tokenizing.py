@@ -1,15 +1,16 @@
-"""Step 3: tokenize each part once, give each row its split, and tally the training tokens."""
+"""Tokenize each part once, give each row its split, and tally the training tokens."""
 
 from collections import Counter
-from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
-from gramshard.pipelines.job import Job
-from gramshard.pipelines.planning import RULES_FILE, Plan, load_plan
-from gramshard.pipelines.reading import part_file
+from gramshard.pipelines.borrowing import RULES_FILE
+from gramshard.pipelines.job import Job, kept_for_stage
+from gramshard.pipelines.parts import part_file
+from gramshard.pipelines.planning import Plan, load_plan
+from gramshard.pipelines.shuffle import Shuffle
 from gramshard.pipelines.tallies import tally
 from gramshard.readers.rows import Rows
 from gramshard.schemas.files import Record
@@ -33,8 +34,10 @@ class PartSummary(Record):
     splits: dict[str, RowCounts]
 
 
-def token_tally_file(part: int) -> str:
-    return f"token-tallies/{part}.arrow"
+def tally_shuffle(job: Job, kind: str) -> Shuffle:
+    """From the parts to the ranges of hashes, for tokens or for bigrams."""
+    plan = load_plan(job)
+    return Shuffle(job, f"{kind}-tallies", len(plan.parts), plan.ranges)
 
 
 def part_summary_file(part: int) -> str:
@@ -42,29 +45,31 @@ def part_summary_file(part: int) -> str:
 
 
 def tokenize_part(job: Job, part: int) -> None:
-    if job.has(part_summary_file(part)):
-        return
     plan = load_plan(job)
-    file = plan.parts[part].file
-    rows = Rows(job.load_batch(part_file(file, plan.parts[part].number)))
+    planned = plan.parts[part]
+    rows = Rows(job.load_batch(part_file(planned.read, planned.number)))
     tokens = _tokenizer(job)(rows.texts)
     spellings = rows.batch["label"].dictionary_encode()
     label_ids = [plan.labels.ids[spelling] for spelling in spellings.dictionary.to_pylist()]
     labels = np.array(label_ids, np.int32)[spellings.indices.to_numpy()]
-    splits = _assign_splits(job, plan, file, rows.batch["draw"].to_numpy(), labels)
-
-    _save_tokens(
-        job, part, tokens, {"split": splits, "label": labels, "record": rows.batch["record"]}
-    )
-    counted = tally(tokens.ids, tokens.dictionary, labels, splits == TRAIN)
-    hashes = map(xxhash.xxh3_64_intdigest, counted["ngram"].cast(pa.binary()).to_pylist())
-    ranges = np.fromiter(hashes, np.uint64) % plan.ranges
-    job.scatter(token_tally_file(part), counted, ranges, plan.ranges)
+    splits = _assign_splits(job, plan, planned.split, rows.batch["draw"].to_numpy(), labels)
+    facts = {
+        "split": splits,
+        "label": labels,
+        "file": np.searchsorted(plan.filled_inputs, rows.batch["input"]).astype(np.int32),
+        "record": rows.batch["record"].to_numpy() + planned.record_shift,
+    }
+    _save_tokens(job, part, tokens, facts)
+    if not job.has_vocabulary:
+        counted = tally(tokens.ids, tokens.dictionary, labels, splits == TRAIN)
+        hashes = map(xxhash.xxh3_64_intdigest, counted["ngram"].cast(pa.binary()).to_pylist())
+        ranges = np.fromiter(hashes, np.uint64) % plan.ranges
+        tally_shuffle(job, "token").scatter(part, counted, ranges)
     job.save(part_summary_file(part), _summarize(tokens, labels, splits))
 
 
 def load_tokens(job: Job, part: int) -> tuple[TokenRows, pa.RecordBatch]:
-    """A part's tokens, and each row's `split`, `label` and `record`."""
+    """A part's tokens, and each row's `split`, `label`, `file` and `record`."""
     rows = job.load_batch(f"tokens/{part}.arrow")
     tokens = TokenRows(
         dictionary=job.load_batch(f"tokens/{part}-dictionary.arrow")["token"],
@@ -81,18 +86,18 @@ def _save_tokens(job: Job, part: int, tokens: TokenRows, facts: dict[str, Array]
         "new_sentence": tokens.ids.with_values(tokens.new_sentence).to_arrow(),
         "truncated": tokens.truncated,
     }
-    job.save_batches(f"tokens/{part}.arrow", pa.record_batch(columns | facts))
+    job.save_batch(f"tokens/{part}.arrow", pa.record_batch(columns | facts))
     dictionary = pa.record_batch({"token": tokens.dictionary})
-    job.save_batches(f"tokens/{part}-dictionary.arrow", dictionary)
+    job.save_batch(f"tokens/{part}-dictionary.arrow", dictionary)
 
 
-@lru_cache(maxsize=1)  # a worker keeps its cache of chunks from part to part
+@kept_for_stage  # with its cache of chunks from part to part
 def _tokenizer(job: Job) -> Tokenizer:
     return Tokenizer(job.settings.text_settings, job.load(RULES_FILE, TokenizerRules))
 
 
-def _assign_splits(job: Job, plan: Plan, file: int, draws: Array, labels: Array) -> Array:
-    splits = np.full(len(draws), SPLITS.index(job.inputs[file].split), np.int8)
+def _assign_splits(job: Job, plan: Plan, split: str, draws: Array, labels: Array) -> Array:
+    splits = np.full(len(draws), SPLITS.index(split), np.int8)
     movable = (splits == TRAIN) & ~np.isin(labels, plan.unsplit_labels)
     splits[movable & (draws < plan.valid_fraction + job.settings.test_fraction)] = VALID
     splits[movable & (draws < job.settings.test_fraction)] = TEST

@@ -1,56 +1,81 @@
-"""The processes that run a build's steps. Beam's threads hand them tasks and wait."""
+"""Where a build's tasks run: in a pool of local processes, or in a cluster's own workers."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+from gramshard.pipelines import stages
 from gramshard.pipelines.job import Job
+from gramshard.pipelines.stages import Stage
 from gramshard.runtime.processes import ProcessPool, process_pool
 from gramshard.runtime.progress import Progress
+from gramshard.schemas.paths import AnyPath
 from gramshard.text.spacy_rules import installed_rules
 
 T = TypeVar("T")
 
 
-class Task(NamedTuple):
-    number: int
-    size: float
-    step_size: float  # of all the step's tasks together
+class Workers:
+    """Runs each step in the process that Beam gave it to."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def open_stage(self, stage: Stage) -> int:
+        """Returns the number of its tasks."""
+        return len(stages.open_stage(self._job, stage))
+
+    def run_task(self, stage: Stage, task: int) -> None:
+        stages.run_task(self._job, stage, task)
+
+    def finish(self) -> None:
+        stages.finish(self._job)
 
 
-@dataclass
-class _LocalWorkers:
-    pool: ProcessPool
-    progress: Progress
-    failure: BaseException | None = None
-    title: str = ""
-    lock: threading.Lock = field(default_factory=threading.Lock)
+class _PooledWorkers(Workers):
+    """Beam's threads hand each step to a process, and wait."""
 
-    def run(self, step: Callable[..., T], *arguments: Any) -> T | None:
+    def __init__(self, job: Job, pool: ProcessPool, progress: Progress) -> None:
+        super().__init__(job)
+        self._pool, self._progress = pool, progress
+        self._sizes: list[float] = []
+        self._lock = threading.Lock()
+        self.failure: BaseException | None = None
+
+    def open_stage(self, stage: Stage) -> int:
+        self._sizes = self._run(stages.open_stage, stage) or []
+        if self._sizes:
+            self._progress.start(stage.name, sum(self._sizes), stage.unit)
+        return len(self._sizes)
+
+    def run_task(self, stage: Stage, task: int) -> None:
+        self._run(stages.run_task, stage, task)
+        self._progress.advance(self._sizes[task])
+
+    def finish(self) -> None:
+        self._run(stages.finish)
+
+    def _run(self, step: Callable[..., T], *arguments: Any) -> T | None:
         """None once any step has failed, which lets the pipeline run dry.
 
         An error raised into Beam would be reworded and logged, while its other threads went on.
         """
         try:
-            return None if self.failure else self.pool.submit(step, *arguments).result()
+            return None if self.failure else self._pool.submit(step, self._job, *arguments).result()
         except Exception as error:
-            with self.lock:
+            with self._lock:
                 self.failure = self.failure or error
-                self.pool.shutdown(kill_workers=True)
+                self._pool.shutdown(kill_workers=True)
             return None
-
-    def announce(self, title: str, total: float, unit: str) -> None:
-        with self.lock:
-            if title != self.title:
-                self.title = title
-                self.progress.start(title, total, unit)
 
 
 # Beam copies a transform's arguments, so what cannot be copied is found by the job's work folder.
-_local_workers: dict[Path, _LocalWorkers] = {}
+_pools: dict[AnyPath, _PooledWorkers] = {}
+
+
+def workers_of(job: Job) -> Workers:
+    return _pools.get(job.work) or Workers(job)
 
 
 @contextmanager
@@ -58,26 +83,14 @@ def local_workers(job: Job, count: int, progress: Progress) -> Iterator[None]:
     """Run the job's steps in `count` processes, and raise a step's first error as it was."""
     # spaCy imports torch if it can, which triples its start-up time and is of no use here.
     with process_pool(count, hidden_modules=["torch"]) as pool:
-        workers = _local_workers[job.work] = _LocalWorkers(pool, progress)
+        workers = _pools[job.work] = _PooledWorkers(job, pool, progress)
         for _ in range(count):  # they start up while this process imports Beam
             pool.submit(installed_rules, job.settings.tokenizer)
-        yield
+        try:
+            yield
+        except BaseException as error:  # Beam's threads outlive a Ctrl-C, and must do no more
+            workers.failure = error
+            raise
+        del _pools[job.work]
         if workers.failure:
             raise workers.failure
-
-
-def number_tasks(sizes: Sequence[float]) -> list[Task]:
-    total = sum(sizes)
-    return [Task(number, size, total) for number, size in enumerate(sizes)]
-
-
-def run_task(task: Task, job: Job, step: Callable[[Job, int], None], title: str, unit: str) -> int:
-    workers = _local_workers[job.work]
-    workers.announce(title, task.step_size, unit)
-    workers.run(step, job, task.number)
-    workers.progress.advance(task.size)
-    return task.number
-
-
-def run_once(job: Job, step: Callable[[Job], list[int]]) -> list[Task]:
-    return number_tasks(_local_workers[job.work].run(step, job) or [])

@@ -1,7 +1,6 @@
 """A folder with a subfolder for each class, and a file for each text."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from gramshard.readers.cells import Cells, Row, batch_rows
 from gramshard.readers.columns import text_and_label
@@ -10,6 +9,7 @@ from gramshard.readers.layout import Layout, Request
 from gramshard.readers.limits import MAX_ROW_CHARS
 from gramshard.readers.streams import open_text
 from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.paths import AnyPath, as_path, fetch_each
 
 _UNLABELLED = "unsup"  # the original IMDB keeps 50,000 reviews of no class beside its two
 
@@ -40,15 +40,22 @@ def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]
     return batch_rows(_rows(layout), layout, wanted, batch_chars)
 
 
-def _class_folders(root: Path) -> list[Path]:
-    folders = sorted(path for path in root.iterdir() if path.is_dir() and not is_clutter(path))
+def _class_folders(root: AnyPath) -> list[AnyPath]:
+    folders = sorted((p for p in root.iterdir() if p.is_dir() and not is_clutter(p)), key=str)
     return [folder for folder in folders if folder.name != _UNLABELLED]
 
 
 def _rows(layout: Layout) -> Iterator[Row]:
     classes = _class_folders(layout.path)
     files = ((folder.name, path) for folder in classes for path in visible_files(folder))
-    for record, (label, path) in enumerate(files, 1):
-        with open_text(path, layout.encoding) as source:
+
+    def read_one(file: tuple[int, tuple[str, AnyPath]]) -> Row:
+        record, (label, path) = file
+        with open_text(
+            as_path(str(path)), layout.encoding
+        ) as source:  # a listed path keeps its bytes
             text = source.read(MAX_ROW_CHARS + 1)
-        yield Row(record, [text, label], f"{path.relative_to(layout.path)}: {text}")
+        name = "/".join(path.parts[len(layout.path.parts) :])
+        return Row(record, [text, label], f"{name}: {text}")
+
+    return fetch_each(layout.path, read_one, enumerate(files, 1))

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,12 +11,13 @@ import pyarrow.compute as pc
 
 from gramshard.readers.cells import Cells, cell_text, string_array
 from gramshard.readers.columns import Table, choose_columns
-from gramshard.readers.layout import Layout, Request
+from gramshard.readers.layout import Layout, Piece, Request
 from gramshard.readers.limits import MAX_ROW_CHARS, check_width, row_too_long
 from gramshard.readers.rejects import Reject
 from gramshard.readers.sample import SAMPLE_ROWS, columns_of
 from gramshard.readers.streams import open_seekable
 from gramshard.schemas.errors import EmptyFileError, GramshardError
+from gramshard.schemas.paths import AnyPath
 
 _PARQUET_BATCH_ROWS = 256  # few enough that rows of whole books fit in memory
 
@@ -33,14 +33,21 @@ def describe_arrow(request: Request) -> Layout:
 def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
     done = 0
     with _open(layout.path) as source:
-        for table in _regroup(_batches(source, layout.format, wanted), batch_chars):
+        for table in _regroup(_batches(source, layout.format, wanted, layout.piece), batch_chars):
             yield _to_cells(table, wanted, layout, done)
             done += len(table)
 
 
+def text_share(layout: Layout) -> float:
+    """Of the bytes of the first rows."""
+    with _open(layout.path) as source:
+        first = next(filter(len, _batches(source, layout.format, None, Piece(0, 1))))
+    return float(first.select(layout.columns.text).nbytes / max(first.nbytes, 1))
+
+
 def _describe(request: Request, file_format: str) -> Layout:
     with _open(request.path) as source:
-        first = next(filter(len, _batches(source, file_format, None)), None)
+        first = next(filter(len, _batches(source, file_format, None, Piece(0, 1))), None)
         if first is None:
             raise EmptyFileError(f"{request.path} has no rows.")
         check_width(request.path, first.num_columns)
@@ -53,7 +60,7 @@ def _describe(request: Request, file_format: str) -> Layout:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[BinaryIO]:
+def _open(path: AnyPath) -> Iterator[BinaryIO]:
     with open_seekable(path) as source:
         try:
             yield source
@@ -62,7 +69,7 @@ def _open(path: Path) -> Iterator[BinaryIO]:
 
 
 def _batches(
-    source: BinaryIO, file_format: str, wanted: list[int] | None
+    source: BinaryIO, file_format: str, wanted: list[int] | None, piece: Piece
 ) -> Iterator[pa.RecordBatch]:
     if file_format == "Parquet":
         from pyarrow import parquet
@@ -70,16 +77,24 @@ def _batches(
         file = parquet.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
         schema = file.schema_arrow
         names = None if wanted is None else [schema.names[at] for at in wanted]
-        for batch in file.iter_batches(_PARQUET_BATCH_ROWS, columns=names, use_threads=False):
+        groups = piece.of(file.num_row_groups)
+        for batch in file.iter_batches(_PARQUET_BATCH_ROWS, groups, names, use_threads=False):
             yield batch.replace_schema_metadata(schema.metadata)
         return
-    is_file = source.read(6) == b"ARROW1"
-    source.seek(0)
-    reader = pa.ipc.open_file(source) if is_file else pa.ipc.open_stream(source)
-    for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+    for batch in _arrow_batches(source, piece):
         chosen = batch if wanted is None else batch.select(wanted)
         chosen.validate(full=True)  # Arrow trusts a file's offsets unless asked not to
         yield chosen
+
+
+def _arrow_batches(source: BinaryIO, piece: Piece) -> Iterator[pa.RecordBatch]:
+    is_file = source.read(6) == b"ARROW1"
+    source.seek(0)
+    if is_file:
+        reader = pa.ipc.open_file(source)
+        yield from map(reader.get_batch, piece.of(reader.num_record_batches))
+    elif piece.number == 0:  # a stream has no index
+        yield from pa.ipc.open_stream(source)
 
 
 def _regroup(batches: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.Table]:

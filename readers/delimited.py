@@ -46,9 +46,8 @@ def describe(request: Request) -> Layout:
 
 
 def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
-    pattern = row_pattern(layout.delimiter, layout.columns, layout.sample_labels)
-    splitter, done = RecordSplitter(layout.delimiter, pattern), 0
-    with open_text(layout.path, layout.encoding) as source:
+    splitter, done = splitter_of(layout), 0
+    with open_text(layout.path, layout.encoding, layout.excerpt) as source:
         for block in splitter.blocks(source, batch_chars, layout.path):
             table, odd = _parse(block, layout, done)
             done += len(table) + len(odd)
@@ -57,6 +56,14 @@ def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]
                 table = pa.concat_tables([table, pa.Table.from_pylist(mended, table.schema)])
                 table = table.sort_by("record")
             yield _to_cells(table.filter(_is_row(table, layout)), malformed, layout, wanted)
+
+
+def splitter_of(layout: Layout) -> RecordSplitter:
+    pattern = row_pattern(layout.delimiter, layout.columns, layout.sample_labels)
+    splitter = RecordSplitter(layout.delimiter, pattern)
+    if layout.piece.total > 1:
+        splitter.expect_lines(layout.quoted)
+    return splitter
 
 
 def _describe_one_column(request: Request) -> Layout:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from gramshard.readers import class_folders, columnar, delimited, json_rows, lines, spreadsheet
@@ -11,6 +10,7 @@ from gramshard.readers.layout import Layout, Request
 from gramshard.readers.streams import open_bytes, open_text, suffix_of
 from gramshard.schemas.errors import EmptyFileError, GramshardError
 from gramshard.schemas.manifest import Columns
+from gramshard.schemas.paths import AnyPath
 from gramshard.schemas.settings import ReadSettings
 
 
@@ -41,7 +41,7 @@ _START_CHARS = 2**16
 
 
 def detect_layout(
-    path: Path,
+    path: AnyPath,
     settings: ReadSettings,
     like: Columns | None = None,
     answers: Collection[str] | None = None,
@@ -54,7 +54,7 @@ def detect_layout(
 
 
 def detect_layouts(
-    files: list[Path],
+    files: list[AnyPath],
     settings: ReadSettings,
     like: Columns | None,
     answers: Collection[str] | None = None,
@@ -76,7 +76,7 @@ def read_cells(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[
     return _FORMATS[layout.format].read(layout, wanted, batch_chars)
 
 
-def _format_of(path: Path, settings: ReadSettings) -> str:
+def _format_of(path: AnyPath, settings: ReadSettings) -> str:
     if path.is_dir():
         return "class folders"
     with open_bytes(path) as source:
@@ -93,7 +93,7 @@ def _format_of(path: Path, settings: ReadSettings) -> str:
     return _text_format_of(path, settings)
 
 
-def _text_format_of(path: Path, settings: ReadSettings) -> str:
+def _text_format_of(path: AnyPath, settings: ReadSettings) -> str:
     with open_text(path, settings.encoding) as source:
         start = source.read(_START_CHARS)
     if start.count("\0") > len(start) / 4:

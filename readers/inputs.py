@@ -3,13 +3,13 @@
 import glob
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from gramshard.readers.streams import suffix_of
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import DATA_FOLDER
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.model_manifest import ModelManifest
+from gramshard.schemas.paths import AnyPath, matching
 
 _TABLE_SUFFIXES = {
     *(".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson"),
@@ -25,7 +25,7 @@ _NOTES = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)  # as folders
 _SPLIT_WORDS = {"train": "train|training", "valid": "valid|validation|val|dev", "test": "test"}
 
 
-def expand_splits(named: Mapping[str, Sequence[Path]]) -> dict[str, list[list[Path]]]:
+def expand_splits(named: Mapping[str, Sequence[AnyPath]]) -> dict[str, list[list[AnyPath]]]:
     """Each name's files. No folder or glob brings in rows that are meant to be held out."""
     found = {split: {path: expand(path) for path in paths} for split, paths in named.items()}
     held_out = {
@@ -41,26 +41,25 @@ def expand_splits(named: Mapping[str, Sequence[Path]]) -> dict[str, list[list[Pa
     return {split: [found[split][path] for path in paths] for split, paths in named.items()}
 
 
-def expand(path: Path) -> list[Path]:
+def expand(path: AnyPath) -> list[AnyPath]:
     """Files in the order of their names. A folder of class folders counts as one file."""
     if path.is_dir():
         return _files_in(path) or [path]
     if path.exists() or not glob.has_magic(str(path)):
         return [path]
-    matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    found = sorted((match for match in matches if not is_clutter(match)), key=_natural_order)
+    found = sorted((match for match in matching(path) if not is_clutter(match)), key=_natural_order)
     if not found:
         raise GramshardError(f"{path}: no file matches.")
     return list(dict.fromkeys(file for match in found for file in expand(match)))
 
 
-def visible_files(folder: Path) -> Iterator[Path]:
+def visible_files(folder: AnyPath) -> Iterator[AnyPath]:
     for path in sorted(folder.iterdir(), key=_natural_order):
         if not is_clutter(path):
             yield from visible_files(path) if path.is_dir() else [path]
 
 
-def is_clutter(path: Path) -> bool:
+def is_clutter(path: AnyPath) -> bool:
     if _CLUTTER.fullmatch(path.name):
         return True
     if path.is_dir():
@@ -75,12 +74,12 @@ def split_named_by(name: str) -> str | None:
     return None
 
 
-def _files_in(folder: Path) -> list[Path]:
+def _files_in(folder: AnyPath) -> list[AnyPath]:
     """The folder's data files; or none, if it is rather a folder of class folders."""
     files = list(visible_files(folder))
     tables = [file for file in files if suffix_of(file) in _TABLE_SUFFIXES]
     others = [file for file in files if suffix_of(file) not in _TABLE_SUFFIXES]
-    classes = {file.relative_to(folder).parts[0] for file in others if file.parent != folder}
+    classes = {file.parts[len(folder.parts)] for file in others if file.parent != folder}
     if len(classes) > 1 or (classes and not tables):
         return []
     if tables and others:
@@ -91,7 +90,7 @@ def _files_in(folder: Path) -> list[Path]:
     return files
 
 
-def _check_one_split(named: Path, files: list[Path]) -> None:
+def _check_one_split(named: AnyPath, files: list[AnyPath]) -> None:
     if not files:
         raise GramshardError(f"{named} holds no file but those of --test and --valid.")
     depth = next(
@@ -106,6 +105,6 @@ def _check_one_split(named: Path, files: list[Path]) -> None:
         )
 
 
-def _natural_order(path: Path) -> list[tuple[str, int, str]]:
+def _natural_order(path: AnyPath) -> list[tuple[str, int, str]]:
     """`part-2` comes before `part-10`."""
     return [(text, int(n or 0), n) for text, n in re.findall(r"([^0-9]*)([0-9]*)", str(path))]

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from gramshard.readers.cells import Cells, Row, batch_rows, cell_text, string_array
@@ -15,6 +14,7 @@ from gramshard.readers.limits import check_width
 from gramshard.readers.rejects import Reject
 from gramshard.readers.sample import columns_of, name_key, take_sample
 from gramshard.schemas.errors import EmptyFileError, GramshardError
+from gramshard.schemas.paths import AnyPath
 
 _key_of = lru_cache(maxsize=1_024)(name_key)
 
@@ -34,7 +34,7 @@ def describe_array(request: Request) -> Layout:
 
 def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
     keys = list(map(name_key, layout.columns.names or ()))
-    values = _values(layout.path, layout.format, layout.encoding)
+    values = _values(layout.path, layout.format, layout.encoding, layout.excerpt)
     return batch_rows((_row(value, keys) for value in values), layout, wanted, batch_chars)
 
 
@@ -54,11 +54,15 @@ def _describe(request: Request, json_format: str) -> Layout:
     return Layout(path=path, format=json_format, columns=columns, encoding=encoding)
 
 
-def _values(path: Path, json_format: str, encoding: str | None) -> Iterator[Value]:
-    return (array_values if json_format == "JSON" else line_values)(path, encoding)
+def _values(
+    path: AnyPath, json_format: str, encoding: str | None, excerpt: bytes | None = None
+) -> Iterator[Value]:
+    if json_format == "JSON":
+        return array_values(path, encoding)
+    return line_values(path, encoding, excerpt)
 
 
-def _check_rows(path: Path, values: list[Value]) -> None:
+def _check_rows(path: AnyPath, values: list[Value]) -> None:
     if not values:
         raise EmptyFileError(f"{path} is empty.")
     first, expected = values[0].parsed, 'Each row must be an object: {"text": ..., "label": ...}.'

@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from gramshard.readers.limits import MAX_JSON_DEPTH, MAX_ROW_CHARS, row_too_long
 from gramshard.readers.streams import numbered_lines, open_text
 from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.paths import AnyPath
 
 BROKEN = object()
 # Numbers keep their spelling, so `1.10` stays apart from `1.1`. pandas writes NaN for a gap.
@@ -26,13 +26,13 @@ class Value(NamedTuple):
     source: str
 
 
-def line_values(path: Path, encoding: str | None) -> Iterator[Value]:
-    for number, line in numbered_lines(path, encoding):
+def line_values(path: AnyPath, encoding: str | None, excerpt: bytes | None) -> Iterator[Value]:
+    for number, line in numbered_lines(path, encoding, excerpt):
         if source := line.strip().removesuffix(","):
             yield Value(number, _parse(source, path), source)
 
 
-def array_values(path: Path, encoding: str | None) -> Iterator[Value]:
+def array_values(path: AnyPath, encoding: str | None) -> Iterator[Value]:
     """The elements of an array, or values that simply follow each other as `jq` writes them."""
     record, is_open, text, at = 0, False, "", 0
     with open_text(path, encoding) as source:
@@ -57,7 +57,7 @@ def array_values(path: Path, encoding: str | None) -> Iterator[Value]:
                 return
 
 
-def _parse(source: str, path: Path) -> Any:
+def _parse(source: str, path: AnyPath) -> Any:
     _check_depth(source, path)
     try:
         return _DECODER.decode(source)
@@ -65,7 +65,7 @@ def _parse(source: str, path: Path) -> Any:
         return BROKEN
 
 
-def _next_value(text: str, start: int, path: Path) -> tuple[Any, int] | None:
+def _next_value(text: str, start: int, path: AnyPath) -> tuple[Any, int] | None:
     """The value at `start` and where it ends, or None if the text may end before it does."""
     try:
         value, end = _DECODER.raw_decode(text, start)
@@ -78,13 +78,13 @@ def _next_value(text: str, start: int, path: Path) -> tuple[Any, int] | None:
     return (value, end) if end < len(text) or text[-1] == "}" else None
 
 
-def _check_depth(source: str, path: Path) -> None:
+def _check_depth(source: str, path: AnyPath) -> None:
     if source.count("[") + source.count("{") > MAX_JSON_DEPTH:
         for _ in _depths(source, 0, path):
             pass
 
 
-def _depths(text: str, start: int, path: Path) -> Iterator[tuple[int, int]]:
+def _depths(text: str, start: int, path: AnyPath) -> Iterator[tuple[int, int]]:
     """The depth after each bracket or comma that stands outside a string, and its end."""
     depth = 0
     for token in _TOKEN.finditer(text, start):

@@ -5,9 +5,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from pathlib import Path
 
 from gramshard.readers.streams import open_text
+from gramshard.schemas.paths import AnyPath
 
 # Whitespace, the marks of no width that come with pasted text, and what old tools end a file with.
 LABEL_PADDING = (
@@ -50,6 +50,6 @@ def commonest_spellings(rows_by_spelling: Mapping[str, int]) -> dict[str, str]:
     return {label_key(label): label for label in rarest_first}
 
 
-def read_label_names(path: Path) -> list[str]:
+def read_label_names(path: AnyPath) -> list[str]:
     with open_text(path, None) as source:
         return [line.strip() for line in source if line.strip()]

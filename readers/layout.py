@@ -2,17 +2,20 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import Field
 
 from gramshard.readers.sample import name_key
 from gramshard.schemas.files import NamingText, Record
 from gramshard.schemas.manifest import Columns
+from gramshard.schemas.paths import AnyPath, PathField
 from gramshard.schemas.settings import ReadSettings
 
 
 @dataclass(frozen=True)
 class Request:
-    path: Path
+    path: AnyPath
     settings: ReadSettings
     like: Columns | None  # of a related file, to be preferred where this one has them
     answers: Collection[str] | None  # if the file is read without labels: those a model can give
@@ -32,8 +35,18 @@ class Request:
         return {name_key(name) for name in names if not name.isdecimal()}
 
 
+class Piece(NamedTuple):
+    """One of the equal shares of a file that different workers read."""
+
+    number: int
+    total: int
+
+    def of(self, units: int) -> range:
+        return range(units * self.number // self.total, units * (self.number + 1) // self.total)
+
+
 class Layout(Record):
-    path: Path
+    path: PathField
     format: str
     columns: Columns
     encoding: str | None = None
@@ -43,3 +56,9 @@ class Layout(Record):
     sample_labels: Sequence[str] = ()
     class_names: Sequence[str] = ()  # from the file's metadata, by label number
     remarks: Sequence[NamingText] = ()  # on what was left out, for the summary
+    # To read less than the file. Its records then count from the start of that.
+    piece: Piece = Field(default=Piece(0, 1), exclude=True)
+    excerpt: bytes | None = Field(
+        default=None, exclude=True
+    )  # that piece of a text file: whole lines
+    quoted: bool | None = Field(default=None, exclude=True)  # as judged at the start of a CSV file

@@ -1,8 +1,7 @@
 """Limits on input, each far above real use. They are listed in docs/inputs.md."""
 
-from pathlib import Path
-
 from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.paths import AnyPath
 
 MAX_ROW_CHARS = 32_000_000  # ten times War and Peace
 MAX_COLUMNS = 20_000  # a spreadsheet has 16,384
@@ -11,12 +10,12 @@ MAX_LABELS = 100_000
 MAX_WORKBOOK_STRING_BYTES = 2_000_000_000
 
 
-def check_width(file: Path | str, columns: int) -> None:
+def check_width(file: AnyPath | str, columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise GramshardError(f"{file} has over {MAX_COLUMNS:,} columns, which is the limit.")
 
 
-def row_too_long(file: Path | str, start: str) -> GramshardError:
+def row_too_long(file: AnyPath | str, start: str) -> GramshardError:
     return GramshardError(
         f"{file} has a row of over {MAX_ROW_CHARS:,} characters, which is the limit, or a quote "
         f"that is never closed. It begins: {start[:60]}"

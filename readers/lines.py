@@ -39,7 +39,7 @@ def describe_plain(request: Request, header_record: int = 0) -> Layout:
 
 
 def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
-    lines = numbered_lines(layout.path, layout.encoding)
+    lines = numbered_lines(layout.path, layout.encoding, layout.excerpt)
     if layout.format == "lines":  # a blank line is an empty text, so that answers line up
         rows = (Row(n, [line], line) for n, line in lines if n > layout.header_record)
     else:

@@ -6,16 +6,20 @@ later if need be. Here a quote that opens no well-formed field is text, and cost
 
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from gramshard.readers.limits import MAX_ROW_CHARS, row_too_long
 from gramshard.schemas.manifest import Columns
+from gramshard.schemas.paths import AnyPath
 
 _QUOTED_TEXT = r'[^"]*+(?:""[^"]*+)*+'
 _QUOTED_LINE = r'[^"\n]*+(?:""[^"\n]*+)*+'
 _NOTHING = "(?!)"
 _VOTING_RECORDS = 200
+
+
+class ContextNeededError(Exception):
+    """What these lines mean may depend on the rest of their file."""
 
 
 class Records(NamedTuple):
@@ -47,7 +51,8 @@ class RecordSplitter:
 
     def __init__(self, delimiter: str, row: str = _NOTHING) -> None:
         self._delimiter = delimiter
-        self._quoted: bool | None = None if delimiter == "\t" else True
+        self.quoted: bool | None = None if delimiter == "\t" else True
+        self._only_lines = False
         mark = re.escape(delimiter)
         pad = "" if delimiter == " " else " *+"
         two_rows = rf"{row}\n*+{row}"
@@ -57,11 +62,16 @@ class RecordSplitter:
             for cell in [rf'(?:"{inside}"|(?!{pad}")[^{mark}\n]*+)']
         )
         self._sound_records = re.compile(rf"(?:{one_line}|(?!{two_rows}){many_lines})*+")
+        self._sound_lines = re.compile(rf"(?:{one_line})*+")
         self._two_rows = re.compile(two_rows)
         self._cell = re.compile(rf'(?:{pad}"({_QUOTED_TEXT})"{pad}|([^{mark}\n]*+))([{mark}\n])')
         self._open_cell = re.compile(rf'{pad}"{_QUOTED_TEXT}(?:"{pad})?\Z')
 
-    def blocks(self, source: TextIO, size: int, path: Path) -> Iterator[Records]:
+    def expect_lines(self, quoted: bool | None) -> None:
+        """For an excerpt: raise `ContextNeededError` unless each line is a record beyond doubt."""
+        self.quoted, self._only_lines, self._sound_records = quoted, True, self._sound_lines
+
+    def blocks(self, source: TextIO, size: int, path: AnyPath) -> Iterator[Records]:
         """Blocks of about `size` characters. Their bounds depend on the text alone."""
         pending = ""
         while True:
@@ -87,9 +97,11 @@ class RecordSplitter:
             yield from (line.split(self._delimiter) for line in block.text.split("\n")[:-1])
 
     def _take_records(self, text: str, final: bool) -> tuple[Records, int]:
-        if self._quoted is None:
-            self._quoted = self._judge_quotes(text, final)
-        if self._quoted is False:
+        if self.quoted is None:
+            if self._only_lines and _opens_a_quote(text):
+                raise ContextNeededError
+            self.quoted = self._judge_quotes(text, final)
+        if self.quoted is False:
             end = text.rfind("\n") + 1
             return Records(text[:end], quoted=False), end
         pieces, at = [], 0
@@ -97,7 +109,11 @@ class RecordSplitter:
             sound = self._sound_records.match(text, at)
             assert sound  # it matches the empty string
             pieces.append(sound[0])
-            record = self._record_at(text, sound.end(), final)
+            record = self._record_at(text, sound.end(), final and not self._only_lines)
+            if self._only_lines and text.find("\n", sound.end()) + 1 != (
+                record.end if record else 0
+            ):
+                raise ContextNeededError
             if record is None:
                 return Records("".join(pieces), quoted=True), sound.end()
             quoted = ('"' + cell.replace('"', '""') + '"' for cell in record.cells)
@@ -134,7 +150,7 @@ class RecordSplitter:
 
     def _judge_quotes(self, text: str, final: bool) -> bool | None:
         """Whether a TSV's writer quoted fields, as pandas does, or wrote texts as they were."""
-        if not (text.startswith('"') or '\t"' in text or '\n"' in text):
+        if not _opens_a_quote(text):
             return None
         votes: list[bool] = []
         at = 0
@@ -144,6 +160,10 @@ class RecordSplitter:
                 votes.append(not record.bare_quote and not _is_several_rows(source))
             at = record.end
         return 2 * sum(votes) > len(votes) if votes else None
+
+
+def _opens_a_quote(text: str) -> bool:
+    return text.startswith('"') or '\t"' in text or '\n"' in text
 
 
 def _is_several_rows(source: str) -> bool:

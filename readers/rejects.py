@@ -1,9 +1,9 @@
 """Rows that could not be read, and how many of them mean that a file is being misread."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.paths import AnyPath
 
 TOLERATED_ROWS = 5
 EXAMPLES = 3
@@ -14,7 +14,7 @@ class Reject(NamedTuple):
     reason: str
     content: str
 
-    def describe(self, file: Path) -> str:
+    def describe(self, file: AnyPath | str) -> str:
         return f"{file}, row {self.record} ({self.reason}): {self.content[:60]}"
 
 

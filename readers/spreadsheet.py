@@ -5,7 +5,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from gramshard.readers.cells import Cells, Row, batch_rows, cell_text
@@ -16,6 +15,7 @@ from gramshard.readers.limits import MAX_WORKBOOK_STRING_BYTES
 from gramshard.readers.sample import Sample, name_key, take_sample
 from gramshard.readers.streams import open_seekable
 from gramshard.schemas.errors import EmptyFileError, GramshardError
+from gramshard.schemas.paths import AnyPath
 
 # openpyxl lets through whatever its parsers raise.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError, TypeError, OSError)
@@ -56,7 +56,7 @@ def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Any]:
+def _open(path: AnyPath) -> Iterator[Any]:
     import openpyxl
 
     with open_seekable(path) as source:
@@ -69,7 +69,7 @@ def _open(path: Path) -> Iterator[Any]:
             raise GramshardError(f"{path} is cut off or damaged: {error}") from error
 
 
-def _check_archive(path: Path, archive: zipfile.ZipFile) -> None:
+def _check_archive(path: AnyPath, archive: zipfile.ZipFile) -> None:
     if (
         "[Content_Types].xml" not in archive.namelist()
         or "xl/workbook.xml" not in archive.namelist()

@@ -12,13 +12,14 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any, BinaryIO, TextIO
 
 import pyarrow as pa
 
 from gramshard.readers.limits import MAX_ROW_CHARS, row_too_long
 from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.paths import AnyPath
 
 COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
 # By their first bytes, since names mislead: pandas writes plain Parquet as `.parquet.gz`.
@@ -31,22 +32,29 @@ _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
 _HALF_EMOJI = re.compile(rb"\xf0\x9f[\x80-\xbf]?|\xed[\xa0-\xbf][\x80-\xbf]")
 
 
-def suffix_of(path: Path) -> str:
+def suffix_of(path: AnyPath) -> str:
     """The file's extension in lower case, looking past that of any compression."""
-    return (
-        path.with_suffix("") if path.suffix.lower() in COMPRESSED_SUFFIXES else path
-    ).suffix.lower()
+    name = PurePath(path.name.lower())
+    return (name.with_suffix("") if name.suffix in COMPRESSED_SUFFIXES else name).suffix
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+def open_raw(path: AnyPath) -> Iterator[io.BufferedReader]:
     if not path.is_file():
         cause = "it is not a regular file" if path.exists() else "no such file"
         raise GramshardError(f"{path}: {cause}.")
     with path.open("rb") as raw:
-        opener = next(
-            (f for magic, f in _DECOMPRESSORS.items() if re.match(magic, raw.peek(8))), None
-        )
+        yield raw
+
+
+def decompressor_of(raw: io.BufferedReader) -> Callable[[BinaryIO], Any] | None:
+    return next((f for magic, f in _DECOMPRESSORS.items() if re.match(magic, raw.peek(8))), None)
+
+
+@contextmanager
+def open_bytes(path: AnyPath) -> Iterator[io.BufferedReader]:
+    with open_raw(path) as raw:
+        opener = decompressor_of(raw)
         if opener is None:
             yield raw
             return
@@ -57,29 +65,34 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
 
 
 @contextmanager
-def open_seekable(path: Path) -> Iterator[BinaryIO]:
+def open_seekable(path: AnyPath) -> Iterator[BinaryIO]:
     """For formats that keep their index at the end."""
+    with open_raw(path) as raw:
+        if decompressor_of(raw) is None:
+            yield raw
+            return
     with open_bytes(path) as source, tempfile.TemporaryFile() as copy:
-        if isinstance(getattr(source, "raw", None), io.FileIO):
-            yield source
-        else:
-            shutil.copyfileobj(source, copy)
-            copy.seek(0)
-            yield copy
+        shutil.copyfileobj(source, copy)
+        copy.seek(0)
+        yield copy
 
 
 @contextmanager
-def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
-    """The file's text, with every kind of line end read as a line feed."""
-    with open_bytes(path) as source:
-        codec = _codec(source.peek(4), encoding)
+def open_text(
+    path: AnyPath, encoding: str | None, excerpt: bytes | None = None
+) -> Iterator[TextIO]:
+    """The text of the file, or of an excerpt, with every kind of line end read as a line feed."""
+    with open_bytes(path) if excerpt is None else io.BufferedReader(io.BytesIO(excerpt)) as source:
+        codec = codec_of(source.peek(4), encoding)
         with _explaining_encoding(str(path), codec):
             yield io.TextIOWrapper(source, codec, errors="gramshard.half_emoji")
 
 
-def numbered_lines(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
+def numbered_lines(
+    path: AnyPath, encoding: str | None, excerpt: bytes | None = None
+) -> Iterator[tuple[int, str]]:
     """Each line without its end, numbered from 1."""
-    with open_text(path, encoding) as source:
+    with open_text(path, encoding, excerpt) as source:
         for number, line in enumerate(iter(lambda: source.readline(MAX_ROW_CHARS + 2), ""), 1):
             if len(line) > MAX_ROW_CHARS + 1:
                 raise row_too_long(path, line)
@@ -89,7 +102,7 @@ def numbered_lines(path: Path, encoding: str | None) -> Iterator[tuple[int, str]
 def arriving_lines(descriptor: int, encoding: str | None) -> Iterator[list[str]]:
     """A pipe's lines, in batches of those that have arrived, so that none waits for a later one."""
     data = os.read(descriptor, 2**20)
-    codec = _codec(data, encoding)
+    codec = codec_of(data, encoding)
     bytes_decoder = codecs.getincrementaldecoder(codec)("gramshard.half_emoji")
     decoder = io.IncrementalNewlineDecoder(bytes_decoder, translate=True)
     unfinished = io.StringIO(newline="")
@@ -107,7 +120,7 @@ def arriving_lines(descriptor: int, encoding: str | None) -> Iterator[list[str]]
             yield [last]
 
 
-def _codec(start: bytes, encoding: str | None) -> str:
+def codec_of(start: bytes, encoding: str | None) -> str:
     marks = {
         "utf-8-sig": (codecs.BOM_UTF8,),
         "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),

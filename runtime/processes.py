@@ -12,13 +12,9 @@ from contextlib import contextmanager
 from loky import ProcessPoolExecutor as ProcessPool
 from loky import cpu_count
 
-from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.errors import PassingError
 
-__all__ = ["ProcessPool", "WorkerDiedError", "exit_with_parent", "process_pool", "usable_cores"]
-
-
-class WorkerDiedError(GramshardError):
-    """The job may well succeed if it is run again."""
+__all__ = ["ProcessPool", "exit_with_parent", "process_pool", "usable_cores"]
 
 
 def usable_cores() -> int:
@@ -33,7 +29,7 @@ def process_pool(workers: int, hidden_modules: Sequence[str] = ()) -> Iterator[P
     try:
         yield pool
     except BrokenExecutor as error:
-        raise WorkerDiedError(
+        raise PassingError(
             "A worker process died, perhaps for lack of memory. Run the command again, "
             "with fewer processes if it happens twice."
         ) from error

@@ -1,27 +1,33 @@
 """A dataset opened for reading. Everything read through it is checked against the manifest."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
-from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from gramshard.schemas.block_reads import read_run
 from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import StrPath, open_stored, read_stored
+from gramshard.schemas.files import read_stored
 from gramshard.schemas.manifest import Manifest, Split
+from gramshard.schemas.paths import StrPath, as_path, fetch_each
 from gramshard.schemas.ragged import Array
-from gramshard.schemas.shards import Block, read_run
+from gramshard.schemas.settings import require
+from gramshard.schemas.shards import Block, decode_block
 from gramshard.schemas.tables import table_from_bytes
 from gramshard.schemas.vocabulary import Vocabulary
 
-_LONGEST_READ = 4 * 2**20
+_LONGEST_READ = 2**20
 
 
 class Dataset:
-    def __init__(self, root: StrPath) -> None:
-        self.root = Path(root)
+    """`cache_dir` keeps a local copy of the blocks that are read from object storage."""
+
+    def __init__(self, root: StrPath, cache_dir: StrPath | None = None) -> None:
+        self.root = as_path(root)
+        cache = None if cache_dir is None else as_path(cache_dir)
+        require(isinstance(cache, Path | None), "--cache-dir must be a local folder.")
+        self.cache_dir = cache if isinstance(cache, Path) else None
         self.manifest = Manifest.load(self.root)
 
     def split(self, name: str) -> Split:
@@ -42,21 +48,24 @@ class Dataset:
 
     def read_blocks(self, split: str, blocks: Array) -> Iterator[pa.RecordBatch]:
         """The rows of these entries of the split's index, in the order given."""
-        described, shard_format = self.split(split), self.manifest.settings.format
-        for shard, in_shard in groupby(map(Block._make, blocks.tolist()), attrgetter("shard")):
-            with open_stored(self.root, described.shards[shard]) as source:
-                for run in _runs(in_shard):
-                    yield from read_run(source, run, shard_format)
+        shards, shard_format = self.split(split).shards, self.manifest.settings.format
+
+        def read(run: list[Block]) -> list[pa.Buffer]:
+            return read_run(self.root, shards[run[0].shard], run, self.cache_dir)
+
+        for pieces in fetch_each(self.root, read, _runs(map(Block._make, blocks.tolist()))):
+            yield from (decode_block(data, shard_format) for data in pieces)
 
 
 def _runs(blocks: Iterable[Block]) -> Iterator[list[Block]]:
     run: list[Block] = []
     for block in blocks:
         if run and (
-            block.offset != run[-1].offset + run[-1].bytes
+            (block.shard, block.offset) != (run[-1].shard, run[-1].offset + run[-1].bytes)
             or block.offset - run[0].offset >= _LONGEST_READ
         ):
             yield run
             run = []
         run.append(block)
-    yield run
+    if run:
+        yield run

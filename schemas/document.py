@@ -1,13 +1,13 @@
 """The JSON file that makes a folder a dataset or a model. It carries its own checksum."""
 
 import re
-from pathlib import Path
 from typing import ClassVar, Self
 
 from pydantic import ValidationError
 
 from gramshard.schemas.errors import DamagedFileError, GramshardError
 from gramshard.schemas.files import Record, StoredFile, atomic_file, checksum
+from gramshard.schemas.paths import AnyPath
 
 
 def _seal(body: bytes) -> bytes:
@@ -28,7 +28,7 @@ class Document(Record):
         raise NotImplementedError
 
     @classmethod
-    def stands_in(cls, root: Path) -> bool:
+    def stands_in(cls, root: AnyPath) -> bool:
         """Whether `root` holds a document of this kind, be it damaged or of another version."""
         path = root / cls.FILE_NAME
         if not path.is_file():
@@ -37,7 +37,7 @@ class Document(Record):
             return f'"gramshard-{cls.KIND}"'.encode() in source.read(256)
 
     @classmethod
-    def load(cls, root: Path) -> Self:
+    def load(cls, root: AnyPath) -> Self:
         path = root / cls.FILE_NAME
         if not path.is_file():
             cause = f"it holds no {cls.FILE_NAME}" if root.exists() else "it does not exist"
@@ -60,7 +60,7 @@ class Document(Record):
             place = ".".join(map(str, fault["loc"]))
             raise DamagedFileError(f"{path} is damaged at {place}: {fault['msg']}.") from error
 
-    def save(self, root: Path) -> None:
+    def save(self, root: AnyPath) -> None:
         body = self.model_dump_json(indent=2).encode().removeprefix(b"{\n") + b"\n"
         with atomic_file(root / self.FILE_NAME, durable=True) as sink:
             sink.write(_seal(body))

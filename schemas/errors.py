@@ -9,6 +9,14 @@ class UsageError(GramshardError):
     """A setting is wrong whatever the data holds."""
 
 
+class PassingError(GramshardError):
+    """The same command may well succeed later, so its work is kept."""
+
+
+class StorageError(PassingError):
+    """Object storage failed or refused a call."""
+
+
 class EmptyFileError(GramshardError):
     """An input holds no row."""
 

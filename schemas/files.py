@@ -1,9 +1,12 @@
 """Files that appear whole or not at all, and that are checked when read."""
 
+import mmap
 import os
+import re
+import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -11,17 +14,19 @@ import xxhash
 from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints
 
 from gramshard.schemas.errors import DamagedFileError
+from gramshard.schemas.object_store import ObjectPath
+from gramshard.schemas.paths import AnyPath, children
 
-StrPath = str | os.PathLike[str]
 DATA_FOLDER = r"data-[0-9a-f]{16}"
+UNFINISHED = r"\..+\.unfinished"
 
 
-def _as_unicode(text: str) -> str:
+def as_unicode(text: str) -> str:
     return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 
 # Text that quotes a file's name, whose bytes need not be UTF-8.
-NamingText = Annotated[str, BeforeValidator(_as_unicode)]
+NamingText = Annotated[str, BeforeValidator(as_unicode)]
 
 
 class Record(BaseModel):
@@ -34,48 +39,79 @@ class StoredFile(Record):
     # The pattern keeps a manifest from pointing outside its folder.
     path: Annotated[str, StringConstraints(pattern=rf"^{DATA_FOLDER}/\w[\w.-]*$")]
     bytes: int
-    checksum: str
+    checksum: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
 
 
 def checksum(data: bytes | memoryview) -> str:
     return xxhash.xxh3_64_hexdigest(data)
 
 
+def atomic_file(path: AnyPath, durable: bool = False) -> AbstractContextManager[BinaryIO]:
+    """What is written takes the name `path` at the end. `durable` outlasts a power cut."""
+    return _uploaded(path) if isinstance(path, ObjectPath) else _renamed(path, durable)
+
+
 @contextmanager
-def atomic_file(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
-    """Write under another name, and take `path` at the end. `durable` outlasts a power cut."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def _renamed(path: Path, durable: bool) -> Iterator[BinaryIO]:
     unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex}.unfinished")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with unfinished.open("wb") as sink:
             yield sink
             if durable:
                 sink.flush()
                 os.fsync(sink.fileno())
         unfinished.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:  # a full disk does not say which it is
+            error.filename = str(path)
+        raise
     finally:
         unfinished.unlink(missing_ok=True)
 
 
-def store(folder: Path, name: str, data: bytes | memoryview) -> StoredFile:
+@contextmanager
+def _uploaded(path: ObjectPath) -> Iterator[BinaryIO]:
+    with tempfile.TemporaryFile() as spool:
+        yield spool
+        spool.flush()
+        path.put(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ) if spool.tell() else b"")
+
+
+def remove_unfinished(folder: AnyPath) -> None:
+    """What killed writers left. Call it only when none is at work."""
+    for path in children(folder):
+        if re.fullmatch(UNFINISHED, path.name):
+            path.unlink(missing_ok=True)
+
+
+def store(folder: AnyPath, name: str, data: bytes | memoryview) -> StoredFile:
     """Write a file into a data folder, and describe it for the manifest."""
+    return store_pieces(folder, name, [data])
+
+
+def store_pieces(folder: AnyPath, name: str, pieces: Iterable[bytes | memoryview]) -> StoredFile:
+    digest, size = xxhash.xxh3_64(), 0
     with atomic_file(folder / name, durable=True) as sink:
-        sink.write(data)
-    return StoredFile(path=f"{folder.name}/{name}", bytes=len(data), checksum=checksum(data))
+        for piece in pieces:
+            size += sink.write(piece)
+            digest.update(piece)
+    return StoredFile(path=f"{folder.name}/{name}", bytes=size, checksum=digest.hexdigest())
 
 
-def open_stored(root: Path, file: StoredFile) -> BinaryIO:
-    path = root / file.path
-    if not path.is_file():
-        raise DamagedFileError(f"{path} is missing.")
-    if (size := path.stat().st_size) != file.bytes:
+def check_size(path: AnyPath, file: StoredFile) -> None:
+    try:
+        size = path.stat().st_size
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise DamagedFileError(f"{path} is missing.") from error
+    if size != file.bytes:
         raise DamagedFileError(f"{path} is damaged: it has {size:,} bytes, not {file.bytes:,}.")
-    return path.open("rb")
 
 
-def read_stored(root: Path, file: StoredFile) -> bytes:
-    with open_stored(root, file) as source:
-        data = source.read()
+def read_stored(root: AnyPath, file: StoredFile) -> bytes:
+    path = root / file.path
+    check_size(path, file)
+    data = path.read_bytes()
     if checksum(data) != file.checksum:
-        raise DamagedFileError(f"{root / file.path} is damaged: its checksum does not match.")
+        raise DamagedFileError(f"{path} is damaged: its checksum does not match.")
     return data

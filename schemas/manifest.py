@@ -83,8 +83,10 @@ class Manifest(Document):
 
     @property
     def trained_labels(self) -> list[str]:
+        """A model's outputs. Under `--vocab-from`, some of them may have no training row."""
         counts = self.splits["train"].label_counts
-        return [label for label in self.labels if counts[label]]
+        last = max(at for at, label in enumerate(self.labels) if counts[label])
+        return self.labels[: last + 1]
 
     def files(self) -> list[StoredFile]:
         files = [self.tokenizer, self.vocab, self.rejects]

@@ -4,7 +4,7 @@ import io
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,13 +23,28 @@ SHARD_FORMATS = ("arrow", "webdataset")
 
 A = TypeVar("A", bound="DataclassInstance")
 B = TypeVar("B")
+T = TypeVar("T")
 
 
 def split_keywords(keywords: dict[str, Any], first: type[A], second: type[B]) -> tuple[A, B]:
     """Settings of two kinds from one set of keywords."""
-    names = keywords.keys() & {field.name for field in fields(first)}
+    names = keywords.keys() & {each.name for each in fields(first)}
     others = keywords.keys() - names
     return first(**{n: keywords[n] for n in names}), second(**{n: keywords[n] for n in others})
+
+
+def optional(default: T) -> T:
+    """A field that counts towards keys and fingerprints only where it is not at its default.
+
+    Every field that stored outputs may lack is one, so that those outputs keep their keys.
+    """
+    return field(default=default, metadata={"optional": True})
+
+
+def identity_of(settings: "DataclassInstance") -> dict[str, Any]:
+    values = asdict(settings)
+    unused = {f.name for f in fields(settings) if f.metadata and values[f.name] == f.default}
+    return {name: value for name, value in values.items() if name not in unused}
 
 
 def require(holds: object, message: str) -> None:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +10,8 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
 from gramshard.schemas import tar_rows
-from gramshard.schemas.errors import DamagedFileError
 from gramshard.schemas.files import StoredFile, store
+from gramshard.schemas.paths import AnyPath
 
 ROW_SCHEMA = pa.schema(
     [
@@ -47,7 +46,7 @@ class Block(NamedTuple):
 
 
 def write_shard(
-    folder: Path, stem: str, rows: pa.RecordBatch, shard_format: str
+    folder: AnyPath, stem: str, rows: pa.RecordBatch, shard_format: str
 ) -> tuple[StoredFile, list[Block]]:
     """The blocks' `shard` is 0 until the split's shards are listed."""
     # A plain slice would be written with its neighbours' bytes as padding.
@@ -63,22 +62,10 @@ def write_shard(
     return store(folder, f"{stem}.{extension}", data), blocks
 
 
-def read_run(shard: BinaryIO, blocks: list[Block], shard_format: str) -> Iterator[pa.RecordBatch]:
-    """Blocks that follow each other in the file, fetched in one read."""
-    start = blocks[0].offset
-    run = pa.allocate_buffer(blocks[-1].offset + blocks[-1].bytes - start)  # Arrow reuses its pages
-    shard.seek(start)
-    shard.readinto(run)  # type: ignore[attr-defined]
-    for block in blocks:
-        data = run.slice(block.offset - start, block.bytes)
-        if xxh3_64_intdigest(data) != block.checksum:
-            raise DamagedFileError(
-                f"{shard.name} is damaged: the block at byte {block.offset:,} fails its checksum."
-            )
-        if shard_format == "arrow":
-            yield pa.ipc.read_record_batch(data, ROW_SCHEMA)
-        else:
-            yield tar_rows.decode_rows(data.to_pybytes(), ROW_SCHEMA)
+def decode_block(data: pa.Buffer, shard_format: str) -> pa.RecordBatch:
+    if shard_format == "arrow":
+        return pa.ipc.read_record_batch(data, ROW_SCHEMA)
+    return tar_rows.decode_rows(data.to_pybytes(), ROW_SCHEMA)
 
 
 def _write_arrow(sink: pa.NativeFile, batches: list[pa.RecordBatch]) -> Iterator[tuple[int, int]]:

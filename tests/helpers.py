@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import pyarrow as pa
 
-from gramshard.pipelines import committing, counting, planning, reading, sharding, tokenizing
-from gramshard.pipelines.preparing import plan_job
+from gramshard.pipelines import stages
+from gramshard.pipelines.preparing import Order, prepare
 from gramshard.readers.formats import detect_layout
 from gramshard.readers.rows import BATCH_CHARS, read_rows
 from gramshard.schemas.dataset import Dataset
@@ -57,24 +57,28 @@ def read_file(path, like=None, batch_chars=BATCH_CHARS, **settings):
     return found, rejects
 
 
-def build_directly(output, train, valid=(), test=(), sizes=None, label_names=None, **settings):
-    """The build's steps in this process: the same bytes as through Beam, without its start-up."""
+def prepare_build(output, train, valid=(), test=(), sizes=None, **settings):
+    """The job, with its work folder started."""
     files = {"train": train, "valid": valid, "test": test}
     files = {split: [paths] if isinstance(paths, Path) else paths for split, paths in files.items()}
-    job = plan_job(files, output, label_names, None, settings).model_copy(update=sizes or {})
-    for file in range(len(job.inputs)):
-        reading.read_input(job, file)
-    for once, each in [
-        (planning.plan_parts, tokenizing.tokenize_part),
-        (counting.plan_token_ranges, counting.count_tokens),
-        (counting.rank_tokens, counting.tally_bigrams),
-        (counting.list_ranges, counting.count_bigrams),
-        (counting.write_vocabulary, sharding.encode_part),
-        (sharding.list_shards, sharding.write_shard),
-    ]:
-        for task in range(len(once(job))):
-            each(job, task)
-    committing.write_manifest(job)
+    named = {name: settings.pop(name, None) for name in ("label_names", "vocab_from")}
+    prepared = prepare(Order(files=files, output=output, settings=settings, **named, **sizes or {}))
+    for name, data in prepared.first_files.items():
+        prepared.job.save_bytes(name, data)
+    return prepared.job
+
+
+def run_stages(job, chosen=None):
+    for stage in chosen or stages.stages_of(job):
+        for task in range(len(stages.open_stage(job, stage))):
+            stages.run_task(job, stage, task)
+
+
+def build_directly(output, *files, **settings):
+    """The build's steps in this process: the same bytes as through Beam, without its start-up."""
+    job = prepare_build(output, *files, **settings)
+    run_stages(job)
+    stages.finish(job)
     return Dataset(output)
 
 

@@ -2,20 +2,20 @@
 
 import csv
 import io
-from pathlib import Path
 
 from gramshard.readers.labels import is_number
 from gramshard.readers.layout import Layout
 from gramshard.readers.rows import read_rows
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import atomic_file
+from gramshard.schemas.paths import AnyPath
 from gramshard.trainer.classifier import Classifier
 
 _ANSWER_COLUMNS = ("predicted_label", "probability")
 
 
 def write_answers(
-    classifier: Classifier, layouts: list[Layout], output: Path, top_k: int, overwrite: bool
+    classifier: Classifier, layouts: list[Layout], output: AnyPath, top_k: int, overwrite: bool
 ) -> int:
     """Returns the number of rows. Several inputs' columns are matched by name."""
     _check_output(output, layouts, overwrite)
@@ -58,11 +58,11 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if is_formula and not is_number(cell) else cell
 
 
-def _check_output(output: Path, layouts: list[Layout], overwrite: bool) -> None:
+def _check_output(output: AnyPath, layouts: list[Layout], overwrite: bool) -> None:
     if not output.exists():
         return
     is_ours = False
-    if output.is_file() and not any(output.samefile(layout.path) for layout in layouts):
+    if output.is_file() and output.resolve() not in (x.path.resolve() for x in layouts):
         with output.open("rb") as source:
             is_ours = '"{}","{}"'.format(*_ANSWER_COLUMNS).encode() in source.readline(2**20)
     if not is_ours:

@@ -1,7 +1,6 @@
 """Checkpoints: one safetensors file, replaced atomically, with the run's state in its header."""
 
 import json
-from pathlib import Path
 
 import safetensors
 import safetensors.torch
@@ -10,6 +9,7 @@ import xxhash
 
 from gramshard.schemas.errors import DamagedFileError, GramshardError
 from gramshard.schemas.files import Record, atomic_file
+from gramshard.schemas.paths import AnyPath
 
 Tensors = dict[str, torch.Tensor]
 VERSION = 1
@@ -31,7 +31,7 @@ class RunState(Record):
     best: Score | None = None
 
 
-def save_checkpoint(path: Path, state: RunState, current: Tensors, best: Tensors) -> None:
+def save_checkpoint(path: AnyPath, state: RunState, current: Tensors, best: Tensors) -> None:
     tensors = {f"current.{name}": tensor.cpu() for name, tensor in current.items()}
     tensors |= {f"best.{name}": tensor for name, tensor in best.items()}
     text = state.model_dump_json()
@@ -40,7 +40,7 @@ def save_checkpoint(path: Path, state: RunState, current: Tensors, best: Tensors
         sink.write(safetensors.torch.save(tensors, header))
 
 
-def load_checkpoint(path: Path) -> tuple[RunState, Tensors, Tensors]:
+def load_checkpoint(path: AnyPath) -> tuple[RunState, Tensors, Tensors]:
     """The state, the current weights and the best weights so far."""
     damaged = DamagedFileError(f"{path} is damaged. Delete it to train from the start.")
     data = path.read_bytes()

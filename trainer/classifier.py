@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
 
 import pyarrow as pa
 import safetensors.torch
@@ -12,8 +11,9 @@ import torch
 
 from gramshard.readers.cells import string_array
 from gramshard.readers.labels import label_key
-from gramshard.schemas.files import StrPath, read_stored
+from gramshard.schemas.files import read_stored
 from gramshard.schemas.model_manifest import ModelManifest
+from gramshard.schemas.paths import StrPath, as_path
 from gramshard.schemas.ragged import Ragged
 from gramshard.schemas.settings import require, require_at_least
 from gramshard.schemas.tokenizer_rules import TokenizerRules
@@ -39,7 +39,7 @@ class Prediction(Choice):
 
 class Classifier:
     def __init__(self, folder: StrPath) -> None:
-        self.root = Path(folder)
+        self.root = as_path(folder)
         self.manifest = ModelManifest.load(self.root)
         self.labels = self.manifest.labels
         weights = safetensors.torch.load(read_stored(self.root, self.manifest.weights))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,8 +15,8 @@ from gramshard.readers.rows import read_rows
 from gramshard.runtime.progress import Progress
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import StrPath
 from gramshard.schemas.manifest import Manifest
+from gramshard.schemas.paths import AnyPath, StrPath, as_path
 from gramshard.schemas.ragged import Ragged
 from gramshard.schemas.settings import ReadSettings, require
 from gramshard.trainer.checkpoints import Score
@@ -36,7 +35,7 @@ def evaluate(
     model: StrPath, data: StrPath, split: str | None = None, progress: bool = False, **reading: Any
 ) -> Evaluation:
     """By default a dataset's test split, or else its validation rows. `reading` is for a file."""
-    classifier, path = Classifier(model), Path(data)
+    classifier, path = Classifier(model), as_path(data)
     with Progress(progress) as bars:
         if (path / Manifest.FILE_NAME).exists():
             return _evaluate_split(classifier, Dataset(path), split, bars)
@@ -49,7 +48,9 @@ def validate(model: FastText, dataset: Dataset, group: Group) -> Score | None:
     """The model's score on the `valid` split, shared out over the ranks."""
     if "valid" not in dataset.manifest.splits:
         return None
-    stream = ShardStream(dataset.root, "valid", _BATCH_ROWS, 0, group.rank, group.size)
+    stream = ShardStream(
+        dataset.root, "valid", _BATCH_ROWS, 0, group.rank, group.size, dataset.cache_dir
+    )
     totals = torch.zeros(3, dtype=torch.float64, device=group.device)
     for _, inputs, labels in feed(stream, model):
         logits = model(inputs)
@@ -77,7 +78,7 @@ def _evaluate_split(
 
 
 def _evaluate_file(
-    classifier: Classifier, path: Path, settings: ReadSettings, progress: Progress
+    classifier: Classifier, path: AnyPath, settings: ReadSettings, progress: Progress
 ) -> Evaluation:
     layouts = detect_layouts(expand(path), settings, classifier.manifest.columns)
     progress.start("Evaluate", None, "rows")
@@ -114,7 +115,8 @@ def _check_same_ids(classifier: Classifier, dataset: Dataset) -> None:
     ):
         raise GramshardError(
             f"{dataset.root} has another vocabulary or other text settings than "
-            f"{classifier.root}, so its ids mean other things. Evaluate on the file itself."
+            f"{classifier.root}, so its ids mean other things. Evaluate on the file "
+            f"itself, or build it with --vocab-from {classifier.root}."
         )
 
 

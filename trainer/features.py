@@ -21,6 +21,7 @@ class Bags(NamedTuple):
 def feature_weights(vocabulary: Vocabulary, training_rows: int) -> Array:
     """For each id, the root of its IDF times its class contrast. Reserved ids weigh nothing."""
     documents = vocabulary.table["documents"].to_numpy()
+    training_rows = max(training_rows, documents.max())  # a borrowed vocabulary counted others
     idf = 1 + np.log((1 + training_rows) / (1 + documents))
     weights = np.sqrt(idf) * (vocabulary.table["contrast"].to_numpy() + _CONTRAST_FLOOR)
     return np.where(documents > 0, weights, 0).astype(np.float32)

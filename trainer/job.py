@@ -1,18 +1,18 @@
 """What every rank of a training run is given."""
 
 import json
-from dataclasses import asdict
-from pathlib import Path
 
 from gramshard.schemas.files import Record, checksum
 from gramshard.schemas.output import data_folder
-from gramshard.schemas.settings import TrainSettings
+from gramshard.schemas.paths import AnyPath, PathField
+from gramshard.schemas.settings import TrainSettings, identity_of
 
 
 class TrainJob(Record):
-    dataset: Path
+    dataset: PathField
+    cache_dir: PathField | None
     fingerprint: str
-    output: Path
+    output: PathField
     settings: TrainSettings  # with its defaults filled in
     device: str
     checkpoint_seconds: float
@@ -21,8 +21,8 @@ class TrainJob(Record):
     @property
     def key(self) -> str:
         """Leaves out the ranks and the device: any of them continues the same run."""
-        return checksum(json.dumps([self.fingerprint, asdict(self.settings)]).encode())
+        return checksum(json.dumps([self.fingerprint, identity_of(self.settings)]).encode())
 
     @property
-    def data(self) -> Path:
+    def data(self) -> AnyPath:
         return data_folder(self.output, self.key)

@@ -6,7 +6,7 @@ from contextlib import suppress
 import safetensors.torch
 
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.files import read_stored, store
+from gramshard.schemas.files import read_stored, remove_unfinished, store
 from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
 from gramshard.schemas.output import commit
 from gramshard.trainer.checkpoints import RunState, Tensors, load_checkpoint, save_checkpoint
@@ -34,6 +34,7 @@ class Journal:
 
     def save(self, state: RunState, at_once: bool) -> None:
         if at_once or time.monotonic() - self._saved_at >= self._job.checkpoint_seconds:
+            self.metrics.publish()
             save_checkpoint(self._checkpoint, state, self._model.state_dict(), self._best)
             self._saved_at = time.monotonic()
 
@@ -68,5 +69,4 @@ class Journal:
 
     def _drop_checkpoint(self) -> None:
         self._checkpoint.unlink(missing_ok=True)
-        for half_written in self._job.data.glob(".*.unfinished"):
-            half_written.unlink()
+        remove_unfinished(self._job.data)

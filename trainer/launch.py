@@ -1,14 +1,13 @@
 """`train`: check what can be checked up front, then start or join the ranks."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import StrPath
 from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
 from gramshard.schemas.output import needs_writing
+from gramshard.schemas.paths import StrPath, as_path
 from gramshard.schemas.settings import LaunchSettings, TrainSettings, require, split_keywords
 from gramshard.trainer.fasttext import check_fits_in_memory, fill_defaults
 from gramshard.trainer.group import choose_device, join_group, launched_ranks
@@ -28,17 +27,19 @@ def train(
     dataset: StrPath,
     output: StrPath,
     *,
+    cache_dir: StrPath | None = None,
     overwrite: bool = False,
     progress: bool = False,
     **settings: Any,
 ) -> TrainResult:
     """Train into `output`. `settings` are fields of `TrainSettings` and `LaunchSettings`."""
     launch, chosen = split_keywords(settings, LaunchSettings, TrainSettings)
-    manifest = Dataset(dataset).manifest
+    manifest = Dataset(dataset, cache_dir).manifest
     job = TrainJob(
-        dataset=Path(dataset),
+        dataset=as_path(dataset),
+        cache_dir=None if cache_dir is None else as_path(cache_dir),
         fingerprint=manifest.fingerprint,
-        output=Path(output),
+        output=as_path(output),
         settings=fill_defaults(chosen, manifest),
         device=launch.device,
         checkpoint_seconds=launch.checkpoint_seconds,

@@ -27,7 +27,7 @@ Rank = subprocess.Popen[bytes]
 def run_local_ranks(job: TrainJob, count: int) -> TrainingSummary:
     with tempfile.TemporaryDirectory(prefix="gramshard-") as name, catch_stop_requests() as stop:
         folder = Path(name)
-        (folder / "job.json").write_text(json.dumps(job.model_dump(), default=str))
+        (folder / "job.json").write_text(job.model_dump_json())
         ranks = [_start(folder, rank, count) for rank in range(count)]
         try:
             _wait(ranks, stop)
@@ -42,8 +42,7 @@ def serve_rank() -> None:
     """A child's whole life. It leaves what became of it in a file for the parent."""
     folder, parent = Path(sys.argv[1]), int(sys.argv[2])
     exit_with_parent(parent)
-    fields = json.loads((folder / "job.json").read_bytes())
-    job = TrainJob(**fields | {name: Path(fields[name]) for name in ("dataset", "output")})
+    job = TrainJob.model_validate_json((folder / "job.json").read_bytes())
     try:
         with join_group(job.device, str(folder / "meeting")) as group:
             outcome = {"summary": run_rank(job, group).model_dump_json()}

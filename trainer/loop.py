@@ -27,7 +27,13 @@ def run_rank(job: TrainJob, group: Group) -> TrainingSummary:
     started, settings = time.monotonic(), job.settings
     assert settings.dim and settings.batch_size and settings.epochs
     stream = ShardStream(
-        job.dataset, "train", settings.batch_size, settings.seed, group.rank, group.size
+        job.dataset,
+        "train",
+        settings.batch_size,
+        settings.seed,
+        group.rank,
+        group.size,
+        job.cache_dir,
     )
     model = FastText.untrained(stream.dataset, settings.dim, settings.seed).to(group.device)
     journal, restored = _restore(job, group, model)

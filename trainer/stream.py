@@ -10,7 +10,7 @@ from torch.utils.data import IterableDataset
 
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import StrPath
+from gramshard.schemas.paths import StrPath
 from gramshard.schemas.ragged import Array
 from gramshard.schemas.settings import require
 from gramshard.trainer.batch import Batch, LoadedRows
@@ -30,13 +30,14 @@ class ShardStream(IterableDataset[Batch]):
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
+        cache_dir: StrPath | None = None,
     ) -> None:
         group = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         self.rank = group[0] if rank is None else rank
         self.world_size = group[1] if world_size is None else world_size
         require(0 <= self.rank < self.world_size, "rank must be from 0 to world_size - 1.")
         require(batch_size > 0 and seed >= 0, "batch_size must be 1 or more, and seed 0 or more.")
-        self.dataset = Dataset(dataset)
+        self.dataset = Dataset(dataset, cache_dir)
         self.split, self.batch_size, self.seed = split, batch_size, seed
         self._index = self.dataset.blocks(split)
         self._buckets = self._group_blocks()

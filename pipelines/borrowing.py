@@ -1,0 +1,57 @@
+"""`--vocab-from`: the text settings, ids and labels of an earlier dataset or model."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.files import Record, read_stored
+from gramshard.schemas.manifest import Columns, Manifest
+from gramshard.schemas.model_manifest import ModelManifest
+from gramshard.schemas.paths import AnyPath
+from gramshard.schemas.settings import TextSettings, require
+
+# Work files that a build makes for itself unless it borrows them.
+RULES_FILE = "tokenizer.json"
+VOCABULARY_FILE = "vocab.arrow"
+LABELS_FILE = "borrowed-labels.json"
+
+
+class BorrowedLabels(Record):
+    names: list[str]
+    values: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Lender:
+    text: TextSettings
+    columns: Columns
+    work_files: dict[str, bytes]
+
+    @classmethod
+    def load(cls, root: AnyPath) -> "Lender":
+        source: Manifest | ModelManifest
+        if (root / ModelManifest.FILE_NAME).is_file():
+            source = ModelManifest.load(root)
+            text, columns = source.text, source.columns
+        elif (root / Manifest.FILE_NAME).is_file():
+            source = Manifest.load(root)
+            text, columns = source.settings.text_settings, source.inputs[0].columns
+        else:
+            raise GramshardError(f"--vocab-from needs a dataset or a model, and {root} is neither.")
+        labels = BorrowedLabels(names=source.labels, values=source.label_values)
+        work_files = {
+            RULES_FILE: read_stored(root, source.tokenizer),
+            VOCABULARY_FILE: read_stored(root, source.vocab),
+            LABELS_FILE: labels.model_dump_json().encode(),
+        }
+        return cls(text, columns, work_files)
+
+    def settle(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        """The user's settings with the lender's text settings, which they must not contradict."""
+        lent = asdict(self.text)
+        for name in sorted(keywords.keys() & {*lent, "min_count", "max_vocab"}):
+            require(
+                name in lent and keywords[name] in (lent[name], "auto"),
+                f"--vocab-from settles {name.replace('_', '-')}. Leave that flag out.",
+            )
+        return keywords | lent

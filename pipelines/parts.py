@@ -1,0 +1,108 @@
+"""Parts: rows as they were read, in work files of about one size, with what the plan needs."""
+
+import json
+from collections import Counter
+from typing import BinaryIO, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from gramshard.pipelines.job import Job
+from gramshard.readers.limits import MAX_LABELS
+from gramshard.readers.rejects import EXAMPLES, Reject
+from gramshard.readers.rows import Rows
+from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.files import Record, as_unicode
+from gramshard.schemas.ragged import Array
+
+DROPPED_AS_SHORT = "shorter than --min-chars"
+
+
+class RowTally(Record):
+    label_rows: Counter[str]  # by spelling
+    highest_draws: dict[str, float]
+    rejected: Counter[str]  # by reason
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(label_rows=Counter(), highest_draws={}, rejected=Counter())
+
+    @property
+    def malformed(self) -> int:
+        return self.rejected.total() - self.rejected[DROPPED_AS_SHORT]
+
+    def add_label(self, label: str, rows: int, highest_draw: float) -> None:
+        self.label_rows[label] += rows
+        self.highest_draws[label] = max(highest_draw, self.highest_draws.get(label, 0.0))
+
+    def check_labels(self, file: str) -> None:
+        if len(self.label_rows) > MAX_LABELS:
+            raise GramshardError(
+                f"{file} brings the labels to over {MAX_LABELS:,}, which is the limit. "
+                "If that is the wrong column, pass --label."
+            )
+
+
+def part_file(read: int, number: int) -> str:
+    return f"text/{read}-{number}.arrow"
+
+
+class PartWriter:
+    """Takes the rows of one read task. Small files share a part."""
+
+    def __init__(self, job: Job, read: int, split: str, rejects: BinaryIO) -> None:
+        self._job, self._read, self._rejects = job, read, rejects
+        self._min_chars = job.settings.min_chars if split == "train" else 0
+        self._held: list[pa.RecordBatch] = []
+        self._held_bytes = 0
+        self.part_rows: list[int] = []
+        self.tally = RowTally.empty()
+        self.examples: list[tuple[str, Reject]] = []  # of malformed rows, with their files
+
+    def add(self, rows: Rows, source: int, name: str) -> None:
+        for reject in rows.rejects[: EXAMPLES - len(self.examples)]:
+            self.examples.append((name, reject._replace(content=as_unicode(reject.content[:60]))))
+        if self._min_chars:
+            rows = _drop_short(rows, self._min_chars)
+        for reject in rows.rejects:
+            self._rejects.write(json.dumps({"file": name, **reject._asdict()}).encode() + b"\n")
+            self.tally.rejected[reject.reason] += 1
+        if not len(rows.batch):
+            return
+        batch = rows.batch.append_column("input", pa.array(np.full(len(rows.batch), source, "i4")))
+        if self._held and batch.schema != self._held[0].schema:
+            self.flush(name)
+        self._held.append(batch)
+        self._held_bytes += batch.nbytes
+        if self._held_bytes >= self._job.part_chars / 2:
+            self.flush(name)
+
+    def flush(self, name: str) -> None:
+        if not self._held:
+            return
+        part = pa.concat_batches(self._held)
+        part = part.append_column("draw", pa.array(_draws(Rows(part))))
+        self._job.save_batch(part_file(self._read, len(self.part_rows)), part)
+        self.part_rows.append(len(part))
+        self._held, self._held_bytes = [], 0
+        groups = pa.table(part).group_by("label", use_threads=False)
+        for group in groups.aggregate([("draw", "count"), ("draw", "max")]).to_pylist():
+            self.tally.add_label(group["label"], group["draw_count"], group["draw_max"])
+        self.tally.check_labels(name)
+
+
+def _drop_short(rows: Rows, min_chars: int) -> Rows:
+    texts = pc.binary_join_element_wise(*rows.texts, " ")
+    is_short = pc.less(pc.utf8_length(texts), min_chars)
+    short = (column.filter(is_short).to_pylist() for column in (rows.batch["record"], texts))
+    dropped = [Reject(record, DROPPED_AS_SHORT, text) for record, text in zip(*short, strict=True)]
+    return Rows(rows.batch.filter(pc.invert(is_short)), sorted([*rows.rejects, *dropped]))
+
+
+def _draws(rows: Rows) -> Array:
+    """For each row, a number in [0, 1) that depends on its text alone, whitespace aside."""
+    fields = zip(*(text.cast(pa.binary()).to_pylist() for text in rows.texts), strict=True)
+    hashes = (xxhash.xxh3_64_intdigest(b"".join(row).translate(None, b" \t\n")) for row in fields)
+    return (np.fromiter(hashes, np.uint64) >> 11) / 2**53

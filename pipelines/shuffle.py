@@ -1,0 +1,77 @@
+"""Moving rows from many parts to many targets, through work files, in two hops.
+
+In one hop, each target would read from each part, and reads would grow with the square of the
+corpus. Here parts sort their rows into a few bands of targets. A merge takes one band from a group
+of parts and sorts it by target, and a target reads one merged file for each group.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from gramshard.pipelines.job import Job
+from gramshard.schemas.paths import fetch_each
+from gramshard.schemas.ragged import Array
+
+PARTS_PER_TASK = 8  # a merge, and a target, hold about this many parts' worth of rows
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    job: Job
+    name: str
+    parts: int
+    targets: int
+
+    @property
+    def merges(self) -> int:
+        return self._groups * self._bands
+
+    def scatter(self, part: int, rows: pa.RecordBatch, targets: Array) -> None:
+        aimed = rows.append_column("target", pa.array(targets.astype(np.int32)))
+        self._save(f"{self.name}/{part}.arrow", aimed, targets % self._bands, self._bands)
+
+    def merge(self, task: int, combine: Callable[[pa.Table], pa.Table] = lambda rows: rows) -> None:
+        group, band = divmod(task, self._bands)
+        parts = range(self.parts)[group * self._group_size :][: self._group_size]
+        rows = combine(self._load((f"{self.name}/{part}.arrow" for part in parts), band))
+        places = rows["target"].to_numpy() // self._bands
+        merged = pa.record_batch(
+            {name: rows[name].combine_chunks() for name in rows.schema.names if name != "target"}
+        )
+        del rows
+        self._save(self._merged_file(task), merged, places, math.ceil(self.targets / self._bands))
+
+    def gather(self, target: int) -> pa.Table:
+        """All of a target's rows, in no order to rely on."""
+        place, band = divmod(target, self._bands)
+        return self._load(map(self._merged_file, range(band, self.merges, self._bands)), place)
+
+    @property
+    def _bands(self) -> int:
+        """The number that makes both hops take about as many reads."""
+        return min(self.targets, math.ceil(math.sqrt(self.parts) / PARTS_PER_TASK))
+
+    @property
+    def _group_size(self) -> int:
+        return PARTS_PER_TASK * self._bands
+
+    @property
+    def _groups(self) -> int:
+        return math.ceil(self.parts / self._group_size)
+
+    def _merged_file(self, task: int) -> str:
+        return f"merged-{self.name}/{task}.arrow"
+
+    def _save(self, file: str, rows: pa.RecordBatch, places: Array, count: int) -> None:
+        order = np.argsort(places.astype(np.min_scalar_type(count)), kind="stable")
+        bounds = np.searchsorted(places[order], np.arange(1, count))
+        batches = [rows] if count == 1 else map(rows.take, np.split(order, bounds))
+        self.job.save_batches(file, rows.schema, batches)
+
+    def _load(self, files: Iterable[str], place: int) -> pa.Table:
+        batches = fetch_each(self.job.work, lambda file: self.job.load_batch(file, place), files)
+        return pa.Table.from_batches(batches)

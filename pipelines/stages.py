@@ -1,0 +1,141 @@
+"""The build as a list of stages, and what makes each safe to repeat and cheap to continue."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from importlib.metadata import version
+from typing import NamedTuple
+
+import pyarrow as pa
+from pydantic import ValidationError
+
+from gramshard.pipelines import committing, counting, planning, reading, sharding, tokenizing
+from gramshard.pipelines.census import take_census
+from gramshard.pipelines.job import Job, enter_stage
+from gramshard.schemas.errors import GramshardError, PassingError
+from gramshard.schemas.paths import children, remove_tree
+
+DONE_FOLDER = "done"
+
+
+class Stage(NamedTuple):
+    name: str
+    unit: str  # of its tasks' sizes
+    list_tasks: Callable[[Job], list[float]]
+    run: Callable[[Job, int], None]
+    first: tuple[Callable[[Job], None], ...] = ()  # run once, when the stage before has ended
+    spent: tuple[str, ...] = ()  # work folders that nothing reads from then on
+    is_done: Callable[[Job, int], bool] | None = None  # in place of a marker file
+
+
+def _merge(kind: str, *spent: str) -> Stage:
+    steps = partial(counting.list_merges, kind), partial(counting.merge_tallies, kind)
+    return Stage(f"Merge {kind}s", "groups", *steps, spent=spent)
+
+
+def _count(kind: str, *first: Callable[[Job], None]) -> Stage:
+    steps = counting.list_ranges, partial(counting.count_range, kind)
+    return Stage(f"Count {kind}s", "ranges", *steps, first, spent=(f"{kind}-tallies",))
+
+
+TOKENIZE = Stage("Tokenize", "rows", planning.plan_parts, tokenizing.tokenize_part)
+_PAIR = Stage("Pair tokens", "rows", planning.list_parts, counting.tally_bigrams)
+_ENCODE = Stage("Encode", "rows", planning.list_parts, sharding.encode_part)
+
+
+def stages_of(job: Job) -> list[Stage]:
+    return [
+        Stage("Read", "MB", reading.list_reads, reading.read_share),
+        Stage("Read whole", "MB", reading.list_uncut, reading.read_uncut),
+        TOKENIZE,
+        *_encoding_stages(job),
+        Stage("Merge rows", "groups", sharding.list_merges, sharding.merge_rows, spent=("tokens",)),
+        Stage(
+            "Write",
+            "shards",
+            sharding.list_shards,
+            sharding.write_shard,
+            spent=("encoded",),
+            is_done=sharding.is_written,
+        ),
+    ]
+
+
+def _encoding_stages(job: Job) -> list[Stage]:
+    if job.has_vocabulary:
+        return [_ENCODE._replace(first=(take_census,), spent=("text",))]
+    tokens = [_merge("token", "text"), _count("token", take_census)]
+    rank, write = counting.rank_tokens, counting.write_vocabulary
+    if job.settings.ngrams == 1:
+        return [*tokens, _ENCODE._replace(first=(rank, write), spent=("merged-token-tallies",))]
+    return [
+        *tokens,
+        _PAIR._replace(first=(rank,), spent=("merged-token-tallies", "token-counts")),
+        _merge("bigram"),
+        _count("bigram"),
+        _ENCODE._replace(first=(write,), spent=("merged-bigram-tallies", "bigram-counts")),
+    ]
+
+
+def open_stage(job: Job, stage: Stage) -> list[float]:
+    """Call it when every task of the stage before is done. Returns the sizes of this one's."""
+    with _working(job, stage.name):
+        if (sizes := task_sizes(job, stage)) is None:
+            for step in stage.first:
+                step(job)
+            sizes = stage.list_tasks(job)
+            job.save_bytes(f"{_marks(stage)}.json", json.dumps(sizes).encode())
+        for folder in stage.spent:
+            remove_tree(job.work / folder)
+    return sizes
+
+
+def run_task(job: Job, stage: Stage, task: int) -> None:
+    mark = f"{_marks(stage)}/{task}"
+    with _working(job, stage.name):
+        if not (stage.is_done(job, task) if stage.is_done else job.has(mark)):
+            stage.run(job, task)
+            job.save_bytes(mark, b"")
+
+
+def finish(job: Job) -> None:
+    with _working(job, "Commit"):
+        committing.write_manifest(job)
+
+
+def task_sizes(job: Job, stage: Stage) -> list[float] | None:
+    """None until the stage has been opened."""
+    name = f"{_marks(stage)}.json"
+    return list(json.loads(job.load_bytes(name))) if job.has(name) else None
+
+
+def finished_tasks(job: Job, stage: Stage) -> list[int]:
+    return [int(x.name) for x in children(job.work / _marks(stage)) if x.name.isdecimal()]
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("gramshard", "spacy", "pyarrow")}
+
+
+def _marks(stage: Stage) -> str:
+    return f"{DONE_FOLDER}/{stage.name.lower().replace(' ', '-')}"
+
+
+@contextmanager
+def _working(job: Job, stage: str) -> Iterator[None]:
+    for name, installed in library_versions().items():
+        if installed != job.versions[name]:
+            raise PassingError(
+                f"A worker has {name} {installed}, and the build was started with "
+                f"{job.versions[name]}. Install the same versions everywhere."
+            )
+    enter_stage(job, stage)
+    try:
+        yield
+    except (FileNotFoundError, pa.ArrowInvalid, ValidationError, json.JSONDecodeError) as error:
+        raise GramshardError(
+            f"A work file in {job.work} is missing or damaged, as after a power cut or when "
+            f"another build finished first. Run the command again, to start afresh. ({error})"
+        ) from error

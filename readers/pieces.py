@@ -1,0 +1,89 @@
+"""Reading one piece of a large file, so that many workers can share it.
+
+Text is cut at line ends. That is right only if no record spans lines, which each piece proves for
+its own lines, or else raises `ContextNeededError`.
+"""
+
+import codecs
+import re
+from typing import BinaryIO
+
+from gramshard.readers.delimited import splitter_of
+from gramshard.readers.layout import Layout, Piece
+from gramshard.readers.limits import MAX_ROW_CHARS
+from gramshard.readers.records import ContextNeededError
+from gramshard.readers.rows import BATCH_CHARS
+from gramshard.readers.streams import codec_of, decompressor_of, open_raw, open_text
+
+LINE_FORMATS = ("CSV", "JSON Lines", "fastText")
+COLUMNAR_FORMATS = ("Parquet", "Arrow")
+_CUTTABLE_CODECS = re.compile(r"utf-8(-sig)?|ascii|cp125\d|iso8859-\d+")
+_LONGEST_LINE = 4 * MAX_ROW_CHARS
+
+
+def layout_of_piece(layout: Layout, piece: Piece) -> Layout | None:
+    """The first piece of a file that cannot be cut is all of it, and the others are None."""
+    codec = None if piece.total == 1 else _plain_codec(layout)
+    if codec and layout.format in COLUMNAR_FORMATS:
+        return layout.model_copy(update={"piece": piece})
+    if codec and layout.format in LINE_FORMATS and _CUTTABLE_CODECS.fullmatch(codec):
+        return _with_excerpt(layout, piece, codec)
+    return layout if piece.number == 0 else None
+
+
+def records_in(layout: Layout, rows: int) -> range:
+    """The record numbers that a piece's own lines, or else its `rows`, were read under."""
+    if (data := layout.excerpt) is None:
+        return range(1, rows + 1)
+    lines = data.count(b"\n")
+    if b"\r" in data:
+        lines += data.count(b"\r") - data.count(b"\r\n")
+    return range(2 if layout.piece.number else 1, lines + 1)
+
+
+def _plain_codec(layout: Layout) -> str | None:
+    """None for a folder or a compressed file."""
+    if layout.path.is_dir():
+        return None
+    with open_raw(layout.path) as raw:
+        is_compressed = decompressor_of(raw) is not None
+        return None if is_compressed else codecs.lookup(codec_of(raw.peek(4), layout.encoding)).name
+
+
+def _with_excerpt(layout: Layout, piece: Piece, codec: str) -> Layout:
+    quoted = _judge_quotes(layout) if layout.format == "CSV" else None
+    with open_raw(layout.path) as raw:
+        share = piece.of(raw.seek(0, 2))
+        start, stop = _line_start(raw, share.start), _line_start(raw, share.stop)
+        raw.seek(start)
+        # A later piece begins with a blank line, so that no mark is taken for the file's BOM.
+        data = b"\n" * bool(piece.number) + raw.read(stop - start)
+    if piece.number == 0 and data.count(b"\n") < layout.header_record:
+        raise ContextNeededError
+    return layout.model_copy(
+        update={
+            "piece": piece,
+            "excerpt": data,
+            "quoted": quoted,
+            "encoding": codec.removesuffix("-sig").upper(),
+            "header_record": 0 if piece.number else layout.header_record,
+        }
+    )
+
+
+def _line_start(raw: BinaryIO, offset: int) -> int:
+    """The first at or after `offset`."""
+    if offset == 0:
+        return 0
+    raw.seek(offset - 1)
+    if len(raw.readline(_LONGEST_LINE)) == _LONGEST_LINE:  # lines end in a carriage return alone
+        raise ContextNeededError
+    return raw.tell()
+
+
+def _judge_quotes(layout: Layout) -> bool | None:
+    splitter = splitter_of(layout)
+    if splitter.quoted is None:
+        with open_text(layout.path, layout.encoding) as source:
+            next(splitter.blocks(source, BATCH_CHARS, layout.path))
+    return splitter.quoted

@@ -1,0 +1,37 @@
+"""About how much text a file holds, judged by its start."""
+
+from contextlib import suppress
+
+from gramshard.readers import columnar
+from gramshard.readers.layout import Layout
+from gramshard.readers.pieces import COLUMNAR_FORMATS, LINE_FORMATS
+from gramshard.readers.rows import read_rows
+from gramshard.readers.streams import decompressor_of, open_bytes, open_raw
+from gramshard.schemas.errors import GramshardError
+
+_SAMPLE_BYTES = 2**20
+
+
+def text_per_byte(layout: Layout) -> float:
+    """Bytes of the text columns for each byte of the file."""
+    if layout.format in COLUMNAR_FORMATS:
+        return columnar.text_share(layout)
+    if layout.format not in LINE_FORMATS:
+        return 1.0
+    with open_bytes(layout.path) as source:
+        start = source.read(_SAMPLE_BYTES)
+    lines = start[: start.rfind(b"\n") + 1] or start
+    share = 0.5
+    with suppress(GramshardError):  # in UTF-16, that cut is within a character
+        batches = read_rows(layout.model_copy(update={"excerpt": lines}))
+        share = sum(text.nbytes for rows in batches for text in rows.texts) / len(lines)
+    return share * _expansion(layout)
+
+
+def _expansion(layout: Layout) -> float:
+    with open_raw(layout.path) as raw:
+        opener = decompressor_of(raw)
+        if opener is None:
+            return 1.0
+        unpacked = opener(raw)
+        return len(unpacked.read(_SAMPLE_BYTES)) / raw.tell()
