@@ -24,8 +24,13 @@ demo: $(READY) $(if $(TRAIN),,$(CORPUS))
 		$(if $(TEST),--test $(call quote,$(TEST))) -o $(call quote,$(OUT)) \
 		$(if $(filter demo/out,$(OUT)),--overwrite) $(FLAGS)
 
-test: $(READY)
-	$(BIN)/python -m pytest
+# The S3 server of the tests. Without it they skip, except in CI.
+.venv/seaweedfs: | $(READY)
+	if command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix "$$PWD/$@" --channel conda-forge seaweedfs=4.18; fi
+
+test: $(READY) .venv/seaweedfs
+	$(BIN)/python -m pytest --numprocesses 2
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ DASK = ["dask[distributed]>=2024.4.2"]
 
 setup(
     name="gramshard",
-    version="0.1.0",
+    version="0.2.0",
     description="From labelled text to a served classifier, with every row accounted for.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -37,7 +37,14 @@ setup(
     extras_require={
         "dev": [
             *("build", "hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff"),
-            *("torchdata", "types-openpyxl", "webdataset", "pytest-xdist", *DASK),
+            *(
+                "torchdata",
+                "types-openpyxl",
+                "webdataset",
+                "pytest-xdist",
+                "gcp-storage-emulator",
+                *DASK,
+            ),
         ],
         "dask": DASK,
         "bench": ["datasets", "webdataset"],

@@ -49,7 +49,7 @@ def measure(corpus, show_stages):
         ended = time.time()
         if show_stages:
             for stage, (at, peak) in sorted(opened.items(), key=lambda item: item[1]):
-                print(f"  {stage:<14} opened at {at - started:6.1f} s, peak so far {peak / 1e6:.0f} MB")
+                print(f"  {stage:<14} opened at {at - started:6.1f} s, peak {peak / 1e6:.0f} MB")
         driver = peaks.pop(process.pid)
         return ended - started, driver, max(peaks.values()), disk, bytes_in(folder)
 
@@ -63,7 +63,9 @@ def main():
     for corpus in args.corpora:
         seconds, driver, worker, disk, dataset = measure(corpus, args.stages)
         peak = max(driver, worker)
-        ratios = f"; {seconds / before[0]:.1f} x time, {peak / before[1]:.2f} x peak" if before else ""
+        ratios = (
+            f"; {seconds / before[0]:.1f} x time, {peak / before[1]:.2f} x peak" if before else ""
+        )
         print(
             f"{corpus.stat().st_size / 1e6:,.0f} MB: {seconds:.1f} s; peak memory of the driver "
             f"{driver / 1e6:,.0f} MB and of a worker {worker / 1e6:,.0f} MB; peak disk "

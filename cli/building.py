@@ -14,6 +14,7 @@ from gramshard.cli.flags import (
     with_flags,
 )
 from gramshard.cli.terminal import counted, note, say_json, suggest
+from gramshard.runtime.signals import sigterm_as_ctrl_c
 
 if TYPE_CHECKING:
     from gramshard.pipelines import BuildSummary
@@ -45,7 +46,8 @@ def build_dataset(
     from gramshard.cli.reports import describe_build
 
     keywords = keywords_of(flags, READ_FLAGS, BUILD_FLAGS)
-    summary = pipelines.build(train, output, overwrite=overwrite, progress=True, **keywords)
+    with sigterm_as_ctrl_c():
+        summary = pipelines.build(train, output, overwrite=overwrite, progress=True, **keywords)
     if summary.up_to_date:
         note(f"{output} is already built from these inputs and settings. Nothing was done.")
     else:

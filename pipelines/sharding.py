@@ -66,10 +66,10 @@ def write_shard(job: Job, shard: int) -> None:
     planned, rows = load_census(job).shards[shard], _shuffle(job).gather(shard)
     written = WrittenShard()
     if len(rows):
+        (rows,) = rows.combine_chunks().to_batches()
         order = np.argsort(scramble(rows["row"].to_numpy()))
-        (rows,) = rows.take(order).combine_chunks().to_batches()
         name = f"{planned.split}-b{planned.bucket:02}-{planned.number:05}"
-        file, blocks = shards.write_shard(job.data, name, rows, job.settings.format)
+        file, blocks = shards.write_shard(job.data, name, rows, order, job.settings.format)
         written = WrittenShard(
             shard=Shard(**file.model_dump(), rows=len(rows), bucket=planned.bucket),
             blocks=blocks,

@@ -2,8 +2,8 @@
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 
@@ -20,14 +20,23 @@ class StopRequest:
 def catch_stop_requests() -> Iterator[StopRequest]:
     """Note the signals rather than act on them. Launchers often send one twice."""
     request = StopRequest()
-    can_handle = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if can_handle else ()
-    previous = {n: signal.signal(n, lambda *_: setattr(request, "made", True)) for n in numbers}
-    try:
+    with _handling((signal.SIGINT, signal.SIGTERM), lambda *_: setattr(request, "made", True)):
         yield request
+
+
+def sigterm_as_ctrl_c() -> AbstractContextManager[None]:
+    return _handling((signal.SIGTERM,), signal.default_int_handler)
+
+
+@contextmanager
+def _handling(numbers: Sequence[int], handler: Callable[..., object]) -> Iterator[None]:
+    can_handle = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in numbers if can_handle}
+    try:
+        yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
 
 
 @contextmanager

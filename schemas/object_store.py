@@ -96,7 +96,7 @@ class ObjectPath:
         from pyarrow.fs import FileSelector
 
         with self._calling() as store:
-            found = store.get_file_info(FileSelector(str(self._key)))
+            found = store.get_file_info(FileSelector(str(self._key), allow_not_found=True))
         return (ObjectPath(self._scheme, PurePosixPath(x.path), _facts_of(x)) for x in found)
 
     def open_ranges(self) -> Any:
@@ -140,6 +140,10 @@ class ObjectPath:
         self.remove_tree()
 
     def remove_tree(self) -> None:
+        if not self.is_dir():
+            return
+        for folder in filter(ObjectPath.is_dir, self.iterdir()):  # some stores keep empty ones
+            folder.remove_tree()
         with self._calling() as store:
             store.delete_dir(str(self._key))
 

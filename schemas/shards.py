@@ -1,7 +1,6 @@
 """Shards: Arrow IPC or tar files, made of blocks that can be read and checked alone."""
 
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 from gramshard.schemas import tar_rows
 from gramshard.schemas.files import StoredFile, store
 from gramshard.schemas.paths import AnyPath
+from gramshard.schemas.ragged import Array
 
 ROW_SCHEMA = pa.schema(
     [
@@ -46,18 +46,19 @@ class Block(NamedTuple):
 
 
 def write_shard(
-    folder: AnyPath, stem: str, rows: pa.RecordBatch, shard_format: str
+    folder: AnyPath, stem: str, rows: pa.RecordBatch, order: Array, shard_format: str
 ) -> tuple[StoredFile, list[Block]]:
-    """The blocks' `shard` is 0 until the split's shards are listed."""
-    # A plain slice would be written with its neighbours' bytes as padding.
-    batches = [pa.concat_batches([rows[a:b]]) for a, b in pairwise(_block_bounds(rows))]
+    """The rows go in this order. The blocks' `shard` is 0 until the split's shards are listed."""
+    chosen = np.split(order, _block_starts(rows, order))
+    # Joining trims each buffer, whose spare bytes would otherwise be written as padding.
+    batches = (pa.concat_batches([rows.take(block)]) for block in chosen)
     sink = pa.BufferOutputStream()
     write, extension = (_write_arrow, "arrow") if shard_format == "arrow" else (_write_tar, "tar")
     spans = list(write(sink, batches))
     data = memoryview(sink.getvalue())
     blocks = [
-        Block(0, end - size, size, len(batch), xxh3_64_intdigest(data[end - size : end]))
-        for (end, size), batch in zip(spans, batches, strict=True)
+        Block(0, end - size, size, len(block), xxh3_64_intdigest(data[end - size : end]))
+        for (end, size), block in zip(spans, chosen, strict=True)
     ]
     return store(folder, f"{stem}.{extension}", data), blocks
 
@@ -68,7 +69,9 @@ def decode_block(data: pa.Buffer, shard_format: str) -> pa.RecordBatch:
     return tar_rows.decode_rows(data.to_pybytes(), ROW_SCHEMA)
 
 
-def _write_arrow(sink: pa.NativeFile, batches: list[pa.RecordBatch]) -> Iterator[tuple[int, int]]:
+def _write_arrow(
+    sink: pa.NativeFile, batches: Iterable[pa.RecordBatch]
+) -> Iterator[tuple[int, int]]:
     """Yields where each block ends, and its size."""
     with pa.ipc.new_file(sink, ROW_SCHEMA) as writer:
         for batch in batches:
@@ -76,14 +79,15 @@ def _write_arrow(sink: pa.NativeFile, batches: list[pa.RecordBatch]) -> Iterator
             yield sink.tell(), pa.ipc.get_record_batch_size(batch)
 
 
-def _write_tar(sink: pa.NativeFile, batches: list[pa.RecordBatch]) -> Iterator[tuple[int, int]]:
+def _write_tar(sink: pa.NativeFile, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, int]]:
     for batch in batches:
         size = sink.write(tar_rows.encode_rows(batch))
         yield sink.tell(), size
     sink.write(tar_rows.END_OF_ARCHIVE)
 
 
-def _block_bounds(rows: pa.RecordBatch) -> list[int]:
-    ids = sum(pc.list_value_length(rows[name]).to_numpy() for name in ("tokens", "bigrams"))
-    blocks = np.cumsum(ids * ID_BYTES + ROW_BYTES, dtype=np.int64) // BLOCK_BYTES
-    return [0, *(np.flatnonzero(np.diff(blocks)) + 1).tolist(), len(rows)]
+def _block_starts(rows: pa.RecordBatch, order: Array) -> Array:
+    """Of all but the first."""
+    ids: Array = np.add(*(pc.list_value_length(rows[name]) for name in ("tokens", "bigrams")))
+    blocks = np.cumsum(ids[order] * ID_BYTES + ROW_BYTES, dtype=np.int64) // BLOCK_BYTES
+    return np.flatnonzero(np.diff(blocks)) + 1

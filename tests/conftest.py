@@ -1,12 +1,24 @@
+import os
 import sys
 from typing import NamedTuple
 
 import pytest
 from helpers import build_directly, topic_rows, write_csv
 from hypothesis import HealthCheck, settings
+from servers import WEED, Relay, s3_environment, seaweedfs
 
 from gramshard.cli.main import main
+from gramshard.schemas.paths import as_path
 from gramshard.trainer import train
+
+# No test may find this machine's own cloud account, or ask a metadata service for one.
+for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
+    del os.environ[name]
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
 
 settings.register_profile(
     "seeded",
@@ -55,3 +67,42 @@ def dataset(corpus):
 def model(corpus, dataset):
     train(dataset.root, corpus / "model")
     return corpus / "model"
+
+
+@pytest.fixture(scope="session")
+def large_file(tmp_path_factory):
+    """Several parts, each slow enough to interrupt."""
+    rows = [
+        (f"{text} ({n}-x) ({n}-y)", label)
+        for n, (text, label) in enumerate(topic_rows(9_000, longest=600))
+    ]
+    return write_csv(tmp_path_factory.mktemp("large") / "large.csv", rows)
+
+
+@pytest.fixture(scope="session")
+def large_dataset(large_file):
+    return build_directly(large_file.with_name("dataset"), large_file)
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    if not WEED:
+        assert not os.getenv("CI"), "CI must install SeaweedFS"
+        pytest.skip("SeaweedFS is not installed: see docs/development.md")
+    with seaweedfs(tmp_path_factory.mktemp("s3"), "bucket") as server:
+        yield server
+
+
+@pytest.fixture
+def relay(s3_server):
+    with Relay(s3_server[1]) as relay:
+        yield relay
+        relay.shutdown()
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch, tmp_path):
+    """A new prefix in a bucket that this process and its children can reach."""
+    for name, value in s3_environment(s3_server[1]).items():
+        monkeypatch.setenv(name, value)
+    return as_path(f"s3://bucket/{tmp_path.name}")

@@ -89,6 +89,12 @@ def stored_rows(dataset, split="train"):
     return pa.concat_tables(tables).sort_by("row").to_pylist()
 
 
+def content_of(dataset):
+    """All of the manifest that does not tell where the inputs were."""
+    manifest = dataset.manifest.model_dump(exclude={"key": True, "inputs": {"__all__": {"path"}}})
+    return json.loads(json.dumps(manifest).replace(dataset.manifest.key, ""))
+
+
 def flip_bit(path, at):
     data = bytearray(path.read_bytes())
     data[at] ^= 1

@@ -1,6 +1,7 @@
 """Real servers for the tests, on loopback: S3, a Dask cluster, and a relay that drops calls."""
 
 import json
+import os
 import shutil
 import socket
 import socketserver
@@ -61,7 +62,9 @@ def seaweedfs(folder, bucket):
         *("-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"),
         *(f"-{flag}={port}" for flag, port in ports.items()),
     ]
-    with running(command, folder / "log", cwd=folder) as process:
+    # A new server makes every volume after its first wait for 15 s.
+    environment = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+    with running(command, folder / "log", cwd=folder, env=environment) as process:
         wait_until(lambda: _takes_objects(ports["s3.port"], bucket))
         yield process, ports["s3.port"]
 
@@ -87,6 +90,25 @@ def _takes_objects(port, bucket):
         time.sleep(0.2)
         return False
     return True
+
+
+@contextmanager
+def gcs_emulator(folder, bucket):
+    """Yields its address. Left alone it serves one call at a time, and Arrow makes several."""
+    (port,) = free_ports(1)
+    script = (
+        "import http.server as h, runpy; h.HTTPServer = h.ThreadingHTTPServer; "
+        "runpy.run_module('gcp_storage_emulator', run_name='__main__')"
+    )
+    flags = [f"--host={LOOPBACK}", f"--port={port}", "--in-memory", f"--default-bucket={bucket}"]
+    with running([sys.executable, "-c", script, "start", *flags], folder / "log", cwd=folder):
+        wait_until(lambda: _answers(port))
+        yield f"http://{LOOPBACK}:{port}"
+
+
+def _answers(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
 
 
 class Relay(socketserver.ThreadingTCPServer):

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 
 import pytest
 from helpers import (
+    GRAMSHARD,
     family_of,
     is_gone,
     listening_addresses,
@@ -24,23 +26,13 @@ from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
 
 
-@pytest.fixture(scope="module")
-def large_file(tmp_path_factory):
-    """Several parts, each slow enough to interrupt."""
-    rows = [
-        (f"{text} ({n}-x) ({n}-y)", label)
-        for n, (text, label) in enumerate(topic_rows(9_000, longest=600))
-    ]
-    return write_csv(tmp_path_factory.mktemp("large") / "large.csv", rows)
-
-
 def start_and_reach_tokenizing(large_file, output):
     process = start_command("build", large_file, "-o", output, start_new_session=True)
-    wait_until(lambda: list(output.parent.glob(".*.work-*/tokens/*.json")))
+    wait_until(lambda: list(output.parent.glob(".*.work-*/done/tokenize/[0-9]*")))
     return process, family_of(process)
 
 
-@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("workers", [1, 2, 5])
 def test_beam_gives_the_bytes_of_the_plain_steps(corpus, dataset, tmp_path, workers):
     summary = build(
         corpus / "train.csv", tmp_path / "out", test=corpus / "test.csv", workers=workers
@@ -97,7 +89,9 @@ def test_a_changed_input_is_noticed(tmp_path):
         build(train, tmp_path / "out")
 
 
-def test_a_killed_build_leaves_no_process_or_dataset_and_continues(large_file, tmp_path):
+def test_a_killed_build_leaves_no_process_or_dataset_and_continues(
+    large_file, large_dataset, tmp_path
+):
     process, family = start_and_reach_tokenizing(large_file, tmp_path / "out")
     assert listening_addresses(family) == set()
     process.kill()
@@ -108,15 +102,17 @@ def test_a_killed_build_leaves_no_process_or_dataset_and_continues(large_file, t
 
     again = run_command("build", large_file, "-o", tmp_path / "out", "--json")
     assert json.loads(again.stdout)["parts_reused"] >= 1
-    build(large_file, tmp_path / "unbroken")
-    assert Dataset(tmp_path / "out").manifest == Dataset(tmp_path / "unbroken").manifest
+    assert Dataset(tmp_path / "out").manifest == large_dataset.manifest
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
-def test_ctrl_c_stops_a_build_with_one_line(large_file, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_stops_a_build_with_one_line(large_file, tmp_path, number):
     process, family = start_and_reach_tokenizing(large_file, tmp_path / "out")
-    with pytest.raises(GramshardError, match="already running"):
-        build(large_file, tmp_path / "out")
-    os.killpg(process.pid, signal.SIGINT)
+    for other in ({}, {"min_count": 3, "work_dir": tmp_path / "elsewhere"}):
+        with pytest.raises(GramshardError, match="already running"):
+            build(large_file, tmp_path / "out", **other)
+    (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
     assert process.communicate(timeout=20)[1] == "Stopped. Run the same command to continue.\n"
     assert process.returncode == 130
     wait_until(lambda: all(map(is_gone, family)), seconds=10)
@@ -131,3 +127,37 @@ def test_a_killed_worker_stops_a_build_with_one_line(large_file, tmp_path):
     (line,) = process.communicate(timeout=20)[1].splitlines()
     assert line.startswith("Error: A worker process died")
     assert process.returncode == 1
+
+
+def on_small_disk(folder, megabytes, script):
+    """Runs a shell script in `folder`, where `disk` is a file system of that size."""
+    (folder / "disk").mkdir()
+    mount = f"mount -t tmpfs -o size={megabytes}m none disk"
+    shell = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    if subprocess.run([*shell, mount], cwd=folder).returncode:
+        pytest.skip("this system lets no test mount a small disk")
+    environment = os.environ | {"gramshard": GRAMSHARD}
+    options = {"cwd": folder, "env": environment, "capture_output": True, "text": True}
+    return subprocess.run([*shell, f"{mount} && {script}"], timeout=180, **options)
+
+
+def test_too_little_room_is_reported_before_any_work(large_file, tmp_path):
+    done = on_small_disk(tmp_path, 20, f'"$gramshard" build {large_file} -o out --work-dir disk')
+    assert done.returncode == 1
+    assert re.fullmatch(r"Error: .* too little room for the work files.*--work-dir.\n", done.stderr)
+    assert [path.name for path in tmp_path.iterdir()] == ["disk"]
+
+
+def test_a_build_continues_after_the_disk_filled_up(large_file, large_dataset, tmp_path):
+    script = f"""
+        "$gramshard" build {large_file} -o out --work-dir disk --workers 1 2>first.log &
+        until ls disk/.*/done/tokenize/[0-9]* >/dev/null 2>&1; do sleep 0.02; done
+        while kill -0 $! 2>/dev/null; do cat /dev/zero >>disk/filler 2>/dev/null; sleep 0.02; done
+        ls out
+        rm disk/filler
+        "$gramshard" build {large_file} -o out --work-dir disk --json
+    """
+    done = on_small_disk(tmp_path, 200, script)
+    assert re.fullmatch(r"Error: The disk is full, at .*\n", (tmp_path / "first.log").read_text())
+    assert json.loads(done.stdout)["parts_reused"] >= 1
+    assert Dataset(tmp_path / "out").manifest == large_dataset.manifest

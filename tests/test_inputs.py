@@ -6,7 +6,7 @@ import pytest
 from helpers import build_directly, stored_rows, topic_rows, write_csv
 from writers import write, write_class_folders
 
-from gramshard.pipelines.preparing import plan_job
+from gramshard.pipelines.preparing import Order, prepare
 from gramshard.readers.inputs import expand, expand_splits
 from gramshard.schemas.errors import GramshardError
 from gramshard.trainer import evaluate
@@ -96,7 +96,7 @@ def test_the_original_imdb_layout(tmp_path):
 
 def test_a_changed_text_in_a_class_folder_is_noticed(tmp_path):
     def key():
-        return plan_job({"train": [tmp_path]}, Path("out"), None, None, {}).key
+        return prepare(Order(files={"train": [tmp_path]}, output=Path("out"), settings={})).job.key
 
     write_class_folders(tmp_path, topic_rows(6))
     before = key()

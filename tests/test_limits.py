@@ -8,7 +8,7 @@ import pytest
 from helpers import build_directly, read_file, run_command, write_csv
 from writers import write
 
-from gramshard.pipelines import reading
+from gramshard.pipelines import parts
 from gramshard.readers.limits import MAX_COLUMNS, MAX_JSON_DEPTH, MAX_ROW_CHARS
 from gramshard.schemas.errors import GramshardError
 
@@ -90,7 +90,7 @@ def test_the_widest_table_passes(tmp_path):
 
 
 def test_too_many_labels_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_LABELS", 50)
+    monkeypatch.setattr(parts, "MAX_LABELS", 50)
     file = write_csv(tmp_path / "a.csv", [("w", n % 51) for n in range(500)])
-    with pytest.raises(GramshardError, match="over 50 different labels"):
+    with pytest.raises(GramshardError, match="labels to over 50"):
         build_directly(tmp_path / "out", file)

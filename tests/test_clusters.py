@@ -1,0 +1,119 @@
+"""Beam's options, and builds on a real Dask cluster."""
+
+import json
+
+import psutil
+import pytest
+from helpers import (
+    content_of,
+    family_of,
+    listening_addresses,
+    start_command,
+    wait_until,
+    write_csv,
+)
+from servers import dask_cluster, free_ports
+
+from gramshard.pipelines import build
+from gramshard.schemas.dataset import Dataset
+
+
+def on_dask(address):
+    return ["--", "--runner=DaskRunner", f"--dask_client_address={address}"]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with dask_cluster(tmp_path_factory.mktemp("dask")) as started:
+        yield started
+
+
+def test_dask_gives_the_same_bytes_and_uses_both_workers(
+    cli, cluster, large_file, large_dataset, tmp_path, monkeypatch
+):
+    address, scheduler, workers = cluster
+    monkeypatch.chdir(large_file.parent)  # the workers are in another folder
+    written = [psutil.Process(worker.pid).io_counters().write_chars for worker in workers]
+    done = cli("build", large_file.name, "-o", tmp_path / "out", "--json", *on_dask(address))
+    assert done.status == 0, done.err
+    assert json.loads(done.out)["parts"] == 3 and "Tokenize" in done.err
+    assert content_of(Dataset(tmp_path / "out")) == content_of(large_dataset)
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+    for worker, before in zip(workers, written, strict=True):
+        assert psutil.Process(worker.pid).io_counters().write_chars - before > 5e6
+    processes = [each for process in (scheduler, *workers) for each in family_of(process)]
+    assert listening_addresses(processes) == {"127.0.0.1"}
+
+
+def test_an_error_on_a_dask_worker_is_one_line(cli, cluster, tmp_path):
+    one = write_csv(tmp_path / "one.csv", [("a", "x"), ("b", "x")])
+    done = cli("build", one, "-o", tmp_path / "out", *on_dask(cluster[0]))
+    assert done.status == 1
+    assert done.err.startswith("Error: Only one class") and done.err.endswith("pass --label.\n")
+    assert [path.name for path in tmp_path.iterdir()] == ["one.csv"]
+
+
+def test_dask_with_everything_in_s3_outlives_a_killed_worker(
+    s3, large_file, large_dataset, tmp_path
+):
+    (s3 / "large.csv").put(large_file.read_bytes())
+    with dask_cluster(tmp_path) as (address, _, workers):
+        process = start_command("build", s3 / "large.csv", "-o", s3 / "out", *on_dask(address))
+        work = wait_until(lambda: [path for path in s3.iterdir() if ".work-" in path.name])[0]
+        wait_until((work / "done/tokenize").exists)
+        workers[0].kill()
+        assert "Built s3://" in process.communicate(timeout=120)[1]
+    assert content_of(Dataset(s3 / "out")) == content_of(large_dataset)
+    assert sorted(path.name for path in s3.iterdir()) == ["large.csv", "out"]
+
+
+def test_dask_without_an_address_listens_on_loopback_alone(corpus, dataset, tmp_path):
+    words = [corpus / "train.csv", "--test", corpus / "test.csv", "-o", tmp_path / "out"]
+    process = start_command("build", *words, "--", "--runner", "dask")
+    wait_until(lambda: list(tmp_path.glob(".*/done/read.json")) or process.poll())
+    assert listening_addresses(family_of(process)) == {"127.0.0.1"}
+    assert "Traceback" not in process.communicate(timeout=120)[1]
+    assert Dataset(tmp_path / "out").manifest == dataset.manifest
+
+
+def test_a_runner_that_is_not_built_in_gets_the_same_pipeline(corpus, dataset, tmp_path):
+    options = ["--runner=BundleBasedDirectRunner"]
+    files = {"train": corpus / "train.csv", "test": corpus / "test.csv"}
+    build(**files, output=tmp_path / "out", beam_options=options, shared_disk=True)
+    assert Dataset(tmp_path / "out").manifest == dataset.manifest
+
+
+def test_beams_own_process_mode_still_opens_no_port(large_file, tmp_path):
+    options = ["--runner=DirectRunner", "--direct_running_mode=multi_processing"]
+    process = start_command("build", large_file, "-o", tmp_path / "out", "--", *options)
+    wait_until(lambda: list(tmp_path.glob(".*/done/read.json")) or process.poll())
+    assert listening_addresses(family_of(process)) == set()
+    process.kill()
+    process.communicate()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--runner=DataflowRunner --project=p", "(--work-dir) is local"),
+        ("--runner=FlinkRunner", "(--work-dir) is local"),
+        ("--runner=DaskRunner --dask_client_address=tcp://far.invalid:1", "(--work-dir) is local"),
+        ("--runner=Nonesuch", "--runner=Nonesuch"),
+        ("--runer=DaskRunner", "--runer=DaskRunner is not one of Beam's options"),
+        ("--min-count 3", "Ours go before the --"),
+        ("--direct_num_workers=many", "invalid int"),
+        ("--dask_client_address=127.0.0.1:1", "needs --runner=DaskRunner"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_work(cli, corpus, tmp_path, options, message):
+    done = cli("build", corpus / "train.csv", "-o", tmp_path / "out", "--", *options.split())
+    assert done.status == 2
+    assert message in done.err and len(done.err.splitlines()) == 1
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_scheduler_that_does_not_answer_is_named(cli, corpus, tmp_path):
+    address = f"tcp://127.0.0.1:{free_ports(1)[0]}"
+    words = [*on_dask(address), "--dask_connection_timeout=1"]
+    done = cli("build", corpus / "train.csv", "-o", tmp_path / "out", *words)
+    assert done.status == 1 and f"No Dask scheduler answers at {address}" in done.err

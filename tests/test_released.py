@@ -1,0 +1,40 @@
+"""What a released version wrote still opens. `released/v1` is the output of 0.1.0, unchanged."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import build_directly, stored_rows, topic_rows, write_csv
+
+from gramshard.inspection.verification import find_faults
+from gramshard.schemas.dataset import Dataset
+from gramshard.trainer import evaluate, load_model, train
+
+V1 = Path(__file__).with_name("released") / "v1"
+SETTINGS = {"dim": 2, "epochs": 6, "batch_size": 16}
+
+
+def test_a_dataset_opens_and_lends_its_vocabulary(cli, tmp_path):
+    old = Dataset(V1 / "dataset")
+    assert find_faults(old) == []
+    assert "51ae3034b86feb0b" in cli("inspect", old.root).out
+    file = write_csv(tmp_path / "train.csv", topic_rows(210, longest=4))
+    assert stored_rows(build_directly(tmp_path / "new", file, vocab_from=old.root)) == stored_rows(
+        old
+    )
+
+
+def test_a_model_gives_the_same_answers():
+    answers = load_model(V1 / "model").predict(["soup and bread.", "the chip code"])
+    assert [answer.label for answer in answers] == ["food", "tech"]
+    assert [a.probability for a in answers] == pytest.approx([0.983871, 0.985795], abs=1e-5)
+    assert evaluate(V1 / "model", V1 / "dataset").accuracy == 1
+    assert train(V1 / "dataset", V1 / "model", **SETTINGS).up_to_date
+
+
+def test_a_checkpoint_continues_to_the_same_model(tmp_path):
+    shutil.copytree(V1 / "unfinished", tmp_path / "model")
+    assert train(V1 / "dataset", tmp_path / "model", **SETTINGS).summary.resumed_from_step == 30
+    weights = [load_model(folder / "model").model.state_dict() for folder in (tmp_path, V1)]
+    torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-5)
