@@ -6,6 +6,7 @@ from setuptools import find_packages, setup
 
 FOLDERS = ["schemas", "runtime", "text", "readers", "pipelines", "trainer", "inspection", "cli"]
 PACKAGES = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
+BERT = ["transformers>=5,<6"]
 DASK = ["dask[distributed]>=2024.4.2"]
 
 setup(
@@ -18,7 +19,7 @@ setup(
     python_requires=">=3.11",
     packages=[f"gramshard.{package}" for package in PACKAGES],
     package_dir={f"gramshard.{folder}": folder for folder in FOLDERS},
-    package_data={"": ["py.typed"]},
+    package_data={"": ["py.typed", "*.toml"]},
     install_requires=[
         "apache-beam>=2.79,<3",
         "loky>=3.5,<4",
@@ -43,9 +44,11 @@ setup(
                 "webdataset",
                 "pytest-xdist",
                 "gcp-storage-emulator",
+                *BERT,
                 *DASK,
             ),
         ],
+        "bert": BERT,
         "dask": DASK,
         "bench": ["datasets", "webdataset"],
     },

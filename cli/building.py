@@ -9,6 +9,7 @@ from gramshard.cli.flags import (
     JsonOption,
     OutputOption,
     OverwriteOption,
+    RecipeOption,
     TrainArgument,
     keywords_of,
     with_flags,
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 def build(
     train: TrainArgument,
     output: OutputOption,
+    recipe: RecipeOption = None,
     overwrite: OverwriteOption = False,
     json: JsonOption = False,
     **flags: Any,
@@ -33,21 +35,23 @@ def build(
     from gramshard.schemas.paths import as_path
 
     dataset = as_path(output)
-    summary = build_dataset(train, dataset, overwrite, flags)
+    summary = build_dataset(train, dataset, recipe, overwrite, flags)
     if json:
         say_json(asdict(summary))
     suggest("train", dataset, "-o", dataset.parent / "model" if dataset.name else "../model")
 
 
 def build_dataset(
-    train: list[str], output: "AnyPath", overwrite: bool, flags: dict[str, Any]
+    train: list[str], output: "AnyPath", recipe: str | None, overwrite: bool, flags: dict[str, Any]
 ) -> "BuildSummary":
     from gramshard import pipelines
     from gramshard.cli.reports import describe_build
 
     keywords = keywords_of(flags, READ_FLAGS, BUILD_FLAGS)
     with sigterm_as_ctrl_c():
-        summary = pipelines.build(train, output, overwrite=overwrite, progress=True, **keywords)
+        summary = pipelines.build(
+            train, output, recipe=recipe, overwrite=overwrite, progress=True, **keywords
+        )
     if summary.up_to_date:
         note(f"{output} is already built from these inputs and settings. Nothing was done.")
     else:

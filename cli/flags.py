@@ -1,6 +1,7 @@
 """Flags that several commands share. A flag's name is its setting's, and so is its default."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Annotated, Any, TypeVar
@@ -8,6 +9,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from gramshard.schemas.errors import UsageError
+from gramshard.schemas.recipes import recipe_names
 from gramshard.schemas.settings import BuildSettings, LaunchSettings, ReadSettings, TrainSettings
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -24,6 +26,17 @@ OutputOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 OverwriteOption = Annotated[
     bool, typer.Option("--overwrite", help="Replace an output made from other inputs or settings.")
+]
+
+CodeOption = Annotated[
+    str | None, typer.Option(metavar="FILE.py:CLASS", help="The class of a model of your own.")
+]
+RecipeOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help=f"Settings to start from: {', '.join(recipe_names())}."),
+]
+ThresholdOption = Annotated[
+    float, typer.Option(metavar="P", help="With several labels to a row: the least probability.")
 ]
 
 _DEFAULTS = {
@@ -67,6 +80,7 @@ READ_FLAGS = _panel(
     delimiter=(str, "CHAR", 'What separates the fields: one character, or "tab".'),
     encoding=(str, "NAME", "For a file that is not UTF-8, such as cp1252."),
     sheet=(str, "NAME", "The sheet of an Excel workbook."),
+    label_separator=(str, "TEXT", "What stands between the labels of one cell, such as |."),
     max_rejected=(float, "F", "Fail past this share of malformed rows or, above 1, this many."),
 )
 BUILD_FLAGS = _panel(
@@ -75,12 +89,14 @@ BUILD_FLAGS = _panel(
     test=(list[str], "FILE", "Test rows. Repeatable."),
     valid_fraction=(float, "F", "Move rows from train to valid. Without --valid: up to 0.05."),
     test_fraction=(float, "F", "Move rows from train to test."),
+    labels=(str, "HOW_MANY", "To a row: one, several or none. Judged from the first rows."),
     label_names=(str, "FILE", "One name a line, in the order of the sorted labels."),
     vocab_from=(str, "DIR", "Take the text settings, ids and labels of this dataset or model."),
-    tokenizer=(str, "NAME", "auto, characters, or a spaCy language as in spacy:de."),
-    clean=(str, "MODE", "standard, news or none."),
+    tokenizer=(str, "NAME", "auto, characters, basic-english, spacy:LANGUAGE or hf:NAME."),
+    clean=(str, "MODE", "standard, news, letters or none."),
     lowercase=(bool, "--lowercase/--keep-case", "Applied to tokens, after tokenizing."),
-    ngrams=(int, "N", "1 for tokens alone, 2 for bigrams too."),
+    ngrams=(int, "N", "1 for tokens alone, 2 for bigrams too, 3 for trigrams too."),
+    char_ngrams=(str, "MIN,MAX", "Character n-grams of these lengths, such as 3,6."),
     min_count=(int, "N", "Drop n-grams that occur less often in the training rows."),
     max_vocab=(int, "N", "Keep only this many of the commonest."),
     buckets=(str, "BOUNDS", "auto, or lengths in tokens such as 64,128,467."),
@@ -95,17 +111,28 @@ BUILD_FLAGS = _panel(
 )
 TRAIN_FLAGS = _panel(
     "Training (chosen from the dataset unless given)",
-    model=(str, "NAME", "The architecture."),
+    model=(str, "NAME", "fasttext, bag, bilstm, bert, fill-mask, or FILE.py:CLASS."),
     epochs=(int, "N", "All are run, unless --patience is given."),
     patience=(int, "N", "Stop after this many epochs without a lower validation loss."),
     batch_size=(int, "N", "Rows in a step, over all processes."),
-    lr=(float, "RATE", "The learning rate, for each row."),
+    lr=(float, "RATE", "The learning rate. Under fasttext's SGD, for each row."),
+    optimizer=(str, "NAME", "sgd, adam or adamw."),
+    loss=(str, "NAME", "softmax, or hierarchical for very many labels."),
+    class_weights=(str, "WEIGHTS", "balanced, or as in spam=3,ham=0.5."),
     schedule=(str, "NAME", "How the rate falls: linear, cosine or constant."),
     clip=(float, "NORM", "Shorten each parameter's gradient to this norm."),
     dim=(int, "N", "The width of an embedding."),
+    feature_weights=(bool, "--feature-weights/--plain-mean", "fasttext: how features are summed."),
+    layers=(int, "N", "bilstm: its depth."),
+    width=(int, "N", "bilstm: the width of each direction's state."),
+    pooling=(str, "NAME", "bilstm: mean, or ends for the first and last states."),
+    dense=(int, "N", "bilstm: the width of a layer before the output."),
+    vectors=(str, "FILE", "bag, bilstm: word vectors, as GloVe, word2vec or fastText text."),
+    freeze=(bool, "--freeze/--tune", "Whether pretrained vectors or encoders stay as they are."),
+    mask_position=(int, "N", "fill-mask: the piece to mask, from 0. By default, at random."),
     precision=(str, "NAME", "fp32, or bf16 for the dense layers."),
     seed=(int, "N", "Sets the first weights and the order of the rows."),
-    nproc=(int, "N", "Processes on this machine. By default, one."),
+    nproc=(int, "N", "Processes on this machine. By default one, or the GPUs that help."),
     device=(str, "NAME", "auto, cpu or cuda."),
     checkpoint_seconds=(float, "S", "Time between checkpoints."),
     cache_dir=(str, "DIR", "Keep a local copy of the shards read from object storage."),
@@ -129,13 +156,19 @@ def with_flags(*panels: Flags) -> Callable[[Command], Command]:
 def keywords_of(flags: dict[str, Any], *panels: Flags) -> dict[str, Any]:
     """These panels' flags, as keywords for the Python API."""
     keywords = {name: flags[name] for panel in panels for name in panel if flags[name] is not None}
-    if "buckets" in keywords:
-        keywords["buckets"] = _parse_buckets(keywords["buckets"])
+    for name, example in (
+        ("buckets", "auto, or rising lengths such as 64,128,467"),
+        ("char_ngrams", "two lengths such as 3,6"),
+    ):
+        if name in keywords:
+            keywords[name] = _parse_lengths(
+                keywords[name], f"--{name.replace('_', '-')} must be {example}."
+            )
     return keywords
 
 
-def _parse_buckets(text: str) -> list[int] | None:
+def _parse_lengths(text: str, complaint: str) -> tuple[int, ...] | None:
     try:
-        return None if text == "auto" else [int(bound) for bound in text.split(",")]
+        return None if text == "auto" else tuple(map(int, re.split("[,-]", text)))
     except ValueError as error:
-        raise UsageError("--buckets must be auto, or rising lengths such as 64,128,467.") from error
+        raise UsageError(complaint) from error

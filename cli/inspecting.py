@@ -46,7 +46,10 @@ def show(
         if json:
             say_json(decoded)
         else:
-            texts = decoded["label"], " ".join(decoded["tokens"])
+            texts = (
+                ", ".join(decoded.get("labels", [decoded["label"]])),
+                " ".join(decoded["tokens"]),
+            )
             print(decoded["row"], *map(printable, texts), sep="\t")
 
 

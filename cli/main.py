@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from gramshard.cli import building, evaluating, inspecting, predicting, training
+from gramshard.cli import building, evaluating, inspecting, predicting, training, vectors
 from gramshard.cli.terminal import note
 from gramshard.schemas.errors import GramshardError, UsageError
 
@@ -21,6 +21,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": training.train,
     "eval": evaluating.evaluate,
     "predict": predicting.predict,
+    "vectors": vectors.vectors,
 }
 
 

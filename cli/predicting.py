@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gramshard.cli.flags import READ_FLAGS, JsonOption, ModelArgument, keywords_of, with_flags
+from gramshard.cli.flags import (
+    READ_FLAGS,
+    CodeOption,
+    JsonOption,
+    ModelArgument,
+    ThresholdOption,
+    keywords_of,
+    with_flags,
+)
 from gramshard.cli.terminal import counted, note, printable, say_json
 from gramshard.schemas.settings import ReadSettings, require
 
@@ -31,6 +39,8 @@ def predict(
         bool, typer.Option("--overwrite", help="Replace earlier answers.")
     ] = False,
     top_k: Annotated[int, typer.Option(metavar="K", min=1, help="Labels for each text.")] = 1,
+    threshold: ThresholdOption = 0.5,
+    code: CodeOption = None,
     json: JsonOption = False,
     **flags: Any,
 ) -> None:
@@ -44,23 +54,23 @@ def predict(
     from gramshard.trainer import load_model
     from gramshard.trainer.answer_files import write_answers
 
-    classifier = load_model(model)
+    classifier = load_model(model, code)
     if file and output:
         layouts = _layouts(classifier, file, reading)
-        count = write_answers(classifier, layouts, as_path(output), top_k, overwrite)
+        count = write_answers(classifier, layouts, as_path(output), top_k, threshold, overwrite)
         note(f"Wrote {counted(count, 'answer')} to {output}.")
     elif file:
         batches = (
             rows for layout in _layouts(classifier, file, reading) for rows in read_rows(layout)
         )
-        _print((classifier.predict_fields(rows.texts, top_k) for rows in batches), json)
+        _print((classifier.predict_fields(rows.texts, top_k, threshold) for rows in batches), json)
     elif texts:
-        _print([classifier.predict(texts, top_k)], json)
+        _print([classifier.predict(texts, top_k, threshold)], json)
     else:
         if sys.stdin.isatty():
             note("Type one text a line. End with Ctrl-D.")
         arriving = arriving_lines(sys.stdin.fileno(), reading.encoding)
-        _print((classifier.predict(lines, top_k) for lines in arriving), json)
+        _print((classifier.predict(lines, top_k, threshold) for lines in arriving), json)
 
 
 def _layouts(classifier: "Classifier", path: str, reading: ReadSettings) -> list["Layout"]:
@@ -79,10 +89,17 @@ def _layouts(classifier: "Classifier", path: str, reading: ReadSettings) -> list
 def _print(batches: Iterable[list["Prediction"]], json: bool) -> None:
     for predictions in batches:
         for prediction in predictions:
-            if json:
-                say_json(asdict(prediction))
-            else:
-                print(
-                    "\t".join(f"{printable(c.label)}\t{c.probability:.4f}" for c in prediction.top)
-                )
+            say_json(asdict(prediction)) if json else print(_as_line(prediction))
         sys.stdout.flush()
+
+
+def _as_line(prediction: "Prediction") -> str:
+    from gramshard.trainer.predictions import FilledText, LabelSet
+
+    choices, cells = prediction.top, []
+    if isinstance(prediction, FilledText):
+        cells.append(printable(prediction.text))
+        choices = choices if len(choices) > 1 else []
+    elif isinstance(prediction, LabelSet) and len(choices) == 1:
+        choices = prediction.labels
+    return "\t".join([*cells, *(f"{printable(c.label)}\t{c.probability:.4f}" for c in choices)])

@@ -1,9 +1,7 @@
-"""Datasets, training runs and evaluations, laid out for people."""
+"""Datasets and training runs, laid out for people."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
@@ -11,12 +9,9 @@ from gramshard.cli.terminal import counted, say, say_table
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.model_manifest import TrainingSummary
 from gramshard.schemas.paths import AnyPath
-
-if TYPE_CHECKING:
-    from gramshard.trainer.scores import Evaluation
+from gramshard.schemas.settings import identity_of
 
 _MOST_LISTED = 30
-_WIDEST_CONFUSION = 12
 
 
 def describe_build(root: AnyPath) -> Iterator[str]:
@@ -31,7 +26,9 @@ def describe_build(root: AnyPath) -> Iterator[str]:
     if manifest.rejects.bytes:
         yield f"rejected rows are kept in {root / manifest.rejects.path}"
     trained = manifest.trained_labels
-    yield f"{counted(len(trained), 'label')}: {_listed(trained)}"
+    several = ", several to a row" * (manifest.settings.labels == "several")
+    if manifest.settings.labels != "none":
+        yield f"{counted(len(trained), 'label')}{several}: {_listed(trained)}"
     if unseen := manifest.labels[len(trained) :]:
         yield f"in no training row, so never answered: {_listed(unseen)}"
     yield _describe_vocabulary(manifest)
@@ -45,6 +42,7 @@ def describe_training(root: AnyPath, summary: TrainingSummary) -> Iterator[str]:
     yield f"{length}, last training loss {summary.loss:.3f}"
     if summary.valid_accuracy is not None:
         yield f"kept epoch {summary.best_epoch}, with {summary.valid_accuracy:.2%} on validation"
+    yield from summary.remarks
 
 
 def print_manifest(manifest: Manifest) -> None:
@@ -52,7 +50,9 @@ def print_manifest(manifest: Manifest) -> None:
     say(f"format version {manifest.format_version}, fingerprint {manifest.fingerprint}")
     for line in _describe_inputs(manifest):
         say(line)
-    given = {name: value for name, value in asdict(manifest.settings).items() if value is not None}
+    given = {
+        name: value for name, value in identity_of(manifest.settings).items() if value is not None
+    }
     say("settings: " + ", ".join(f"{name} {value}" for name, value in given.items()))
     say(_describe_vocabulary(manifest))
     say()
@@ -71,7 +71,7 @@ def print_manifest(manifest: Manifest) -> None:
         ),
     )
     say()
-    _print_by_label(
+    print_by_label(
         ["label", *splits],
         [[x, *(f"{s.label_counts[x]:,}" for s in splits.values())] for x in manifest.labels],
     )
@@ -82,32 +82,7 @@ def print_manifest(manifest: Manifest) -> None:
     )
 
 
-def print_evaluation(result: "Evaluation") -> None:
-    say(
-        f"Accuracy {result.accuracy:.2%}, macro F1 {result.macro_f1:.2%}, "
-        f"on {counted(result.rows, 'row')} of {result.source}"
-    )
-    say()
-    _print_by_label(
-        ["label", "precision", "recall", "F1", "rows"],
-        [
-            [label, *(f"{x:.2%}" for x in (c.precision, c.recall, c.f1)), f"{c.support:,}"]
-            for label, c in result.classes.items()
-        ],
-    )
-    say()
-    if len(result.labels) <= _WIDEST_CONFUSION:
-        rows = zip(result.labels, result.confusion, strict=True)
-        say_table(
-            ["true \\ answered", *result.labels],
-            ([label, *(f"{count:,}" for count in counts)] for label, counts in rows),
-        )
-    else:
-        mistakes = [(*pair, f"{n:,}") for pair, n in result.pairs.most_common() if len({*pair}) > 1]
-        say_table(["most confused", "answered", "rows"], mistakes[:_WIDEST_CONFUSION])
-
-
-def _print_by_label(header: list[str], rows: list[list[str]]) -> None:
+def print_by_label(header: list[str], rows: list[list[str]]) -> None:
     say_table(header, rows[:_MOST_LISTED])
     if len(rows) > _MOST_LISTED:
         say(f"and {len(rows) - _MOST_LISTED:,} more, which --json gives")
@@ -126,6 +101,8 @@ def _describe_inputs(manifest: Manifest) -> Iterator[str]:
 def _describe_vocabulary(manifest: Manifest) -> str:
     vocab = manifest.vocab
     size = f"{counted(vocab.tokens, 'token')} and {counted(vocab.bigrams, 'bigram')}"
+    size += f", with {counted(vocab.trigrams, 'trigram')}" * bool(vocab.trigrams)
+    size += f", with {vocab.subwords:,} ids for character n-grams" * bool(vocab.subwords)
     return f"vocabulary: {size}, by the tokenizer {manifest.settings.tokenizer}"
 
 

@@ -13,12 +13,20 @@ from gramshard.cli.flags import (
     JsonOption,
     OutputOption,
     OverwriteOption,
+    RecipeOption,
     TrainArgument,
     keywords_of,
     with_flags,
 )
 from gramshard.cli.terminal import note, say_json, suggest
-from gramshard.schemas.settings import LaunchSettings, TrainSettings, require, split_keywords
+from gramshard.schemas.recipes import with_recipe
+from gramshard.schemas.settings import (
+    MODELS,
+    LaunchSettings,
+    TrainSettings,
+    require,
+    split_keywords,
+)
 
 if TYPE_CHECKING:
     from gramshard.schemas.paths import AnyPath
@@ -29,6 +37,7 @@ if TYPE_CHECKING:
 def train(
     dataset: DatasetArgument,
     output: OutputOption,
+    recipe: RecipeOption = None,
     overwrite: OverwriteOption = False,
     json: JsonOption = False,
     **flags: Any,
@@ -38,18 +47,20 @@ def train(
     from gramshard.schemas.paths import as_path
 
     is_held_out = len(Dataset(dataset).manifest.splits) > 1
-    result = _train_model(as_path(dataset), as_path(output), overwrite, flags)
+    result = _train_model(as_path(dataset), as_path(output), recipe, overwrite, flags)
     if result.rank != 0:
         return
     if json:
         say_json(result.summary.model_dump() | {"up_to_date": result.up_to_date})
-    suggest(*(("eval", output, dataset) if is_held_out else ("predict", output, "some text")))
+    command, rows = ("eval", dataset) if is_held_out else ("predict", "some text")
+    _suggest_use(command, output, rows, flags)
 
 
 @with_flags(READ_FLAGS, BUILD_FLAGS, TRAIN_FLAGS)
 def run(
     train: TrainArgument,
     output: OutputOption,
+    recipe: RecipeOption = None,
     overwrite: OverwriteOption = False,
     json: JsonOption = False,
     **flags: Any,
@@ -59,25 +70,45 @@ def run(
     from gramshard.schemas.paths import as_path
 
     dataset, model = as_path(output) / "dataset", as_path(output) / "model"
-    _check_run(as_path(output), flags)
-    build_dataset(train, dataset, overwrite, flags)
-    _train_model(dataset, model, overwrite, flags)
+    _check_run(as_path(output), recipe, flags)
+    if flags["model"] == "fill-mask":
+        flags["labels"] = flags["labels"] or "none"
+    build_dataset(train, dataset, recipe, overwrite, flags)
+    _train_model(dataset, model, recipe, overwrite, flags)
     if len(Dataset(dataset).manifest.splits) > 1:
-        report_evaluation(model, dataset, None, json, {})
+        report_evaluation(model, dataset, None, json, _code_of(flags))
     else:
         note("No row was held out, so the model is not evaluated. Pass --test or --valid-fraction.")
-    suggest("predict", model, "some text")
+    _suggest_use("predict", model, "some text", flags)
 
 
-def _check_run(output: "AnyPath", flags: dict[str, Any]) -> None:
+def _code_of(flags: dict[str, Any]) -> dict[str, str]:
+    return {} if flags["model"] in (None, *MODELS) else {"code": flags["model"]}
+
+
+def _suggest_use(command: str, model: object, rows: object, flags: dict[str, Any]) -> None:
+    suggest(command, model, rows, *(f"--code={code}" for code in _code_of(flags).values()))
+
+
+def _check_run(output: "AnyPath", recipe: str | None, flags: dict[str, Any]) -> None:
     """What would stop the training must not wait for the build."""
+    from gramshard.readers.word_vectors import vector_width
     from gramshard.schemas.manifest import Manifest
     from gramshard.schemas.model_manifest import ModelManifest
     from gramshard.schemas.output import check_vacant
+    from gramshard.schemas.paths import as_path
 
     require("LOCAL_RANK" not in os.environ, "Build once, then start `train` under torchrun.")
-    split_keywords(
-        keywords_of(flags | {"cache_dir": None}, TRAIN_FLAGS), LaunchSettings, TrainSettings
+    chosen = with_recipe(recipe, "train", keywords_of(flags | {"cache_dir": None}, TRAIN_FLAGS))
+    _, settings = split_keywords(chosen, LaunchSettings, TrainSettings)
+    if settings.vectors:
+        vector_width(as_path(settings.vectors))
+    tokenizer = with_recipe(recipe, "build", keywords_of(flags, BUILD_FLAGS)).get("tokenizer", "")
+    require(
+        settings.model not in ("bert", "fill-mask")
+        or tokenizer.startswith("hf:")
+        or flags["vocab_from"],
+        f"--model {settings.model} needs --tokenizer hf:NAME, which also names its encoder.",
     )
     if not Manifest.stands_in(output / "dataset"):
         check_vacant(output, allowed=("dataset", "model"))
@@ -86,13 +117,19 @@ def _check_run(output: "AnyPath", flags: dict[str, Any]) -> None:
 
 
 def _train_model(
-    dataset: "AnyPath", output: "AnyPath", overwrite: bool, flags: dict[str, Any]
+    dataset: "AnyPath",
+    output: "AnyPath",
+    recipe: str | None,
+    overwrite: bool,
+    flags: dict[str, Any],
 ) -> "TrainResult":
     from gramshard import trainer
     from gramshard.cli.reports import describe_training
 
     keywords = keywords_of(flags, TRAIN_FLAGS)
-    result = trainer.train(dataset, output, overwrite=overwrite, progress=True, **keywords)
+    result = trainer.train(
+        dataset, output, recipe=recipe, overwrite=overwrite, progress=True, **keywords
+    )
     if result.rank != 0:
         return result
     if result.up_to_date:

@@ -10,6 +10,7 @@ from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.ragged import Ragged
 from gramshard.schemas.shards import ID_BYTES, ROW_BYTES
+from gramshard.schemas.tokenizer_rules import PieceRules
 
 # Shards are shuffled, so each stretch of rows costs a pass over the split. This bounds memory.
 _BYTES_PER_PASS = 256 * 2**20
@@ -27,11 +28,13 @@ def decode_rows(
     per_pass = math.ceil(
         _BYTES_PER_PASS / (described.tokens / described.rows * ID_BYTES + ROW_BYTES)
     )
-    words = dataset.vocabulary().tokens
+    words, rules = dataset.vocabulary().tokens, dataset.rules()
+    before, after = rules.markers if isinstance(rules, PieceRules) else (0, 0)
     for start in range(first, stop, per_pass):
         rows = _collect(dataset, split, start, min(stop, start + per_pass))
         for batch in rows.to_batches(_DECODED_ROWS):
-            yield from _decode(dataset, batch, words)
+            for row in _decode(dataset, batch, words):
+                yield row | {"tokens": row["tokens"][before : len(row["tokens"]) - after]}
 
 
 def _collect(dataset: Dataset, split: str, start: int, stop: int) -> pa.Table:
@@ -48,5 +51,7 @@ def _decode(dataset: Dataset, rows: pa.RecordBatch, words: pa.Array) -> Iterator
     tokens = pa.ListArray.from_arrays(ids.offsets, words.take(ids.values))
     for row in rows.set_column(rows.schema.get_field_index("tokens"), "tokens", tokens).to_pylist():
         row["label"] = dataset.manifest.labels[row["label"]]
+        if "labels" in row:
+            row["labels"] = [dataset.manifest.labels[label] for label in row["labels"]]
         row["file"] = dataset.manifest.inputs[row["file"]].path
         yield row

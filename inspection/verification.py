@@ -47,7 +47,7 @@ def _split_faults(dataset: Dataset, name: str, progress: Progress) -> Iterator[s
             yield f"{dataset.root / split.shards[shard].path} has {strays[0]} out of range."
             continue
         seen[block["row"].to_numpy()] = True
-        np.add.at(label_rows, block["label"].to_numpy(), 1)
+        np.add.at(label_rows, _labels_in(block), 1)
     for shard, rows in zip(split.shards, shard_rows, strict=True):
         if rows != shard.rows:
             yield f"{dataset.root / shard.path} has {rows:,} rows, not {shard.rows:,}."
@@ -57,16 +57,21 @@ def _split_faults(dataset: Dataset, name: str, progress: Progress) -> Iterator[s
         yield f"{name} has other label counts than the manifest says."
 
 
+def _labels_in(block: pa.RecordBatch) -> Array:
+    several = "labels" in block.schema.names
+    return np.asarray(block["labels"].flatten() if several else block["label"])
+
+
 def _out_of_range(
     manifest: Manifest, split: Split, bucket: int, block: pa.RecordBatch
 ) -> list[str]:
     tokens, bigrams = (Ragged.from_arrow(block[name]) for name in ("tokens", "bigrams"))
-    first_bigram = manifest.vocab.size - manifest.vocab.bigrams
+    first_bigram = manifest.vocab.first_bigram
     shortest = split.buckets[bucket - 1].max_length + 1 if bucket else 0
     ranges: dict[str, tuple[Array, int, int]] = {
         "a row number": (block["row"].to_numpy(), 0, split.rows),
-        "a label": (block["label"].to_numpy(), 0, len(manifest.labels)),
-        "a token id": (tokens.values, UNKNOWN, first_bigram),
+        "a label": (_labels_in(block), 0, len(manifest.labels)),
+        "a token id": (tokens.values, 0 if manifest.settings.pretrained else UNKNOWN, first_bigram),
         "a bigram id": (bigrams.values, first_bigram, manifest.vocab.size),
         "a length": (tokens.lengths, shortest, split.buckets[bucket].max_length + 1),
     }

@@ -24,6 +24,7 @@ class BorrowedLabels(Record):
 @dataclass(frozen=True)
 class Lender:
     text: TextSettings
+    labels_to_a_row: str
     columns: Columns
     work_files: dict[str, bytes]
 
@@ -32,10 +33,11 @@ class Lender:
         source: Manifest | ModelManifest
         if (root / ModelManifest.FILE_NAME).is_file():
             source = ModelManifest.load(root)
-            text, columns = source.text, source.columns
+            text, mode, columns = source.text, source.labels_to_a_row, source.columns
         elif (root / Manifest.FILE_NAME).is_file():
             source = Manifest.load(root)
-            text, columns = source.settings.text_settings, source.inputs[0].columns
+            text, mode = source.settings.text_settings, source.settings.labels
+            columns = source.inputs[0].columns
         else:
             raise GramshardError(f"--vocab-from needs a dataset or a model, and {root} is neither.")
         labels = BorrowedLabels(names=source.labels, values=source.label_values)
@@ -44,11 +46,11 @@ class Lender:
             VOCABULARY_FILE: read_stored(root, source.vocab),
             LABELS_FILE: labels.model_dump_json().encode(),
         }
-        return cls(text, columns, work_files)
+        return cls(text, mode, columns, work_files)
 
     def settle(self, keywords: dict[str, Any]) -> dict[str, Any]:
         """The user's settings with the lender's text settings, which they must not contradict."""
-        lent = asdict(self.text)
+        lent = asdict(self.text) | {"labels": self.labels_to_a_row}
         for name in sorted(keywords.keys() & {*lent, "min_count", "max_vocab"}):
             require(
                 name in lent and keywords[name] in (lent[name], "auto"),

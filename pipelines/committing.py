@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -13,12 +14,12 @@ from gramshard.pipelines.reading import rejects_file
 from gramshard.pipelines.sharding import WrittenShard, shard_entry
 from gramshard.schemas.errors import GramshardError, PassingError
 from gramshard.schemas.files import checksum, store, store_pieces
-from gramshard.schemas.manifest import Manifest, Split, VocabularyFile
+from gramshard.schemas.manifest import Manifest, Split, VocabularyFile, version_needed
 from gramshard.schemas.output import commit, missing_files, needs_writing
 from gramshard.schemas.settings import identity_of
 from gramshard.schemas.shards import INDEX_SCHEMA
 from gramshard.schemas.tables import table_to_bytes
-from gramshard.schemas.vocabulary import RESERVED, Vocabulary
+from gramshard.schemas.vocabulary import Vocabulary
 
 
 def write_manifest(job: Job) -> None:
@@ -29,8 +30,9 @@ def write_manifest(job: Job) -> None:
         raise GramshardError(f"{read:,} rows were read, but {written:,} reached the shards.")
     tokenizer = store(job.data, "tokenizer.json", job.load_bytes(RULES_FILE))
     vocab = _store_vocabulary(job)
+    settings = replace(job.settings, tokenizer=plan.tokenizer)
     content = [
-        identity_of(job.settings),
+        identity_of(settings),
         plan.labels.names,
         [tokenizer.checksum, vocab.checksum],
         {name: [shard.checksum for shard in split.shards] for name, split in splits.items()},
@@ -38,7 +40,8 @@ def write_manifest(job: Job) -> None:
     manifest = Manifest(
         key=job.key,
         fingerprint=checksum(json.dumps(content).encode()),
-        settings=job.settings,
+        format_version=version_needed(settings, settings.labels),
+        settings=settings,
         inputs=reads.files,
         labels=plan.labels.names,
         label_values=plan.labels.values,
@@ -59,9 +62,11 @@ def _store_vocabulary(job: Job) -> VocabularyFile:
     vocabulary = Vocabulary.from_bytes(data)
     return VocabularyFile(
         **store(job.data, "vocab.arrow", data).model_dump(),
-        size=len(vocabulary),
-        tokens=vocabulary.first_bigram - len(RESERVED),
-        bigrams=len(vocabulary) - vocabulary.first_bigram,
+        size=vocabulary.size,
+        tokens=vocabulary.first_bigram - vocabulary.reserved,
+        bigrams=len(vocabulary) - vocabulary.first_bigram - vocabulary.trigrams,
+        trigrams=vocabulary.trigrams,
+        subwords=vocabulary.size - len(vocabulary),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import pyarrow as pa
 
@@ -15,6 +15,7 @@ from gramshard.schemas.settings import BuildSettings, ReadSettings
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
+P = ParamSpec("P")
 
 
 class Job(Record):
@@ -24,6 +25,7 @@ class Job(Record):
     settings: BuildSettings
     reading: ReadSettings
     columns: Columns  # of the first file; the others take them where they can
+    may_change_tokenizer: bool  # it was chosen from the first rows, and the rest may differ
     has_vocabulary: bool  # from `--vocab-from`
     versions: dict[str, str]  # of the libraries that shape the bytes
     output: PathField
@@ -75,10 +77,10 @@ class Job(Record):
 _stage_caches: list[Any] = []
 
 
-def kept_for_stage(load: Callable[[Job], T]) -> Callable[[Job], T]:
+def kept_for_stage(load: Callable[P, T]) -> Callable[P, T]:
     """A worker loads this once for all its tasks of a stage, and frees it for the next stage."""
     _stage_caches.append(cached := lru_cache(maxsize=1)(load))
-    return cached
+    return cast(Callable[P, T], cached)
 
 
 @lru_cache(maxsize=1)  # so that it acts only when the stage changes

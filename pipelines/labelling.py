@@ -62,7 +62,8 @@ def _label_rows(tallies: Iterable[RowTally], numbered: dict[str, str]) -> Counte
 
 def _trained_labels(job: Job, declared: list[str], rows: Counter[str]) -> list[str]:
     found = list(commonest_spellings(rows).values())
-    _check_trained_labels(job, found, rows.total())
+    if job.settings.labels != "none":
+        _check_trained_labels(job, found, rows.total())
     places = {label_key(name): at for at, name in enumerate(declared)}
     return sorted(sort_labels(found), key=lambda x: places.get(label_key(x), len(places)))
 

@@ -20,6 +20,7 @@ from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.object_store import ObjectPath
 from gramshard.schemas.output import needs_writing
 from gramshard.schemas.paths import AnyPath, StrPath, as_path
+from gramshard.schemas.recipes import with_recipe
 from gramshard.schemas.settings import require_at_least
 
 Files = StrPath | Sequence[StrPath]
@@ -43,6 +44,7 @@ def build(
     test: Files = (),
     label_names: StrPath | None = None,
     vocab_from: StrPath | None = None,
+    recipe: str | None = None,
     workers: int | None = None,
     work_dir: StrPath | None = None,
     beam_options: Sequence[str] = (),
@@ -58,7 +60,7 @@ def build(
     order = Order(
         files={"train": _paths(train), "valid": _paths(valid), "test": _paths(test)},
         output=as_path(output),
-        settings=settings,
+        settings=with_recipe(recipe, "build", settings),
         work_dir=_path(work_dir),
         label_names=_path(label_names),
         vocab_from=_path(vocab_from),

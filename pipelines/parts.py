@@ -8,19 +8,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
+from pydantic import BaseModel
 
 from gramshard.pipelines.job import Job
+from gramshard.readers.labels import split_labels
 from gramshard.readers.limits import MAX_LABELS
 from gramshard.readers.rejects import EXAMPLES, Reject
 from gramshard.readers.rows import Rows
 from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import Record, as_unicode
+from gramshard.schemas.files import as_unicode
 from gramshard.schemas.ragged import Array
+from gramshard.text.scripts import count_unspaced
 
 DROPPED_AS_SHORT = "shorter than --min-chars"
 
 
-class RowTally(Record):
+class RowTally(BaseModel):
+    rows: int = 0  # that were kept
+    characters: int = 0
+    unspaced_letters: int = 0
     label_rows: Counter[str]  # by spelling
     highest_draws: dict[str, float]
     rejected: Counter[str]  # by reason
@@ -32,6 +38,14 @@ class RowTally(Record):
     @property
     def malformed(self) -> int:
         return self.rejected.total() - self.rejected[DROPPED_AS_SHORT]
+
+    def add(self, other: "RowTally") -> None:
+        self.rows += other.rows
+        self.characters += other.characters
+        self.unspaced_letters += other.unspaced_letters
+        self.rejected.update(other.rejected)
+        for label, rows in other.label_rows.items():
+            self.add_label(label, rows, other.highest_draws[label])
 
     def add_label(self, label: str, rows: int, highest_draw: float) -> None:
         self.label_rows[label] += rows
@@ -87,10 +101,20 @@ class PartWriter:
         self._job.save_batch(part_file(self._read, len(self.part_rows)), part)
         self.part_rows.append(len(part))
         self._held, self._held_bytes = [], 0
-        groups = pa.table(part).group_by("label", use_threads=False)
+        self._tally_part(part)
+        self.tally.check_labels(name)
+
+    def _tally_part(self, part: pa.RecordBatch) -> None:
+        self.tally.rows += len(part)
+        for text in Rows(part).texts if self._job.may_change_tokenizer else ():
+            letters, characters = count_unspaced(text)
+            self.tally.unspaced_letters += letters
+            self.tally.characters += characters
+        labels, rows = split_labels(part["label"], self._job.settings.labels == "several")
+        drawn = pa.table({"label": labels, "draw": part["draw"].take(rows)})
+        groups = drawn.group_by("label", use_threads=False)
         for group in groups.aggregate([("draw", "count"), ("draw", "max")]).to_pylist():
             self.tally.add_label(group["label"], group["draw_count"], group["draw_max"])
-        self.tally.check_labels(name)
 
 
 def _drop_short(rows: Rows, min_chars: int) -> Rows:

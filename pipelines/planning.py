@@ -14,6 +14,8 @@ from gramshard.readers.rejects import EXAMPLES, check_rejected
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import Record
 from gramshard.schemas.manifest import InputFile
+from gramshard.schemas.tokenizer_rules import Rules, parse_rules
+from gramshard.text.scripts import is_unspaced
 from gramshard.text.spacy_rules import installed_rules
 
 _PLAN_FILE = "plan.json"
@@ -36,6 +38,7 @@ class Plan(Record):
     parts: list[Part]
     ranges: int  # n-grams are counted in this many tasks, each taking a range of hashes
     filled_inputs: list[int]  # the positions of those that the manifest lists
+    tokenizer: str
     labels: Labels
     valid_fraction: float
     unsplit_labels: list[int]  # their rows stay in train, or it would have none of them
@@ -78,11 +81,8 @@ class _Totals:
             Part(read=read, number=number, split=split, rows=rows, record_shift=shift)
             for number, rows in enumerate(summary.part_rows)
         )
-        tally = self.tallies[split]
-        for label, rows in summary.tally.label_rows.items():
-            tally.add_label(label, rows, summary.tally.highest_draws[label])
-        tally.check_labels(summary.files[max(summary.files)].path)
-        tally.rejected.update(summary.tally.rejected)
+        self.tallies[split].add(summary.tally)
+        self.tallies[split].check_labels(summary.files[max(summary.files)].path)
         self.with_rejects += [(read, shift)] if summary.tally.rejected else []
         for file, reject in summary.examples[: EXAMPLES - len(self.examples[split])]:
             self.examples[split].append(
@@ -98,13 +98,15 @@ def plan_parts(job: Job) -> list[float]:
         _check_rows(job, split, tally, totals.examples[split])
     train, parts = totals.tallies["train"], totals.parts
     labels = settle_labels(job, totals.class_names, totals.tallies)
-    valid_fraction = _valid_fraction(job, train.label_rows.total(), "valid" in totals.tallies)
+    valid_fraction = _valid_fraction(job, train.rows, "valid" in totals.tallies)
     moved = valid_fraction + job.settings.test_fraction
     staying = {labels.ids[label] for label, top in train.highest_draws.items() if top >= moved}
+    unspaced = is_unspaced(train.unspaced_letters, train.characters)
     plan = Plan(
         parts=parts,
         ranges=max(min(len(parts), 4), math.ceil(len(parts) / PARTS_PER_TASK)),
         filled_inputs=list(totals.files),
+        tokenizer="characters" if unspaced else job.settings.tokenizer,
         labels=labels,
         valid_fraction=valid_fraction,
         unsplit_labels=sorted({labels.ids[label] for label in train.label_rows} - staying),
@@ -114,8 +116,8 @@ def plan_parts(job: Job) -> list[float]:
         rejected={split: tally.rejected for split, tally in totals.tallies.items()},
         with_rejects=totals.with_rejects,
     )
-    if not job.has_vocabulary:
-        job.save(RULES_FILE, installed_rules(job.settings.tokenizer))
+    if not job.has(RULES_FILE):
+        job.save(RULES_FILE, installed_rules(plan.tokenizer))
     job.save(_READS_FILE, reads)
     job.save(_PLAN_FILE, plan)
     return plan.part_rows
@@ -124,6 +126,11 @@ def plan_parts(job: Job) -> list[float]:
 @kept_for_stage
 def load_plan(job: Job) -> Plan:
     return job.load(_PLAN_FILE, Plan)
+
+
+@kept_for_stage
+def load_rules(job: Job) -> Rules:
+    return parse_rules(job.settings, job.load_bytes(RULES_FILE))
 
 
 def load_reads(job: Job) -> Reads:
@@ -135,7 +142,7 @@ def list_parts(job: Job) -> list[float]:
 
 
 def _check_rows(job: Job, split: str, tally: RowTally, examples: list[str]) -> None:
-    kept = tally.label_rows.total()
+    kept = tally.rows
     read = kept + tally.rejected.total()
     check_rejected(tally.malformed, read, examples, job.reading.max_rejected)
     if not kept:

@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from itertools import islice
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
-from gramshard.pipelines.borrowing import Lender
+from gramshard.pipelines.borrowing import RULES_FILE, Lender
+from gramshard.pipelines.choices import judge_settings, rules_to_ship, with_tokenizer_defaults
 from gramshard.pipelines.job import Job
 from gramshard.pipelines.sources import (
     PIECE_BYTES,
@@ -25,7 +23,6 @@ from gramshard.readers.inputs import expand_splits
 from gramshard.readers.labels import read_label_names
 from gramshard.readers.layout import Layout
 from gramshard.readers.rows import BATCH_CHARS, read_rows
-from gramshard.readers.sample import SAMPLE_ROWS
 from gramshard.readers.sizes import text_per_byte
 from gramshard.schemas.errors import EmptyFileError, GramshardError
 from gramshard.schemas.files import checksum
@@ -38,7 +35,6 @@ from gramshard.schemas.settings import (
     require,
     split_keywords,
 )
-from gramshard.text.scripts import choose_tokenizer
 
 SHARD_BYTES = 64 * 2**20
 _FILES_CHECKED = (
@@ -89,16 +85,17 @@ def prepare(order: Order) -> Prepared:
     require(order.files["train"], "Name at least one training file.")
     require(not (order.vocab_from and order.label_names), "--vocab-from settles the labels' names.")
     lender = order.vocab_from and Lender.load(order.vocab_from)
-    keywords = lender.settle(order.settings) if lender else order.settings
-    reading, settings = split_keywords(keywords, ReadSettings, BuildSettings)
-    files = list(_find_files(order, reading, settings.limit, lender.columns if lender else None))
+    keywords = lender.settle(order.settings) if lender else with_tokenizer_defaults(order.settings)
+    reading, asked = split_keywords(keywords, ReadSettings, BuildSettings)
+    files = list(_find_files(order, reading, asked, lender.columns if lender else None))
     first = files[0].layout
     assert first
-    if settings.tokenizer == "auto":
-        settings = replace(settings, tokenizer=choose_tokenizer(_first_texts(first)))
+    settings = judge_settings(asked, reading, first, judge_labels="labels" not in keywords)
     names = read_label_names(order.label_names) if order.label_names else None
     states = list(fetch_each(first.path, _state_of, (file.path for file in files)))
     lent = lender.work_files if lender else {}
+    if not lender and (rules := rules_to_ship(settings)):
+        lent = {RULES_FILE: rules.model_dump_json().encode()}
     key = _key(files, states, reading, [identity_of(settings), names], lent)
 
     inputs = [_as_input(order, file, state) for file, state in zip(files, states, strict=True)]
@@ -110,6 +107,7 @@ def prepare(order: Order) -> Prepared:
         settings=settings,
         reading=reading,
         columns=first.columns,
+        may_change_tokenizer=asked.tokenizer == "auto" and settings.tokenizer != "characters",
         has_vocabulary=lender is not None,
         versions=library_versions(),
         output=output,
@@ -123,19 +121,19 @@ def prepare(order: Order) -> Prepared:
 
 
 def _find_files(
-    order: Order, reading: ReadSettings, limit: int | None, like: Columns | None
+    order: Order, reading: ReadSettings, settings: BuildSettings, like: Columns | None
 ) -> Iterator[_File]:
     """A folder or glob may hold empty files, as Spark's do, but not only those."""
     is_first = True
     for split, groups in expand_splits(order.files).items():
-        left, checked = limit, 0
+        left, checked = settings.limit, 0
         for group in groups:
             is_filled = False
             for path in group:
                 layout = None
                 if checked < _FILES_CHECKED or left:
                     try:
-                        layout = detect_layout(path, reading, like)
+                        layout = detect_layout(path, reading, like, labels=settings.labels)
                     except EmptyFileError:
                         if is_filled or path != group[-1]:
                             continue
@@ -167,12 +165,6 @@ def _as_input(order: Order, file: _File, state: FileState) -> Input:
     )
 
 
-def _first_texts(layout: Layout) -> pa.StringArray:
-    batches = read_rows(layout, SAMPLE_ROWS, batch_chars=2**18)
-    fields = (field for rows in islice(batches, 4) for field in rows.texts)
-    return pa.chunked_array(fields, pa.string()).combine_chunks()
-
-
 def _key(
     files: list[_File],
     states: list[FileState],
@@ -181,11 +173,12 @@ def _key(
     lent: dict[str, bytes],
 ) -> str:
     """Changes whenever running the build again could give another dataset."""
-    unchecked = asdict(replace(reading, max_rejected=0))
+    unchecked = identity_of(replace(reading, max_rejected=0))
     sources = []
     for file, state in zip(files, states, strict=True):
         layout = file.layout.model_dump(mode="json", exclude={"path"}) if file.layout else unchecked
         facts = {"layout": layout, "split": file.split, "bytes": state.size, "limit": file.limit}
         sources.append((state.stamps, facts))
+    choices = [*choices, *filter(None, [reading.label_separator])]
     makers = [_METHOD, library_versions()["spacy"], *map(checksum, lent.values())]
     return checksum(json.dumps([sources, *choices, makers]).encode())

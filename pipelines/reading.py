@@ -122,7 +122,9 @@ def _read_rows(job: Job, layout: Layout, at: int, parts: PartWriter) -> range:
 def _detect(job: Job, at: int, source: Input) -> Layout | None:
     like = job.columns if at or job.has_vocabulary else None
     try:
-        return detect_layout(as_path(str(source.path)), job.reading, like)
+        return detect_layout(
+            as_path(str(source.path)), job.reading, like, labels=job.settings.labels
+        )
     except EmptyFileError:
         if source.may_be_empty:
             return None

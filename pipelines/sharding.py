@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from gramshard.pipelines.borrowing import VOCABULARY_FILE
 from gramshard.pipelines.census import Census, load_census
 from gramshard.pipelines.job import Job, kept_for_stage
-from gramshard.pipelines.planning import load_plan
+from gramshard.pipelines.planning import load_plan, load_rules
 from gramshard.pipelines.shuffle import Shuffle
 from gramshard.pipelines.tokenizing import load_tokens
 from gramshard.schemas import shards
@@ -18,6 +18,7 @@ from gramshard.schemas.manifest import Shard
 from gramshard.schemas.ordering import scramble
 from gramshard.schemas.ragged import Array, offsets_of
 from gramshard.schemas.settings import SPLITS
+from gramshard.schemas.tokenizer_rules import PieceRules
 from gramshard.schemas.vocabulary import UNKNOWN, Vocabulary
 from gramshard.text.encoding import Encoder
 
@@ -38,8 +39,9 @@ def encode_part(job: Job, part: int) -> None:
     splits = facts["split"].to_numpy()
     numbers, targets = _place_rows(load_census(job), part, splits, token_ids.lengths)
     columns = {"row": numbers, "tokens": token_ids.to_arrow(), "bigrams": bigram_ids.to_arrow()}
-    columns |= {name: facts[name] for name in ("label", "file", "record")}
-    _shuffle(job).scatter(part, pa.record_batch(columns, schema=shards.ROW_SCHEMA), targets)
+    columns |= {name: facts[name] for name in ("label", "labels", "file", "record")}
+    schema = shards.row_schema(job.settings.labels)
+    _shuffle(job).scatter(part, pa.record_batch(columns, schema=schema), targets)
 
 
 def list_merges(job: Job) -> list[float]:
@@ -73,9 +75,15 @@ def write_shard(job: Job, shard: int) -> None:
         written = WrittenShard(
             shard=Shard(**file.model_dump(), rows=len(rows), bucket=planned.bucket),
             blocks=blocks,
-            unknown_tokens=int((pc.list_flatten(rows["tokens"]).to_numpy() == UNKNOWN).sum()),
+            unknown_tokens=int(
+                (pc.list_flatten(rows["tokens"]).to_numpy() == _unknown_id(job)).sum()
+            ),
         )
     job.save(shard_entry(shard), written)
+
+
+def _unknown_id(job: Job) -> int | None:
+    return rules.unknown if isinstance(rules := load_rules(job), PieceRules) else UNKNOWN
 
 
 def _shuffle(job: Job) -> Shuffle:

@@ -10,7 +10,15 @@ from typing import NamedTuple
 import pyarrow as pa
 from pydantic import ValidationError
 
-from gramshard.pipelines import committing, counting, planning, reading, sharding, tokenizing
+from gramshard.pipelines import (
+    committing,
+    counting,
+    planning,
+    ranking,
+    reading,
+    sharding,
+    tokenizing,
+)
 from gramshard.pipelines.census import take_census
 from gramshard.pipelines.job import Job, enter_stage
 from gramshard.schemas.errors import GramshardError, PassingError
@@ -29,19 +37,7 @@ class Stage(NamedTuple):
     is_done: Callable[[Job, int], bool] | None = None  # in place of a marker file
 
 
-def _merge(kind: str, *spent: str) -> Stage:
-    steps = partial(counting.list_merges, kind), partial(counting.merge_tallies, kind)
-    return Stage(f"Merge {kind}s", "groups", *steps, spent=spent)
-
-
-def _count(kind: str, *first: Callable[[Job], None]) -> Stage:
-    steps = counting.list_ranges, partial(counting.count_range, kind)
-    return Stage(f"Count {kind}s", "ranges", *steps, first, spent=(f"{kind}-tallies",))
-
-
 TOKENIZE = Stage("Tokenize", "rows", planning.plan_parts, tokenizing.tokenize_part)
-_PAIR = Stage("Pair tokens", "rows", planning.list_parts, counting.tally_bigrams)
-_ENCODE = Stage("Encode", "rows", planning.list_parts, sharding.encode_part)
 
 
 def stages_of(job: Job) -> list[Stage]:
@@ -62,20 +58,22 @@ def stages_of(job: Job) -> list[Stage]:
     ]
 
 
-def _encoding_stages(job: Job) -> list[Stage]:
-    if job.has_vocabulary:
-        return [_ENCODE._replace(first=(take_census,), spent=("text",))]
-    tokens = [_merge("token", "text"), _count("token", take_census)]
-    rank, write = counting.rank_tokens, counting.write_vocabulary
-    if job.settings.ngrams == 1:
-        return [*tokens, _ENCODE._replace(first=(rank, write), spent=("merged-token-tallies",))]
-    return [
-        *tokens,
-        _PAIR._replace(first=(rank,), spent=("merged-token-tallies", "token-counts")),
-        _merge("bigram"),
-        _count("bigram"),
-        _ENCODE._replace(first=(write,), spent=("merged-bigram-tallies", "bigram-counts")),
-    ]
+def _encoding_stages(job: Job) -> Iterator[Stage]:
+    """Each kind of n-gram is tallied, merged and counted, and is ranked as the next stage opens."""
+    first: tuple[Callable[[Job], None], ...] = (take_census,)
+    spent: tuple[str, ...] = ("text",)
+    for kind in () if job.has_vocabulary else ranking.KINDS[: job.settings.ngrams]:
+        if kind != "token":  # whose tallies come with tokenizing
+            tally = partial(counting.tally_ngrams, kind)
+            yield Stage(f"Tally {kind}s", "rows", planning.list_parts, tally, first, spent)
+            first, spent = (), ()
+        merge = partial(counting.list_merges, kind), partial(counting.merge_tallies, kind)
+        yield Stage(f"Merge {kind}s", "groups", *merge, first, spent)
+        count = counting.list_ranges, partial(counting.count_range, kind)
+        yield Stage(f"Count {kind}s", "ranges", *count, spent=(f"{kind}-tallies",))
+        first, spent = (partial(ranking.rank, kind),), (f"merged-{kind}-tallies", f"{kind}-counts")
+    first += () if job.has_vocabulary else (ranking.write_vocabulary,)
+    yield Stage("Encode", "rows", planning.list_parts, sharding.encode_part, first, spent)
 
 
 def open_stage(job: Job, stage: Stage) -> list[float]:

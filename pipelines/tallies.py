@@ -35,6 +35,20 @@ def tally(ids: Ragged, ngrams: pa.Array, labels: Array, counted: Array) -> pa.Re
     )
 
 
+def tally_several(
+    ids: Ragged, ngrams: pa.Array, labels: Ragged, counted: Array, every_label: int
+) -> pa.RecordBatch:
+    """For rows with several labels, whose tallies by label add up to too much.
+
+    The true totals go under one more label, `every_label`, and the others carry documents alone.
+    """
+    totals = tally(ids, ngrams, np.full(len(ids), every_label, np.int32), counted)
+    rows = labels.value_rows()
+    by_label = tally(ids.take(rows), ngrams, labels.values, counted[rows])
+    uncounted = pa.array(np.zeros(len(by_label), np.int32))
+    return pa.concat_batches([totals, by_label.set_column(2, "count", uncounted)])
+
+
 def combine(tallies: pa.Table) -> pa.Table:
     """One row for each n-gram and label, so that a common n-gram cannot swamp its range."""
     groups = tallies.group_by(["ngram", "label"], use_threads=False)
@@ -42,7 +56,7 @@ def combine(tallies: pa.Table) -> pa.Table:
     return summed.rename_columns([name.partition("_")[0] for name in summed.schema.names])
 
 
-def add_up(tallies: pa.Table, label_rows: Array, min_count: int) -> pa.RecordBatch:
+def add_up(tallies: pa.Table, label_shares: Array, min_count: int) -> pa.RecordBatch:
     """One row of statistics for each n-gram that occurs `min_count` times over all the tallies."""
     encoded = tallies["ngram"].combine_chunks().dictionary_encode()
     ids = encoded.indices.to_numpy().astype(np.int64)
@@ -58,10 +72,11 @@ def add_up(tallies: pa.Table, label_rows: Array, min_count: int) -> pa.RecordBat
 
     firsts = run_starts(ngram)
     labels_seen = np.diff(firsts, append=len(ngram))
-    in_all = np.add.reduceat(in_label, firsts)
-    ratios = _log_ratios(
-        in_label, np.repeat(in_all, labels_seen), label_rows[label] / label_rows.sum()
-    )
+    is_total = label == len(label_shares)  # see `tally_several`
+    in_all = in_label[is_total] if is_total.any() else np.add.reduceat(in_label, firsts)
+    shares = np.append(label_shares, 1.0)[label]
+    ratios = _log_ratios(in_label, np.repeat(in_all, labels_seen), shares)
+    ratios[is_total] = -np.inf
     contrast = np.maximum.reduceat(ratios, firsts)
     largest = np.flatnonzero(ratios == np.repeat(contrast, labels_seen))
     return pa.record_batch(
@@ -88,6 +103,7 @@ def _log_ratios(in_label: Array, in_all: Array, label_share: Array) -> Array:
     never has the largest ratio, so such pairs need no tally.
     """
     inside = in_label / label_share + _SMOOTHING
-    outside = (in_all - in_label) / (1 - label_share) + _SMOOTHING
-    ratios: Array = np.log(inside / outside)
+    rest = 1 - label_share  # none, for a label that every row has
+    outside = (in_all - in_label) / np.where(rest > 0, rest, 1) + _SMOOTHING
+    ratios: Array = np.where(rest > 0, np.log(inside / outside), 0)
     return ratios

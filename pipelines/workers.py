@@ -74,6 +74,11 @@ class _PooledWorkers(Workers):
 _pools: dict[AnyPath, _PooledWorkers] = {}
 
 
+def _warm_up(job: Job) -> None:
+    if job.settings.uses_spacy:
+        installed_rules(job.settings.tokenizer)
+
+
 def workers_of(job: Job) -> Workers:
     return _pools.get(job.work) or Workers(job)
 
@@ -85,7 +90,7 @@ def local_workers(job: Job, count: int, progress: Progress) -> Iterator[None]:
     with process_pool(count, hidden_modules=["torch"]) as pool:
         workers = _pools[job.work] = _PooledWorkers(job, pool, progress)
         for _ in range(count):  # they start up while this process imports Beam
-            pool.submit(installed_rules, job.settings.tokenizer)
+            pool.submit(_warm_up, job)
         try:
             yield
         except BaseException as error:  # Beam's threads outlive a Ctrl-C, and must do no more

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gramshard.readers.labels import LABEL_JOINER
 from gramshard.readers.layout import Layout
 from gramshard.readers.limits import MAX_ROW_CHARS, row_too_long
-from gramshard.readers.rejects import Reject
+from gramshard.readers.rejects import SEVERAL_LABELS, Reject
 from gramshard.schemas.ragged import Array
 
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
@@ -66,7 +67,7 @@ def batch_rows(
     for row in rows:
         if len(row.content) > MAX_ROW_CHARS:
             raise row_too_long(layout.path, row.content)
-        held.append(_with_one_label(row, layout.columns.label))
+        held.append(_with_one_label(row, layout))
         size += len(row.content) + _ROW_OVERHEAD
         if size >= batch_chars:
             yield _to_cells(held, wanted)
@@ -75,12 +76,19 @@ def batch_rows(
         yield _to_cells(held, wanted)
 
 
-def _with_one_label(row: Row | Reject, label: int | None) -> Row | Reject:
-    if isinstance(row, Reject) or label is None:
+def joined_labels(labels: list[Any]) -> str:
+    return LABEL_JOINER.join(map(cell_text, labels))
+
+
+def _with_one_label(row: Row | Reject, layout: Layout) -> Row | Reject:
+    """In the label's cell, which may join several."""
+    if isinstance(row, Reject) or (at := layout.columns.label) is None:
         return row
-    value = row.values[label]
+    value = row.values[at]
+    if isinstance(value, list) and layout.labels == "several":
+        return row._replace(values=[*row.values[:at], joined_labels(value), *row.values[at + 1 :]])
     if isinstance(value, dict) or (isinstance(value, list) and len(value) > 1):
-        return Reject(row.record, "several labels", row.content)
+        return Reject(row.record, SEVERAL_LABELS, row.content)
     return row
 
 

@@ -11,13 +11,15 @@ import pyarrow.compute as pc
 
 from gramshard.readers.cells import Cells, cell_text, string_array
 from gramshard.readers.columns import Table, choose_columns
+from gramshard.readers.labels import LABEL_JOINER
 from gramshard.readers.layout import Layout, Piece, Request
 from gramshard.readers.limits import MAX_ROW_CHARS, check_width, row_too_long
-from gramshard.readers.rejects import Reject
+from gramshard.readers.rejects import SEVERAL_LABELS, Reject
 from gramshard.readers.sample import SAMPLE_ROWS, columns_of
 from gramshard.readers.streams import open_seekable
 from gramshard.schemas.errors import EmptyFileError, GramshardError
 from gramshard.schemas.paths import AnyPath
+from gramshard.schemas.ragged import Array, offsets_of
 
 _PARQUET_BATCH_ROWS = 256  # few enough that rows of whole books fit in memory
 
@@ -121,10 +123,7 @@ def _to_cells(table: pa.Table, wanted: list[int], layout: Layout, done: int) -> 
             raise row_too_long(layout.path, column[int(lengths.argmax())].as_py())
     records, kept = np.arange(len(table)) + done + 1, np.ones(len(table), bool)
     if (label := layout.columns.label) is not None:
-        if pa.types.is_list(typed[label].type) or pa.types.is_large_list(typed[label].type):
-            kept = pc.list_value_length(typed[label]).fill_null(0).to_numpy() <= 1
-        if layout.class_names:
-            columns[label] = _name_classes(columns[label], layout.class_names)
+        columns[label], kept = _label_cells(typed[label], columns[label], layout)
 
     def content(at: int) -> str:
         return json.dumps(table[at : at + 1].to_pylist()[0], ensure_ascii=False, default=str)
@@ -134,11 +133,22 @@ def _to_cells(table: pa.Table, wanted: list[int], layout: Layout, done: int) -> 
         records=records[kept],
         columns={at: column.filter(kept) for at, column in columns.items()},
         malformed=[
-            Reject(int(records[at]), "several labels", content(at))
+            Reject(int(records[at]), SEVERAL_LABELS, content(at))
             for at in np.flatnonzero(~kept).tolist()
         ],
         content=lambda at: content(places[at]),
     )
+
+
+def _label_cells(typed: pa.Array, cells: pa.StringArray, layout: Layout) -> tuple[pa.Array, Array]:
+    """The cells, and which rows have no more labels than they may."""
+    kept = np.ones(len(cells), bool)
+    if not (pa.types.is_list(typed.type) or pa.types.is_large_list(typed.type)):
+        return _name_classes(cells, layout.class_names), kept
+    lengths = pc.list_value_length(typed).fill_null(0).to_numpy()
+    named = _name_classes(_as_strings(typed.flatten()), layout.class_names)
+    lists = pa.ListArray.from_arrays(offsets_of(lengths).astype(np.int32), named)
+    return pc.binary_join(lists, LABEL_JOINER), kept if layout.labels == "several" else lengths <= 1
 
 
 def _as_strings(column: pa.Array) -> pa.StringArray:
@@ -162,13 +172,16 @@ def _sample_cells(column: pa.Array) -> list[str]:
 
 def _class_names(schema: pa.Schema, label: str) -> list[str]:
     """The names of a Hugging Face `ClassLabel`."""
-    with suppress(LookupError, TypeError, ValueError):
+    with suppress(AttributeError, LookupError, TypeError, ValueError):
         features: Any = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return [str(name) for name in features[label]["names"]]
+        classes = features[label].get("feature", features[label])  # a list of them, or one
+        return [str(name) for name in classes["names"]]
     return []
 
 
 def _name_classes(labels: pa.StringArray, names: Sequence[str]) -> pa.StringArray:
     """Hugging Face gives -1 to a row that has no label."""
+    if not names:
+        return labels
     numbers = pa.array([*map(str, range(len(names))), "-1"])
     return pc.coalesce(pa.array([*names, ""]).take(pc.index_in(labels, numbers)), labels)

@@ -96,12 +96,13 @@ def choose_columns(table: Table, request: Request) -> Columns:
 
 
 def _columns_like(table: Table, like: Columns) -> tuple[list[int], int | None]:
-    assert like.label is not None
     if table.names and like.names:
         text = [table.named(like.names[at]) for at in like.text]
-        label = table.named(like.names[like.label])
+        label = [] if like.label is None else table.named(like.names[like.label])
         all_found = all(len(found) == 1 for found in text)
         return [found[0] for found in text] if all_found else [], label[0] if label else None
+    if like.label is None:
+        return [], None
     # With a header on one side or neither, positions serve if the values bear them out.
     if len(table.columns) == like.width and not table.named(*KNOWN_LABEL_NAMES, *KNOWN_TEXT_NAMES):
         longest_text = max(table.columns[at].mean_length for at in like.text)
@@ -120,6 +121,8 @@ def _unnamed_texts(table: Table, like: Columns | None, answers: Collection[str])
         for at, column in enumerate(table.columns)
         if column.could_be_text and 2 * sum(column.values[key] for key in keys) <= len(column.cells)
     ]
+    if not keys:  # with no label known, a column of a few repeated words is taken for one
+        wordy = [at for at in wordy if not table.columns[at].could_be_label] or wordy
     if like and like.label is not None and like.width - len(table.columns) in (0, 1):
         lacks_label = len(table.columns) < like.width
         same = [at - (lacks_label and at > like.label) for at in like.text]

@@ -45,12 +45,15 @@ def detect_layout(
     settings: ReadSettings,
     like: Columns | None = None,
     answers: Collection[str] | None = None,
+    labels: str = "one",
 ) -> Layout:
     """Raises an error that names the flag to pass wherever the file leaves doubt.
 
     Given `answers`, the labels that a model knows, the file is read for its texts alone.
     """
-    return _FORMATS[_format_of(path, settings)].describe(Request(path, settings, like, answers))
+    request = Request(path, settings, like, () if labels == "none" else answers)
+    layout = _FORMATS[_format_of(path, settings)].describe(request)
+    return layout.model_copy(update={"labels": labels, "label_separator": settings.label_separator})
 
 
 def detect_layouts(
@@ -58,12 +61,13 @@ def detect_layouts(
     settings: ReadSettings,
     like: Columns | None,
     answers: Collection[str] | None = None,
+    labels: str = "one",
 ) -> list[Layout]:
     """For the files of one name. A folder or glob may hold empty ones, as Spark's do."""
     layouts: list[Layout] = []
     for file in files:
         try:
-            layouts.append(detect_layout(file, settings, like, answers))
+            layouts.append(detect_layout(file, settings, like, answers, labels))
         except EmptyFileError:
             if not layouts and file == files[-1]:
                 raise

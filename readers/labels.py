@@ -6,13 +6,20 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from gramshard.readers.streams import open_text
 from gramshard.schemas.paths import AnyPath
+from gramshard.schemas.ragged import Array
 
 # Whitespace, the marks of no width that come with pasted text, and what old tools end a file with.
 LABEL_PADDING = (
     "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\ufeff\0\x1a"
 )
+LABEL_JOINER = "\x1f"  # between the labels of a row that has several
+NO_LABEL = "unlabelled"  # of every row of a dataset that is built without labels
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # as a CJK keyboard types ASCII
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
 
@@ -53,3 +60,13 @@ def commonest_spellings(rows_by_spelling: Mapping[str, int]) -> dict[str, str]:
 def read_label_names(path: AnyPath) -> list[str]:
     with open_text(path, None) as source:
         return [line.strip() for line in source if line.strip()]
+
+
+def split_labels(cells: pa.StringArray, several: bool) -> tuple[pa.StringArray, Array]:
+    """The labels of all these rows, and the row of each. An empty one is left out."""
+    if not several:
+        return cells, np.arange(len(cells))
+    lists = pc.split_pattern(cells, LABEL_JOINER)
+    labels = pc.utf8_trim(lists.flatten(), LABEL_PADDING)
+    is_filled = np.asarray(pc.not_equal(labels, ""))
+    return labels.filter(is_filled), pc.list_parent_indices(lists).to_numpy()[is_filled]

@@ -56,6 +56,8 @@ class Layout(Record):
     sample_labels: Sequence[str] = ()
     class_names: Sequence[str] = ()  # from the file's metadata, by label number
     remarks: Sequence[NamingText] = ()  # on what was left out, for the summary
+    labels: str = Field(default="one", exclude=True)  # to a row: one, several or none
+    label_separator: str | None = Field(default=None, exclude=True)
     # To read less than the file. Its records then count from the start of that.
     piece: Piece = Field(default=Piece(0, 1), exclude=True)
     excerpt: bytes | None = Field(

@@ -7,6 +7,8 @@ from gramshard.schemas.paths import AnyPath
 
 TOLERATED_ROWS = 5
 EXAMPLES = 3
+SEVERAL_LABELS = "several labels"
+_USUAL_REMEDY = "check --delimiter, --text and --label"
 
 
 class Reject(NamedTuple):
@@ -18,12 +20,16 @@ class Reject(NamedTuple):
         return f"{file}, row {self.record} ({self.reason}): {self.content[:60]}"
 
 
-def check_rejected(rejected: int, rows_read: int, examples: list[str], most: float) -> None:
+def is_too_many(rejected: int, rows_read: int, most: float) -> bool:
     """`most` is a share of the rows or, above 1, a number of them. At 0, none is tolerated."""
-    tolerated = most if most == 0 or most > 1 else max(TOLERATED_ROWS, most * rows_read)
-    if rejected > tolerated:
+    return rejected > (most if most == 0 or most > 1 else max(TOLERATED_ROWS, most * rows_read))
+
+
+def check_rejected(rejected: int, rows_read: int, examples: list[str], most: float) -> None:
+    if is_too_many(rejected, rows_read, most):
         shown = "; ".join(examples[:EXAMPLES])
+        remedy = "build with --labels several" if f"({SEVERAL_LABELS})" in shown else _USUAL_REMEDY
         raise GramshardError(
-            f"{rejected:,} of {rows_read:,} rows are malformed. Mend them, check --delimiter, "
-            f"--text and --label, or raise --max-rejected. The first: {shown}"
+            f"{rejected:,} of {rows_read:,} rows are malformed. Mend them, {remedy}, "
+            f"or raise --max-rejected. The first: {shown}"
         )

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from gramshard.readers.cells import Cells, string_array
 from gramshard.readers.formats import read_cells
-from gramshard.readers.labels import LABEL_PADDING
+from gramshard.readers.labels import LABEL_JOINER, LABEL_PADDING, NO_LABEL
 from gramshard.readers.layout import Layout
 from gramshard.readers.rejects import Reject
 from gramshard.schemas.manifest import Columns
@@ -60,7 +60,8 @@ def read_rows(
     chosen = {*columns.text, columns.label}
     wanted = [at for at in range(columns.width) if every_column or at in chosen]
     for cells in read_cells(layout, wanted, batch_chars):
-        rows = _unlabelled(cells, columns) if columns.label is None else _labelled(cells, columns)
+        to_answer = columns.label is None and layout.labels != "none"
+        rows = _unlabelled(cells, columns) if to_answer else _labelled(cells, layout)
         if limit is not None:
             rows = rows.first(limit)
             limit -= len(rows)
@@ -70,23 +71,36 @@ def read_rows(
             return
 
 
-def _labelled(cells: Cells, columns: Columns) -> Rows:
-    assert columns.label is not None
+def _labelled(cells: Cells, layout: Layout) -> Rows:
     texts = {
-        f"text{n}": pc.utf8_trim_whitespace(cells.columns[at]) for n, at in enumerate(columns.text)
+        f"text{n}": pc.utf8_trim_whitespace(cells.columns[at])
+        for n, at in enumerate(layout.columns.text)
     }
-    labels = pc.utf8_trim(cells.columns[columns.label], LABEL_PADDING)
+    labels = _labels_of(cells, layout)
     needs = {
         "no label": _is_filled(labels),
         "no text": np.any([_is_filled(text) for text in texts.values()], axis=0),
     }
     kept, rejects = np.ones(len(labels), bool), list(cells.malformed)
+    if layout.columns.width == 1:  # a blank line is no row
+        kept &= needs["no text"]
     for reason, has_it in needs.items():
         lacking = np.flatnonzero(kept & ~has_it).tolist()
         rejects += [Reject(int(cells.records[at]), reason, cells.content(at)) for at in lacking]
         kept &= has_it
     batch = pa.record_batch({"record": cells.records, "label": labels, **texts})
     return Rows(batch.filter(kept), sorted(rejects))
+
+
+def _labels_of(cells: Cells, layout: Layout) -> pa.StringArray:
+    if layout.columns.label is None:
+        return pa.repeat(NO_LABEL, len(cells.records))
+    labels = cells.columns[layout.columns.label]
+    if layout.labels == "several":
+        labels = pc.replace_substring_regex(labels, r"\s+__label__", LABEL_JOINER)
+        if layout.label_separator:
+            labels = pc.replace_substring(labels, layout.label_separator, LABEL_JOINER)
+    return pc.utf8_trim(labels, LABEL_PADDING)
 
 
 def _unlabelled(cells: Cells, columns: Columns) -> Rows:

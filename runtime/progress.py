@@ -40,7 +40,7 @@ class Progress:
             self._bars.console.print(self._bars)
 
     def start(self, description: str, total: float | None, unit: str) -> None:
-        self._bars.add_task(description.ljust(13), total=total, unit=unit, rate="", note="")
+        self._bars.add_task(description.ljust(14), total=total, unit=unit, rate="", note="")
 
     def advance(self, amount: float, note: str = "") -> None:
         """Move the newest bar. Safe to call from any thread."""

@@ -13,8 +13,9 @@ from gramshard.schemas.manifest import Manifest, Split
 from gramshard.schemas.paths import StrPath, as_path, fetch_each
 from gramshard.schemas.ragged import Array
 from gramshard.schemas.settings import require
-from gramshard.schemas.shards import Block, decode_block
+from gramshard.schemas.shards import Block, decode_block, row_schema
 from gramshard.schemas.tables import table_from_bytes
+from gramshard.schemas.tokenizer_rules import Rules, parse_rules
 from gramshard.schemas.vocabulary import Vocabulary
 
 _LONGEST_READ = 2**20
@@ -29,6 +30,7 @@ class Dataset:
         require(isinstance(cache, Path | None), "--cache-dir must be a local folder.")
         self.cache_dir = cache if isinstance(cache, Path) else None
         self.manifest = Manifest.load(self.root)
+        self.schema = row_schema(self.manifest.settings.labels)
 
     def split(self, name: str) -> Split:
         if name not in self.manifest.splits:
@@ -38,6 +40,9 @@ class Dataset:
 
     def vocabulary(self) -> Vocabulary:
         return Vocabulary.from_bytes(read_stored(self.root, self.manifest.vocab))
+
+    def rules(self) -> Rules:
+        return parse_rules(self.manifest.settings, read_stored(self.root, self.manifest.tokenizer))
 
     def blocks(self, split: str) -> Array:
         """The split's index as a structured array: one entry for each block, shard by shard."""
@@ -54,7 +59,7 @@ class Dataset:
             return read_run(self.root, shards[run[0].shard], run, self.cache_dir)
 
         for pieces in fetch_each(self.root, read, _runs(map(Block._make, blocks.tolist()))):
-            yield from (decode_block(data, shard_format) for data in pieces)
+            yield from (decode_block(data, shard_format, self.schema) for data in pieces)
 
 
 def _runs(blocks: Iterable[Block]) -> Iterator[list[Block]]:

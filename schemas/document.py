@@ -20,7 +20,7 @@ class Document(Record):
     VERSION: ClassVar[int]
 
     format: str
-    format_version: int
+    format_version: int  # the lowest that a reader must know
     key: str  # a hash of the inputs and settings; names the data folder
 
     def files(self) -> list[StoredFile]:

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from gramshard.schemas.document import Document
 from gramshard.schemas.files import NamingText, Record, StoredFile
-from gramshard.schemas.settings import BuildSettings
+from gramshard.schemas.settings import BuildSettings, TextSettings
 
 
 class Columns(Record):
@@ -59,18 +59,29 @@ class Split(Record):
 
 
 class VocabularyFile(StoredFile):
-    size: int  # reserved ids, tokens and bigrams
+    size: int  # all ids: the reserved, and then those counted below
     tokens: int
     bigrams: int
+    trigrams: int = 0
+    subwords: int = 0
+
+    @property
+    def first_bigram(self) -> int:
+        return self.size - self.bigrams - self.trigrams - self.subwords
+
+
+def version_needed(text: TextSettings, labels: str) -> int:
+    """A reader of version 1 would misread what the others hold."""
+    is_plain = text.clean != "letters" and text.ngrams < 3 and not text.char_ngrams
+    return 1 if text.uses_spacy and is_plain and labels == "one" else 2
 
 
 class Manifest(Document):
     KIND: ClassVar[str] = "dataset"
     FILE_NAME: ClassVar[str] = "manifest.json"
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2
 
     format: Literal["gramshard-dataset"] = "gramshard-dataset"
-    format_version: int = VERSION
     fingerprint: str
     settings: BuildSettings
     inputs: list[InputFile]

@@ -1,9 +1,10 @@
 """`model.json`: a model's settings, labels and files. See docs/format.md."""
 
-from typing import ClassVar, Literal
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
 
 from gramshard.schemas.document import Document
-from gramshard.schemas.files import Record, StoredFile
+from gramshard.schemas.files import NamingText, Record, StoredFile
 from gramshard.schemas.manifest import Columns
 from gramshard.schemas.settings import TextSettings, TrainSettings
 
@@ -18,21 +19,23 @@ class TrainingSummary(Record):
     valid_accuracy: float | None
     device: str
     nproc: int
+    remarks: Sequence[NamingText] = ()  # such as how many words the pretrained vectors cover
 
 
 class ModelManifest(Document):
     KIND: ClassVar[str] = "model"
     FILE_NAME: ClassVar[str] = "model.json"
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2
 
     format: Literal["gramshard-model"] = "gramshard-model"
-    format_version: int = VERSION
     dataset_fingerprint: str
     text: TextSettings
     settings: TrainSettings  # as used: nothing is left to be chosen
     columns: Columns  # of the first training file
     labels: list[str]
     label_values: list[list[str]]
+    labels_to_a_row: str = "one"
+    config: dict[str, Any] | None = None  # what else the model needs to rebuild itself
     tokenizer: StoredFile
     vocab: StoredFile
     weights: StoredFile

@@ -61,6 +61,22 @@ class Ragged:
         kept = np.flatnonzero(mask)
         return Ragged(self.values[kept], np.searchsorted(kept, self.offsets))
 
+    def joined(self, other: "Ragged") -> "Ragged":
+        """Each row, followed by the same row of `other`."""
+        ends = np.repeat(self.offsets[1:], other.lengths)
+        return Ragged(np.insert(self.values, ends, other.values), self.offsets + other.offsets)
+
+    def expand(self, rows: "Ragged") -> "Ragged":
+        """`rows`, with each value replaced by all of this one's row of that number."""
+        taken = self.take(rows.values)
+        return Ragged(taken.values, taken.offsets[rows.offsets])
+
+    def cut(self, longest: int, last_kept: int = 0) -> "Ragged":
+        """Rows of at most `longest` values: their first ones, and their `last_kept`."""
+        lengths = np.repeat(self.lengths, self.lengths)
+        places = np.arange(len(self.values)) - np.repeat(self.offsets[:-1], self.lengths)
+        return self.keep_values((places < longest - last_kept) | (places >= lengths - last_kept))
+
     def slice(self, start: int, stop: int) -> "Ragged":
         offsets = self.offsets[start : stop + 1]
         return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])

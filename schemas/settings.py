@@ -14,9 +14,13 @@ if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 SPLITS = ("train", "valid", "test")
-CLEAN_MODES = ("standard", "news", "none")
+CLEAN_MODES = ("standard", "news", "letters", "none")
 DEVICES = ("auto", "cpu", "cuda")
-MODELS = ("fasttext",)
+LABEL_MODES = ("one", "several", "none")
+LOSSES = ("softmax", "hierarchical")
+MODELS = ("fasttext", "bag", "bilstm", "bert", "fill-mask")
+OPTIMIZERS = ("sgd", "adam", "adamw")
+POOLINGS = ("mean", "ends")
 PRECISIONS = ("fp32", "bf16")
 SCHEDULES = ("linear", "cosine", "constant")
 SHARD_FORMATS = ("arrow", "webdataset")
@@ -47,6 +51,10 @@ def identity_of(settings: "DataclassInstance") -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in unused}
 
 
+def has_optional(settings: "DataclassInstance") -> bool:
+    return any(f.metadata and f.name in identity_of(settings) for f in fields(settings))
+
+
 def require(holds: object, message: str) -> None:
     if not holds:
         raise UsageError(message)
@@ -71,6 +79,7 @@ class ReadSettings:
     delimiter: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    label_separator: str | None = optional(None)  # between the labels of one cell
     max_rejected: float = 0.01  # of malformed rows: a share or, above 1, a number
 
     def __post_init__(self) -> None:
@@ -100,16 +109,33 @@ class TextSettings:
     lowercase: bool = True
     ngrams: int = 2
     max_length: int | None = None  # in tokens
+    char_ngrams: Sequence[int] | None = optional(None)  # the shortest and the longest
 
     def __post_init__(self) -> None:
         require(
-            re.fullmatch(r"auto|characters|spacy:[a-z]{2,3}", self.tokenizer),
-            f"--tokenizer cannot be {self.tokenizer}. Choose from: auto, characters, or a spaCy "
-            "language as in spacy:en.",
+            re.fullmatch(r"auto|characters|basic-english|spacy:[a-z]{2,3}|hf:.+", self.tokenizer),
+            f"--tokenizer cannot be {self.tokenizer}. Choose from: auto, characters, "
+            "basic-english, a spaCy language as in spacy:en, or hf:NAME for a Hugging Face model.",
         )
         require_choice("--clean", self.clean, CLEAN_MODES)
-        require_choice("--ngrams", self.ngrams, (1, 2))
-        require_at_least("--max-length", self.max_length, 1)
+        require_choice("--ngrams", self.ngrams, (1, 2, 3))
+        require_at_least("--max-length", self.max_length, 3 if self.pretrained else 1)
+        if (lengths := self.char_ngrams) is not None:
+            object.__setattr__(self, "char_ngrams", tuple(lengths))
+            require(
+                len(lengths) == 2 and 1 <= lengths[0] <= lengths[1] <= 10,
+                "--char-ngrams must be two lengths from 1 to 10, such as 3,6.",
+            )
+            require(not self.pretrained, "Word pieces leave no word unknown. Omit --char-ngrams.")
+
+    @property
+    def uses_spacy(self) -> bool:
+        return not (self.pretrained or self.tokenizer == "basic-english")
+
+    @property
+    def pretrained(self) -> str | None:
+        """The name of the Hugging Face model whose tokenizer this is."""
+        return self.tokenizer.removeprefix("hf:") if self.tokenizer.startswith("hf:") else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,10 +150,12 @@ class BuildSettings(TextSettings):
     limit: int | None = None  # rows read from each split's files
     min_chars: int = 0  # shorter rows of the training files are dropped
     format: str = "arrow"
+    labels: str = optional("one")  # to a row; unless given, judged from the first rows
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("--format", self.format, SHARD_FORMATS)
+        require_choice("--labels", self.labels, LABEL_MODES)
         fractions = (self.valid_fraction or 0.0, self.test_fraction)
         require(
             min(fractions) >= 0 and sum(fractions) < 1,
@@ -156,16 +184,38 @@ class TrainSettings:
     model: str = "fasttext"
     epochs: int | None = None
     batch_size: int | None = None  # summed over ranks
-    lr: float | None = None  # for each row, as fastText's is
+    lr: float | None = None  # under fastText's SGD, for each row
     dim: int | None = None
     seed: int = 0
     patience: int | None = None  # epochs without a lower validation loss before stopping
     schedule: str = "linear"
     clip: float | None = None  # the longest that any one parameter's gradient may be
     precision: str = "fp32"
+    optimizer: str | None = optional(None)
+    loss: str = optional("softmax")
+    class_weights: str | None = optional(None)  # "balanced", or as in "spam=3,ham=0.5"
+    # Each of the rest is taken by some models only.
+    feature_weights: bool | None = optional(None)
+    layers: int | None = optional(None)
+    width: int | None = optional(None)  # of an LSTM's state in each direction
+    pooling: str | None = optional(None)
+    dense: int | None = optional(None)  # the width of a layer before the output; 0 for none
+    vectors: str | None = optional(None)  # a file of word vectors
+    freeze: bool | None = optional(None)  # whether what was pretrained stays as it is
+    mask_position: int | None = optional(None)  # None: at random
 
     def __post_init__(self) -> None:
-        require_choice("--model", self.model, MODELS)
+        if not re.fullmatch(r".+\.py:\w+", self.model):
+            require_choice("--model", self.model, (*MODELS, "FILE.py:CLASS"))
+        require_choice("--optimizer", self.optimizer or "sgd", OPTIMIZERS)
+        require_choice("--loss", self.loss, LOSSES)
+        require_choice("--pooling", self.pooling or "mean", POOLINGS)
+        for flag, number in (("--layers", self.layers), ("--width", self.width)):
+            require(number is None or 1 <= number <= 8_192, f"{flag} must be from 1 to 8,192.")
+        require(0 <= (self.dense or 0) <= 65_536, "--dense must be from 0 to 65,536.")
+        require_at_least("--mask-position", self.mask_position, 1)
+        if self.vectors is not None:
+            object.__setattr__(self, "vectors", str(self.vectors))
         require_at_least("--epochs", self.epochs, 1)
         require_at_least("--batch-size", self.batch_size, 1)
         require_at_least("--dim", self.dim, 1)

@@ -23,6 +23,7 @@ ROW_SCHEMA = pa.schema(
         ("record", pa.int64()),
     ]
 )
+SEVERAL_LABELS = pa.field("labels", pa.list_(pa.int32()))  # `label` is then the first of them
 INDEX_SCHEMA = pa.schema(
     [
         ("shard", pa.int32()),
@@ -35,6 +36,10 @@ INDEX_SCHEMA = pa.schema(
 ID_BYTES, ROW_BYTES = 4, 32  # in memory, as in an Arrow shard
 # Small enough that a rank reads little beyond its own rows; large enough to read efficiently.
 BLOCK_BYTES = 128 * 1024
+
+
+def row_schema(labels_to_a_row: str) -> pa.Schema:
+    return ROW_SCHEMA.append(SEVERAL_LABELS) if labels_to_a_row == "several" else ROW_SCHEMA
 
 
 class Block(NamedTuple):
@@ -53,27 +58,29 @@ def write_shard(
     # Joining trims each buffer, whose spare bytes would otherwise be written as padding.
     batches = (pa.concat_batches([rows.take(block)]) for block in chosen)
     sink = pa.BufferOutputStream()
-    write, extension = (_write_arrow, "arrow") if shard_format == "arrow" else (_write_tar, "tar")
-    spans = list(write(sink, batches))
+    is_arrow = shard_format == "arrow"
+    spans = list(
+        _write_arrow(sink, batches, rows.schema) if is_arrow else _write_tar(sink, batches)
+    )
     data = memoryview(sink.getvalue())
     blocks = [
         Block(0, end - size, size, len(block), xxh3_64_intdigest(data[end - size : end]))
         for (end, size), block in zip(spans, chosen, strict=True)
     ]
-    return store(folder, f"{stem}.{extension}", data), blocks
+    return store(folder, f"{stem}.{'arrow' if is_arrow else 'tar'}", data), blocks
 
 
-def decode_block(data: pa.Buffer, shard_format: str) -> pa.RecordBatch:
+def decode_block(data: pa.Buffer, shard_format: str, schema: pa.Schema) -> pa.RecordBatch:
     if shard_format == "arrow":
-        return pa.ipc.read_record_batch(data, ROW_SCHEMA)
-    return tar_rows.decode_rows(data.to_pybytes(), ROW_SCHEMA)
+        return pa.ipc.read_record_batch(data, schema)
+    return tar_rows.decode_rows(data.to_pybytes(), schema)
 
 
 def _write_arrow(
-    sink: pa.NativeFile, batches: Iterable[pa.RecordBatch]
+    sink: pa.NativeFile, batches: Iterable[pa.RecordBatch], schema: pa.Schema
 ) -> Iterator[tuple[int, int]]:
     """Yields where each block ends, and its size."""
-    with pa.ipc.new_file(sink, ROW_SCHEMA) as writer:
+    with pa.ipc.new_file(sink, schema) as writer:
         for batch in batches:
             writer.write_batch(batch)
             yield sink.tell(), pa.ipc.get_record_batch_size(batch)

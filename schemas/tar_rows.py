@@ -20,7 +20,7 @@ def encode_rows(rows: pa.RecordBatch) -> bytes:
     """The members for these rows. They hold no time, owner or other fact of the machine."""
     tokens, bigrams = (Ragged.from_arrow(rows[name]) for name in ("tokens", "bigrams"))
     pieces = []
-    for at, facts in enumerate(rows.select(["row", "label", "file", "record"]).to_pylist()):
+    for at, facts in enumerate(rows.drop_columns(["tokens", "bigrams"]).to_pylist()):
         members = {
             "cls": str(facts.pop("label")).encode(),
             "json": json.dumps(facts).encode(),

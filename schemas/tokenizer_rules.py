@@ -1,6 +1,7 @@
-"""`tokenizer.json`: spaCy's rules as data, so that an upgrade of spaCy changes no token."""
+"""`tokenizer.json`: a tokenizer's rules as data, so that no upgrade changes a token."""
 
 from gramshard.schemas.files import Record
+from gramshard.schemas.settings import TextSettings
 
 
 class Pattern(Record):
@@ -11,6 +12,8 @@ class Pattern(Record):
 
 
 class TokenizerRules(Record):
+    """spaCy's."""
+
     language: str
     prefix: Pattern | None
     suffix: Pattern | None
@@ -21,3 +24,27 @@ class TokenizerRules(Record):
     sentence_enders: list[str]
     max_chunk_chars: int
     lone_characters: str | None  # an RE2 class of characters that are each a chunk
+
+
+class BasicRules(Record):
+    """`basic-english` has no rules but those in the code, which must not change."""
+
+    name: str = "basic-english"
+
+
+class PieceRules(Record):
+    """A Hugging Face tokenizer's."""
+
+    definition: str  # the JSON that `tokenizers.Tokenizer.from_str` reads
+    markers: tuple[int, int]  # how many it puts before a text, and after it
+    unknown: int | None
+    mask: int | None
+
+
+Rules = TokenizerRules | BasicRules | PieceRules
+
+
+def parse_rules(settings: TextSettings, data: bytes) -> Rules:
+    if settings.tokenizer == "basic-english":
+        return BasicRules()
+    return (PieceRules if settings.pretrained else TokenizerRules).model_validate_json(data)

@@ -1,8 +1,9 @@
-"""`vocab.arrow`: one row for each id. Reserved ids come first, then tokens, then bigrams."""
+"""`vocab.arrow`: one row for each id. Reserved ids come first, then tokens, then n-grams."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +16,8 @@ PAD, UNKNOWN, START, SENTENCE, END = range(len(RESERVED))
 
 SCHEMA = pa.schema(
     [
-        ("token", pa.string()),  # null for a bigram
-        ("left", pa.int32()),  # null for a token
+        ("token", pa.string()),  # null for an n-gram
+        ("left", pa.int32()),  # null for a token; a bigram's id for a trigram
         ("right", pa.int32()),
         ("count", pa.int64()),
         ("documents", pa.int64()),
@@ -33,6 +34,14 @@ def pack_pairs(left: Array, right: Array) -> Array:
     return pairs
 
 
+class Subwords(NamedTuple):
+    """Character n-grams, which are hashed into the ids that follow the table's."""
+
+    shortest: int
+    longest: int
+    buckets: int
+
+
 @dataclass(frozen=True)
 class Vocabulary:
     table: pa.Table
@@ -42,25 +51,49 @@ class Vocabulary:
         return cls(table_from_bytes(data))
 
     @classmethod
-    def from_ranked(cls, tokens: pa.Table, bigrams: pa.Table | None = None) -> Self:
+    def from_ranked(cls, tokens: pa.Table, *longer: pa.Table, **facts: Any) -> Self:
         """Number n-grams in the order given. A table's `ngram` is a token, or a packed pair."""
         reserved = {"token": RESERVED} | {name: [0] * len(RESERVED) for name in STATISTICS[:3]}
-        pieces = [
-            SCHEMA.empty_table(),
-            pa.table(reserved, pa.schema([SCHEMA.field(name) for name in reserved])),
-            tokens.rename_columns({"ngram": "token"}),
-        ]
-        if bigrams is not None:
-            left, right = np.divmod(bigrams["ngram"].to_numpy(), 1 << 32)
+        pieces = [SCHEMA.empty_table()]
+        if "word_pieces" not in facts:
+            pieces.append(pa.table(reserved, pa.schema([SCHEMA.field(name) for name in reserved])))
+        pieces.append(tokens.rename_columns({"ngram": "token"}))
+        for ngrams in longer:
+            left, right = np.divmod(ngrams["ngram"].to_numpy(), 1 << 32)
             pieces.append(
-                bigrams.select(STATISTICS)
+                ngrams.select(STATISTICS)
                 .append_column("left", pa.array(left, pa.int32()))
                 .append_column("right", pa.array(right, pa.int32()))
             )
-        return cls(pa.concat_tables(pieces, promote_options="default"))
+        table = pa.concat_tables(pieces, promote_options="default")
+        return cls(
+            table.replace_schema_metadata({"gramshard": json.dumps(facts)}) if facts else table
+        )
 
     def __len__(self) -> int:
         return len(self.table)
+
+    @property
+    def size(self) -> int:
+        """All ids, with those of character n-grams."""
+        return len(self) + (self.subwords.buckets if self.subwords else 0)
+
+    @property
+    def reserved(self) -> int:
+        """Word pieces keep their tokenizer's ids, so none is reserved."""
+        return 0 if "word_pieces" in self._facts else len(RESERVED)
+
+    @property
+    def subwords(self) -> Subwords | None:
+        return Subwords(*self._facts["subwords"]) if "subwords" in self._facts else None
+
+    @property
+    def trigrams(self) -> int:
+        return int((self.table["left"][self.first_bigram :].to_numpy() >= self.first_bigram).sum())
+
+    @cached_property
+    def _facts(self) -> dict[str, Any]:
+        return dict(json.loads((self.table.schema.metadata or {}).get(b"gramshard", "{}")))
 
     @cached_property
     def first_bigram(self) -> int:

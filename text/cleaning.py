@@ -23,6 +23,7 @@ _ANY_TAG = rf"</?[A-Za-z][\w.:-]*{_TAG_END}"
 # Colour codes, control characters that are not whitespace, the zero-width space and a stray BOM.
 _CONTROL = r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\x{200b}\x{feff}]"
 _ENTITY = r"&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});"
+_NO_LETTER = r"""[^\pL\pM\pN.'"():-]"""
 _PIECE = re.compile(r"(?s).{1,500}\S{0,500}")
 # AG News has a space where an entity's `&` was: `Haiti #39;s`.
 _BROKEN_ENTITY = r"(?:^| )(#[0-9]{2,4}|quot|amp|apos|lt|gt|nbsp|hellip|[mn]dash|[lr][sd]quo);"
@@ -38,7 +39,8 @@ def clean(fields: Sequence[pa.StringArray], mode: str) -> pa.StringArray:
     texts = _rewrite_rows(texts, pc.match_substring_regex(texts, _ENTITY), _decode_entities)
     texts = pc.replace_substring_regex(texts, _ANY_TAG if mode == "news" else _KNOWN_TAG, " ")
     texts = pc.replace_substring_regex(texts, _CONTROL, " ")
-    return _rewrite_rows(texts, pc.invert(pc.string_is_ascii(texts)), _compose_accents)
+    texts = _rewrite_rows(texts, pc.invert(pc.string_is_ascii(texts)), _compose_accents)
+    return pc.replace_substring_regex(texts, _NO_LETTER, " ") if mode == "letters" else texts
 
 
 def _repair_news_fields(fields: Sequence[pa.StringArray]) -> list[pa.StringArray]:

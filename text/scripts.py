@@ -9,7 +9,16 @@ LONE_CHARACTERS = f"[{_LETTERS}{_WIDE_PUNCTUATION}]"
 _TELLING_SHARE = 0.05  # of all characters; a name or a quotation here and there stays below it
 
 
-def choose_tokenizer(sample: pa.StringArray) -> str:
-    unspaced = pc.sum(pc.count_substring_regex(sample, f"[{_LETTERS}]"), min_count=0).as_py()
-    characters = pc.sum(pc.utf8_length(sample), min_count=0).as_py()
-    return "characters" if unspaced > _TELLING_SHARE * characters else "spacy:en"
+def count_unspaced(texts: pa.StringArray) -> tuple[int, int]:
+    """The letters of such scripts, and all characters."""
+    foreign = texts.filter(pc.invert(pc.string_is_ascii(texts)))
+    kept = pc.replace_substring_regex(foreign, f"[^{_LETTERS}]+", "")
+    return _characters_in(kept), _characters_in(texts)
+
+
+def is_unspaced(letters: int, characters: int) -> bool:
+    return letters > _TELLING_SHARE * characters
+
+
+def _characters_in(texts: pa.StringArray) -> int:
+    return int(pc.sum(pc.utf8_length(texts), min_count=0).as_py())

@@ -10,20 +10,32 @@ from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import atomic_file
 from gramshard.schemas.paths import AnyPath
 from gramshard.trainer.classifier import Classifier
+from gramshard.trainer.predictions import FilledText, LabelSet, Prediction
+from gramshard.trainer.serving import MaskFiller
 
 _ANSWER_COLUMNS = ("predicted_label", "probability")
 
 
 def write_answers(
-    classifier: Classifier, layouts: list[Layout], output: AnyPath, top_k: int, overwrite: bool
+    classifier: Classifier,
+    layouts: list[Layout],
+    output: AnyPath,
+    top_k: int,
+    threshold: float,
+    overwrite: bool,
 ) -> int:
     """Returns the number of rows. Several inputs' columns are matched by name."""
     _check_output(output, layouts, overwrite)
     keys = list(dict.fromkeys(key for layout in layouts for key in _column_keys(layout)))
-    ranks = ["", *(f"_{rank + 1}" for rank in range(1, min(top_k, len(classifier.labels))))]
+    top_k = min(top_k, classifier.model.head.labels)
+    ranks = ["", *(f"_{rank + 1}" for rank in range(1, top_k))]
     header = [name for name, _ in keys] + [
         name + rank for rank in ranks for name in _ANSWER_COLUMNS
     ]
+    if isinstance(classifier, MaskFiller):
+        header.append("filled_text")
+    elif classifier.model.spec.several_labels:
+        header.append("predicted_labels")
     count = 0
     with atomic_file(output) as sink:
         # Excel takes a file for UTF-8 only if it has a byte-order mark.
@@ -35,15 +47,24 @@ def write_answers(
             for rows in read_rows(layout, every_column=True):
                 own = dict(zip(own_keys, rows.cells, strict=True))
                 columns = [own[k].to_pylist() if k in own else [""] * len(rows) for k in keys]
-                answers = classifier.predict_fields(rows.texts, top_k)
+                answers = classifier.predict_fields(rows.texts, top_k, threshold)
                 for answer, *cells in zip(answers, *columns, strict=True):
-                    top = [
-                        x for c in answer.top for x in (_as_text(c.label), round(c.probability, 6))
-                    ]
-                    writer.writerow([*map(_as_text, cells), *top])
+                    writer.writerow([*map(_as_text, cells), *_answer_cells(answer, top_k)])
                 count += len(rows)
         text.detach()
     return count
+
+
+def _answer_cells(answer: Prediction, top_k: int) -> list[str | float]:
+    cells: list[str | float] = []
+    for choice in answer.top:
+        cells += _as_text(choice.label), round(choice.probability, 6)
+    cells += [""] * (2 * top_k - len(cells))
+    if isinstance(answer, FilledText):
+        cells.append(_as_text(answer.text))
+    elif isinstance(answer, LabelSet):
+        cells.append(_as_text("; ".join(choice.label for choice in answer.labels)))
+    return cells
 
 
 def _column_keys(layout: Layout) -> list[tuple[str, int]]:

@@ -16,7 +16,7 @@ class LoadedRows:
     """Whole blocks in memory. Many batches draw on them."""
 
     numbers: Array
-    labels: Array
+    labels: Ragged
     tokens: Ragged
     bigrams: Ragged
 
@@ -24,9 +24,10 @@ class LoadedRows:
     def from_blocks(cls, blocks: list[pa.RecordBatch]) -> Self:
         rows = pa.concat_batches(blocks) if blocks else pa.RecordBatch.from_pylist([], ROW_SCHEMA)
         tokens, bigrams = Ragged.from_arrow(rows["tokens"]), Ragged.from_arrow(rows["bigrams"])
-        return cls(
-            rows["row"].to_numpy(), rows["label"].to_numpy().astype(np.int64), tokens, bigrams
-        )
+        labels = Ragged(rows["label"].to_numpy(), np.arange(len(rows) + 1))
+        if "labels" in rows.schema.names:
+            labels = Ragged.from_arrow(rows["labels"])
+        return cls(rows["row"].to_numpy(), labels, tokens, bigrams)
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Batch:
 
     def __reduce__(self) -> tuple[type["Batch"], tuple[Any, ...]]:
         """Only its own rows leave a DataLoader worker."""
-        own = LoadedRows(self.rows.numpy(), self.labels.numpy(), self.tokens, self.bigrams)
+        own = LoadedRows(self.rows.numpy(), self.label_sets, self.tokens, self.bigrams)
         return Batch, (own, np.arange(len(self._chosen)), self.global_rows, self.state)
 
     @property
@@ -49,7 +50,13 @@ class Batch:
 
     @property
     def labels(self) -> torch.Tensor:
-        return torch.from_numpy(self._source.labels[self._chosen])
+        """Each row's label; of several, the first."""
+        labels = self._source.labels
+        return torch.from_numpy(labels.values[labels.offsets[self._chosen]].astype(np.int64))
+
+    @property
+    def label_sets(self) -> Ragged:
+        return self._source.labels.take(self._chosen)
 
     @property
     def tokens(self) -> Ragged:

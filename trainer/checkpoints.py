@@ -1,6 +1,7 @@
 """Checkpoints: one safetensors file, replaced atomically, with the run's state in its header."""
 
 import json
+from typing import NamedTuple
 
 import safetensors
 import safetensors.torch
@@ -31,19 +32,27 @@ class RunState(Record):
     best: Score | None = None
 
 
-def save_checkpoint(path: AnyPath, state: RunState, current: Tensors, best: Tensors) -> None:
-    tensors = {f"current.{name}": tensor.cpu() for name, tensor in current.items()}
-    tensors |= {f"best.{name}": tensor for name, tensor in best.items()}
-    text = state.model_dump_json()
+class Checkpoint(NamedTuple):
+    state: RunState
+    current: Tensors
+    best: Tensors  # the weights of the best epoch so far
+    optimizer: Tensors
+
+
+def save_checkpoint(path: AnyPath, checkpoint: Checkpoint) -> None:
+    tensors = {
+        f"{kind}.{name}": tensor.cpu().contiguous()
+        for kind, group in zip(Checkpoint._fields[1:], checkpoint[1:], strict=True)
+        for name, tensor in group.items()
+    }
+    text = checkpoint.state.model_dump_json()
     header = {"format_version": str(VERSION), "state": text, "checksum": _checksum(text, tensors)}
     with atomic_file(path, durable=True) as sink:
         sink.write(safetensors.torch.save(tensors, header))
 
 
-def load_checkpoint(path: AnyPath) -> tuple[RunState, Tensors, Tensors]:
-    """The state, the current weights and the best weights so far."""
+def parse_checkpoint(data: bytes, path: AnyPath) -> Checkpoint:
     damaged = DamagedFileError(f"{path} is damaged. Delete it to train from the start.")
-    data = path.read_bytes()
     try:
         tensors = safetensors.torch.load(data)
         # The library gives metadata only for a path, and only for one that is UTF-8.
@@ -56,16 +65,16 @@ def load_checkpoint(path: AnyPath) -> tuple[RunState, Tensors, Tensors]:
         raise GramshardError(f"{path} is of another format version. Upgrade gramshard.")
     if header.get("checksum") != _checksum(header.get("state", ""), tensors):
         raise damaged
-    current, best = (
+    groups = (
         {name.removeprefix(kind): t for name, t in tensors.items() if name.startswith(kind)}
-        for kind in ("current.", "best.")
+        for kind in (f"{field}." for field in Checkpoint._fields[1:])
     )
-    return RunState.model_validate_json(header["state"]), current, best
+    return Checkpoint(RunState.model_validate_json(header["state"]), *groups)
 
 
 def _checksum(state: str, tensors: Tensors) -> str:
     digest = xxhash.xxh3_64(state.encode())
     for name in sorted(tensors):
         digest.update(name.encode())
-        digest.update(tensors[name].numpy().data)
+        digest.update(tensors[name].flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()

@@ -1,13 +1,15 @@
 """Batches prepared ahead of the step, and moved to the device while it computes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 
+from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.ragged import Array
 from gramshard.trainer.batch import Batch
-from gramshard.trainer.fasttext import FastText
-from gramshard.trainer.features import Bags
+from gramshard.trainer.group import Group
+from gramshard.trainer.models.base import Model, Tensors
 from gramshard.trainer.read_ahead import read_ahead
 from gramshard.trainer.stream import ShardStream
 
@@ -16,13 +18,33 @@ _BATCHES_AHEAD = 4
 
 class Step(NamedTuple):
     batch: Batch
-    inputs: Bags
-    labels: torch.Tensor
+    inputs: Tensors
+    targets: Tensors
+
+    def mapped(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Step":
+        return Step(self.batch, tuple(map(change, self.inputs)), tuple(map(change, self.targets)))
 
 
-def feed(stream: ShardStream, model: FastText) -> Iterator[Step]:
-    device = model.table.weight.device
-    steps = (Step(b, model.prepare(b.tokens, b.bigrams), b.labels) for b in stream)
+def stream_of(
+    dataset: Dataset, split: str, batch_size: int, seed: int, group: Group
+) -> ShardStream:
+    return ShardStream(
+        dataset.root, split, batch_size, seed, group.rank, group.size, dataset.cache_dir
+    )
+
+
+def feed(
+    stream: ShardStream, model: Model, epoch: int | None, encoded: Array | None = None
+) -> Iterator[Step]:
+    """Given the rows' `encoded` vectors, those are the inputs."""
+
+    def prepare(batch: Batch) -> Step:
+        inputs, targets = model.example(batch, epoch)
+        if encoded is not None:
+            inputs = (torch.tensor(encoded[batch.rows.numpy()]),)
+        return Step(batch, inputs, targets)
+
+    steps, device = (prepare(batch) for batch in stream), model.device
     if device.type == "cuda":
         return _copy_to_gpu(read_ahead(_pin(steps, device), _BATCHES_AHEAD), device)
     return read_ahead(steps, _BATCHES_AHEAD)
@@ -30,17 +52,16 @@ def feed(stream: ShardStream, model: FastText) -> Iterator[Step]:
 
 def _pin(steps: Iterator[Step], device: torch.device) -> Iterator[Step]:
     torch.cuda.set_device(device)  # a new thread starts on GPU 0
-    for batch, inputs, labels in steps:
-        yield Step(batch, Bags(*(tensor.pin_memory() for tensor in inputs)), labels.pin_memory())
+    yield from (step.mapped(torch.Tensor.pin_memory) for step in steps)
 
 
 def _copy_to_gpu(steps: Iterator[Step], device: torch.device) -> Iterator[Step]:
     """The host runs ahead of the GPU, so a copy on its own stream overlaps the step before."""
     copies, compute = torch.cuda.Stream(device), torch.cuda.current_stream(device)
-    for batch, inputs, labels in steps:
+    for step in steps:
         with torch.cuda.stream(copies):
-            moved = [tensor.to(device, non_blocking=True) for tensor in (*inputs, labels)]
+            moved = step.mapped(lambda tensor: tensor.to(device, non_blocking=True))
         compute.wait_stream(copies)
-        for tensor in moved:
+        for tensor in (*moved.inputs, *moved.targets):
             tensor.record_stream(compute)  # or its memory could go to the next copy too soon
-        yield Step(batch, Bags(*moved[:-1]), moved[-1])
+        yield moved

@@ -44,9 +44,16 @@ class Group:
             dist.all_reduce(totals)
         return totals.tolist()
 
-    def copy_from_leader(self, tensor: torch.Tensor) -> None:
-        if self.size > 1:
-            dist.broadcast(tensor, src=0)
+    def share_bytes(self, own: bytes) -> bytes:
+        """Rank 0's, on every rank. torch's own object collectives use pickle."""
+        if self.size == 1:
+            return own
+        (length,) = self.add_up([len(own) if self.leads else 0])
+        data = torch.empty(int(length), dtype=torch.uint8)
+        if self.leads:
+            data.numpy()[:] = memoryview(own)
+        dist.broadcast(data, src=0)
+        return data.numpy().tobytes()
 
     def ask_leader(self, work: Callable[[], Any]) -> Any:
         """Run `work` on rank 0. Every rank gets its JSON-safe result, or raises its error."""
@@ -63,11 +70,7 @@ class Group:
         return reply["result"]
 
     def _share(self, message: dict[str, Any]) -> dict[str, Any]:
-        text = json.dumps(message).encode()  # torch's own object collectives use pickle
-        (length,) = self.add_up([len(text) if self.leads else 0])
-        data = bytearray(text if self.leads else int(length))
-        self.copy_from_leader(torch.frombuffer(data, dtype=torch.uint8))
-        return dict(json.loads(data))
+        return dict(json.loads(self.share_bytes(json.dumps(message).encode())))
 
 
 def launched_ranks() -> int | None:

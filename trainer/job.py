@@ -14,6 +14,7 @@ class TrainJob(Record):
     fingerprint: str
     output: PathField
     settings: TrainSettings  # with its defaults filled in
+    sources: list[str]  # stand for the files that the settings name
     device: str
     checkpoint_seconds: float
     progress: bool
@@ -21,7 +22,9 @@ class TrainJob(Record):
     @property
     def key(self) -> str:
         """Leaves out the ranks and the device: any of them continues the same run."""
-        return checksum(json.dumps([self.fingerprint, identity_of(self.settings)]).encode())
+        return checksum(
+            json.dumps([self.fingerprint, identity_of(self.settings), *self.sources]).encode()
+        )
 
     @property
     def data(self) -> AnyPath:

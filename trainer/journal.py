@@ -9,39 +9,61 @@ from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.files import read_stored, remove_unfinished, store
 from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
 from gramshard.schemas.output import commit
-from gramshard.trainer.checkpoints import RunState, Tensors, load_checkpoint, save_checkpoint
-from gramshard.trainer.fasttext import FastText
+from gramshard.schemas.settings import has_optional
+from gramshard.trainer.checkpoints import Checkpoint, RunState, parse_checkpoint, save_checkpoint
+from gramshard.trainer.group import Group
 from gramshard.trainer.job import TrainJob
 from gramshard.trainer.metrics import MetricsLog
+from gramshard.trainer.models.base import Model
+from gramshard.trainer.updates import Optimizer
+
+_CHECKPOINT_FILE = "checkpoint.safetensors"
+
+
+def open_journal(
+    job: TrainJob, group: Group, model: Model, optimizer: Optimizer
+) -> tuple["Journal | None", RunState]:
+    """Load any checkpoint on every rank. Only rank 0 reads it, and only rank 0 gets a journal."""
+    path, restored = job.data / _CHECKPOINT_FILE, Checkpoint(RunState(), {}, {}, {})
+    if group.ask_leader(path.exists):
+        restored = parse_checkpoint(
+            group.share_bytes(path.read_bytes() if group.leads else b""), path
+        )
+        model.load_state_dict(model.state_dict() | restored.current)
+        optimizer.restore(restored.optimizer)
+    return Journal(job, model, optimizer, restored) if group.leads else None, restored.state
 
 
 class Journal:
-    """Rank 0 alone has one. Opening it loads any checkpoint into the model."""
-
-    def __init__(self, job: TrainJob, model: FastText) -> None:
-        self._job, self._model = job, model
-        self._checkpoint = job.data / "checkpoint.safetensors"
-        self._best: Tensors = {}
-        self.restored = RunState()
-        if self._checkpoint.exists():
-            self.restored, current, self._best = load_checkpoint(self._checkpoint)
-            model.load_state_dict(current)
-        self.metrics = MetricsLog(job.data, self.restored.step, self.restored.epochs_done)
+    def __init__(
+        self, job: TrainJob, model: Model, optimizer: Optimizer, restored: Checkpoint
+    ) -> None:
+        self._job, self._model, self._optimizer = job, model, optimizer
+        self._checkpoint = job.data / _CHECKPOINT_FILE
+        self._best = restored.best
+        self.metrics = MetricsLog(job.data, restored.state.step, restored.state.epochs_done)
         self._saved_at = time.monotonic()
 
     def keep_as_best(self) -> None:
-        self._best = {name: t.to("cpu", copy=True) for name, t in self._model.state_dict().items()}
+        self._best = {
+            name: t.to("cpu", copy=True) for name, t in self._model.trained_state().items()
+        }
 
     def save(self, state: RunState, at_once: bool) -> None:
         if at_once or time.monotonic() - self._saved_at >= self._job.checkpoint_seconds:
             self.metrics.publish()
-            save_checkpoint(self._checkpoint, state, self._model.state_dict(), self._best)
+            tensors = self._model.trained_state(), self._best, self._optimizer.state()
+            save_checkpoint(self._checkpoint, Checkpoint(state, *tensors))
             self._saved_at = time.monotonic()
 
     def write_model(self, dataset: Dataset, summary: TrainingSummary) -> None:
         job, source = self._job, dataset.manifest
         labels = source.trained_labels
+        state = self._model.state_dict()
+        weights = {name: self._best.get(name, state[name]).cpu().contiguous() for name in state}
+        is_plain = job.settings.model == "fasttext" and not has_optional(job.settings)
         manifest = ModelManifest(
+            format_version=source.format_version if is_plain else 2,
             key=job.key,
             dataset_fingerprint=source.fingerprint,
             text=source.settings.text_settings,
@@ -49,11 +71,13 @@ class Journal:
             columns=source.inputs[0].columns,
             labels=labels,
             label_values=source.label_values[: len(labels)],
+            labels_to_a_row=source.settings.labels,
+            config=self._model.spec.config,
             tokenizer=store(
                 job.data, "tokenizer.json", read_stored(dataset.root, source.tokenizer)
             ),
             vocab=store(job.data, "vocab.arrow", read_stored(dataset.root, source.vocab)),
-            weights=store(job.data, "weights.safetensors", safetensors.torch.save(self._best)),
+            weights=store(job.data, "weights.safetensors", safetensors.torch.save(weights)),
             metrics=self.metrics.finish(),
             training=summary,
         )

@@ -1,48 +1,55 @@
 """The training loop, as each rank runs it."""
 
 import time
+from collections.abc import Mapping
 
 import torch
-from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
 from gramshard.runtime.progress import Progress
 from gramshard.runtime.signals import catch_stop_requests
+from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.model_manifest import TrainingSummary
+from gramshard.schemas.ordering import draws
+from gramshard.schemas.ragged import Array
 from gramshard.schemas.settings import TrainSettings
-from gramshard.trainer.checkpoints import RunState
-from gramshard.trainer.evaluation import validate
-from gramshard.trainer.fasttext import FastText
-from gramshard.trainer.feeding import feed
+from gramshard.trainer.checkpoints import RunState, Score
+from gramshard.trainer.creation import untrained_model
+from gramshard.trainer.encoded_rows import encode_split
+from gramshard.trainer.feeding import feed, stream_of
 from gramshard.trainer.group import Group
 from gramshard.trainer.job import TrainJob
-from gramshard.trainer.journal import Journal
+from gramshard.trainer.journal import open_journal
+from gramshard.trainer.models.base import Model
+from gramshard.trainer.models.sparse_table import SparseTable
 from gramshard.trainer.monitor import Monitor
 from gramshard.trainer.stream import ShardStream
-from gramshard.trainer.updates import clip_gradients, rate_decay
+from gramshard.trainer.updates import Optimizer, clip_gradients, rate_decay
+
+_VALID_ROWS, _PADDED_VALID_ROWS = 1_024, 64
 
 
 def run_rank(job: TrainJob, group: Group) -> TrainingSummary:
     """Train, or continue from a checkpoint. Rank 0 writes the model."""
-    started, settings = time.monotonic(), job.settings
-    assert settings.dim and settings.batch_size and settings.epochs
-    stream = ShardStream(
-        job.dataset,
-        "train",
-        settings.batch_size,
-        settings.seed,
-        group.rank,
-        group.size,
-        job.cache_dir,
-    )
-    model = FastText.untrained(stream.dataset, settings.dim, settings.seed).to(group.device)
-    journal, restored = _restore(job, group, model)
-    with Progress(job.progress and group.leads) as progress, catch_stop_requests() as stop:
+    gpus = [group.device] if group.device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), Progress(job.progress and group.leads) as progress:
+        return _run(job, group, progress)
+
+
+def _run(job: TrainJob, group: Group, progress: Progress) -> TrainingSummary:
+    started, settings, dataset = time.monotonic(), job.settings, Dataset(job.dataset, job.cache_dir)
+    assert settings.batch_size and settings.epochs
+    stream = stream_of(dataset, "train", settings.batch_size, settings.seed, group)
+    model, remarks = untrained_model(dataset, settings)
+    optimizer = model.to(group.device).optimizer()
+    journal, restored = open_journal(job, group, model, optimizer)
+    fixed = [x for x in dataset.manifest.splits if x != "test" and model.is_fixed]
+    encoded = {split: encode_split(model, dataset, split, group, progress) for split in fixed}
+    with catch_stop_requests() as stop:
         monitor = Monitor(job, group, restored, journal, progress, stop)
         share_left = 1 - restored.step / (settings.epochs * len(stream))
-        rows_left = share_left * settings.epochs * stream.dataset.split("train").rows
-        progress.start("Train", rows_left, "rows")
-        _fit(model, stream, group, settings, monitor)
+        progress.start("Train", share_left * settings.epochs * dataset.split("train").rows, "rows")
+        _fit(model, optimizer, stream, encoded, group, monitor)
         state = monitor.state
         summary = TrainingSummary(
             steps=state.step,
@@ -54,38 +61,65 @@ def run_rank(job: TrainJob, group: Group) -> TrainingSummary:
             valid_accuracy=state.best.accuracy if state.best else None,
             device=group.device.type,
             nproc=group.size,
+            remarks=remarks,
         )
-        group.ask_leader(lambda: journal.write_model(stream.dataset, summary) if journal else None)
+        group.ask_leader(lambda: journal.write_model(dataset, summary) if journal else None)
     return summary
 
 
 def _fit(
-    model: FastText,
+    model: Model,
+    optimizer: Optimizer,
     stream: ShardStream,
+    encoded: Mapping[str, Array],
     group: Group,
-    settings: TrainSettings,
     monitor: Monitor,
 ) -> None:
+    settings, replica = model.spec.settings, replicate(model, group)
     assert settings.epochs and settings.lr
-    replica = replicate(model, group)
     rows, epoch_steps = stream.dataset.split("train").rows, len(stream)
     bf16 = torch.autocast(group.device.type, torch.bfloat16, enabled=settings.precision == "bf16")
     while not _is_finished(monitor.state, settings):
         epoch, done = monitor.state.epochs_done, monitor.state.step
         stream.load_state_dict(stream.state_at(epoch, done - epoch * epoch_steps))
-        for step, (batch, inputs, labels) in enumerate(monitor.timed(feed(stream, model)), done):
+        model.train()
+        steps = monitor.timed(feed(stream, model, epoch, encoded.get("train")))
+        first_seed = int(draws(1, settings.seed, "dropout", group.rank)[0])
+        for step, (batch, inputs, targets) in enumerate(steps, done):
+            _seed(first_seed + step, group.device)  # so that a resumed run drops the same units
             with bf16:
-                loss = cross_entropy(replica(inputs), labels, reduction="sum")
-            (loss * group.size).backward()  # DDP takes the mean over ranks; every row is to count 1
+                loss = replica(inputs, targets, bool(encoded))
+            # DDP takes the mean over ranks. Rescale, so that every row weighs the same.
+            (loss * group.size / (1 if optimizer.sums_rows else batch.global_rows)).backward()
             if settings.clip:
                 clip_gradients(model.parameters(), settings.clip)
             decay = rate_decay(settings.schedule, step / (settings.epochs * epoch_steps))
-            model.descend(settings.lr, decay)
+            optimizer.step(settings.lr, decay)
             model.zero_grad()
             monitor.end_step(loss, batch.global_rows, settings.lr * decay)
         monitor.report()
         finite = all(parameter.isfinite().all() for parameter in model.parameters())
-        monitor.end_epoch(rows, validate(model, stream.dataset, group), finite)
+        monitor.end_epoch(rows, _validate(model, stream.dataset, encoded, group), finite)
+
+
+@torch.no_grad()
+def _validate(
+    model: Model, dataset: Dataset, encoded: Mapping[str, Array], group: Group
+) -> Score | None:
+    """The model's score on the `valid` split, shared out over the ranks."""
+    if "valid" not in dataset.manifest.splits:
+        return None
+    stream = stream_of(
+        dataset, "valid", _PADDED_VALID_ROWS if model.PADS else _VALID_ROWS, 0, group
+    )
+    totals = torch.zeros(4, dtype=torch.float64, device=group.device)
+    for _, inputs, targets in feed(stream, model.eval(), None, encoded.get("valid")):
+        features = model.features(inputs, targets, bool(encoded))
+        hits = model.head.hits(features, *targets)
+        loss = model.head.loss(features, *targets)
+        totals += torch.stack([loss, targets[1].sum(), hits.sum(), torch.ones_like(hits).sum()])
+    loss_sum, weight, right, answers = group.add_up(totals.tolist())
+    return Score(loss=loss_sum / weight, accuracy=right / answers) if weight else None
 
 
 def _is_finished(state: RunState, settings: TrainSettings) -> bool:
@@ -93,24 +127,22 @@ def _is_finished(state: RunState, settings: TrainSettings) -> bool:
     return state.epochs_done == settings.epochs or epochs_without_gain == settings.patience
 
 
-def replicate(model: FastText, group: Group) -> torch.nn.Module:
+def _seed(seed: int, device: torch.device) -> None:
+    on_gpu = device.type == "cuda"
+    (
+        torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
+    ).manual_seed(seed)
+
+
+def replicate(model: Model, group: Group) -> torch.nn.Module:
+    """Sparse tables exchange their own gradients, so DDP leaves them alone."""
     if group.size == 1:
         return model
-    model.world_size = group.size
-    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, model.OUTSIDE_DDP)
-    return DistributedDataParallel(model)
-
-
-def _restore(job: TrainJob, group: Group, model: FastText) -> tuple[Journal | None, RunState]:
-    journal = None
-
-    def open_journal() -> str:
-        nonlocal journal
-        journal = Journal(job, model)
-        return journal.restored.model_dump_json()
-
-    state = RunState.model_validate_json(group.ask_leader(open_journal))
-    if state.step:
-        for parameter in model.parameters():
-            group.copy_from_leader(parameter.detach())
-    return journal, state
+    tables = {name: x for name, x in model.named_modules() if isinstance(x, SparseTable)}
+    for table in tables.values():
+        table.world_size = group.size
+    outside = {f"{name}.weight" for name in tables}
+    if all(name in outside or not x.requires_grad for name, x in model.named_parameters()):
+        return model
+    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, outside)
+    return DistributedDataParallel(model, broadcast_buffers=False)

@@ -1,8 +1,9 @@
-"""Accuracy, precision, recall and F1, from counts of (true label, answer) pairs."""
+"""Accuracy, precision, recall and F1, from counts of answers."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
@@ -13,6 +14,11 @@ class ClassScores:
     recall: float
     f1: float
     support: int
+
+    @classmethod
+    def of(cls, right: int, answered: int, support: int) -> "ClassScores":
+        f1 = 2 * right / max(answered + support, 1)
+        return cls(right / max(answered, 1), right / max(support, 1), f1, support)
 
 
 @dataclass(frozen=True)
@@ -45,15 +51,7 @@ class Evaluation:
         for (label, answer), rows in self.pairs.items():
             support[label] += rows
             answered[answer] += rows
-        return {
-            label: ClassScores(
-                precision=self.pairs[label, label] / max(answered[label], 1),
-                recall=self.pairs[label, label] / max(support[label], 1),
-                f1=2 * self.pairs[label, label] / max(answered[label] + support[label], 1),
-                support=support[label],
-            )
-            for label in self.labels
-        }
+        return {x: ClassScores.of(self.pairs[x, x], answered[x], support[x]) for x in self.labels}
 
     @property
     def confusion(self) -> list[list[int]]:
@@ -65,3 +63,66 @@ class Evaluation:
         return {name: getattr(self, name) for name in (*names, "confusion")} | {
             "classes": {label: asdict(scores) for label, scores in self.classes.items()}
         }
+
+
+@dataclass(frozen=True)
+class LabelSetEvaluation:
+    """Of a model that gives several labels to a row."""
+
+    source: str
+    rows: int
+    rejected: int
+    threshold: float
+    unseen_labels: list[str]
+    exact_rows: int  # whose answered labels are just their own
+    counts: dict[str, tuple[int, ...]]  # by label: rows that are right, answered, and truly its
+    right_at_rank: list[int]
+
+    @property
+    def accuracy(self) -> float:
+        return self.exact_rows / self.rows
+
+    @cached_property
+    def classes(self) -> dict[str, ClassScores]:
+        return {label: ClassScores.of(*counts) for label, counts in self.counts.items()}
+
+    @property
+    def macro_f1(self) -> float:
+        return fmean(self.classes[label].f1 for label, counts in self.counts.items() if any(counts))
+
+    @cached_property
+    def micro(self) -> ClassScores:
+        return ClassScores.of(*map(sum, zip(*self.counts.values(), strict=True)))
+
+    @property
+    def at_k(self) -> dict[int, ClassScores]:
+        """As fastText's `test`: the `k` likeliest labels are the answer, whatever the threshold."""
+        ranks = enumerate(accumulate(self.right_at_rank), 1)
+        return {k: ClassScores.of(right, k * self.rows, self.micro.support) for k, right in ranks}
+
+    def to_json(self) -> dict[str, Any]:
+        names = ("source", "rows", "rejected", "accuracy", "macro_f1", "unseen_labels", "threshold")
+        return {name: getattr(self, name) for name in names} | {
+            "labels": list(self.counts),
+            "confusion": [],
+            "micro": asdict(self.micro),
+            "precision_at_k": {k: scores.precision for k, scores in self.at_k.items()},
+            "recall_at_k": {k: scores.recall for k, scores in self.at_k.items()},
+            "classes": {label: asdict(scores) for label, scores in self.classes.items()},
+        }
+
+
+@dataclass(frozen=True)
+class MaskEvaluation:
+    source: str
+    rows: int
+    rejected: int
+    masks: int
+    accuracy: float  # the share of masks whose likeliest piece is right
+    top5_accuracy: float
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+AnyEvaluation = Evaluation | LabelSetEvaluation | MaskEvaluation

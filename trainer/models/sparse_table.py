@@ -8,15 +8,32 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import nn
 from torch.nn.functional import embedding_bag, pad
 
-from gramshard.trainer.features import Bags
+from gramshard.trainer.models.features import Bags
 
 
-def sum_embeddings(table: torch.Tensor, bags: Bags, world_size: int) -> torch.Tensor:
-    """[rows, dim]. With several ranks, each must call `backward`, even with no rows."""
-    sums: torch.Tensor = _SumEmbeddings.apply(table, bags, world_size)  # type: ignore[no-untyped-call]
-    return sums
+class SparseTable(nn.Module):
+    """Embeddings, unset at first. Each rank must call `backward`, even with no rows."""
+
+    sparse = True  # as `nn.Embedding` says it
+
+    def __init__(self, ids: int, dim: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(ids, dim))
+        self.world_size = 1
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        """A vector for each id, in their shape."""
+        offsets = torch.arange(ids.numel() + 1, dtype=torch.int32, device=ids.device)
+        alone = Bags(ids.flatten().int(), torch.ones(ids.numel(), device=ids.device), offsets)
+        return self.sum(alone).view(*ids.shape, self.weight.shape[1])
+
+    def sum(self, bags: Bags) -> torch.Tensor:
+        """[rows, dim]"""
+        sums: torch.Tensor = _SumEmbeddings.apply(self.weight, bags, self.world_size)  # type: ignore[no-untyped-call]
+        return sums
 
 
 class _SumEmbeddings(torch.autograd.Function):
@@ -38,7 +55,7 @@ class _SumEmbeddings(torch.autograd.Function):
         parts = [bags.ids, bags.weights, bags.offsets.diff(), row_gradients.flatten()]
         if ctx.world_size > 1:
             parts[3] = parts[3] / ctx.world_size  # a mean over ranks, as DDP takes
-            parts = _concatenate_over_ranks(parts, ctx.world_size)
+            parts = concatenate_over_ranks(parts, ctx.world_size)
         ids, weights, lengths, gradients = parts
         rows = torch.repeat_interleave(lengths, output_size=len(ids))
         values = gradients.view(-1, ctx.shape[1]).index_select(0, rows).mul_(weights[:, None])
@@ -46,8 +63,10 @@ class _SumEmbeddings(torch.autograd.Function):
         return gradient, None, None
 
 
-def _concatenate_over_ranks(parts: list[torch.Tensor], world_size: int) -> list[torch.Tensor]:
+def concatenate_over_ranks(parts: list[torch.Tensor], world_size: int) -> list[torch.Tensor]:
     """Join each flat tensor of 4-byte numbers with its peers, in the order of the ranks."""
+    if world_size == 1:
+        return parts
     # Sizes travel between hosts on gloo, so that no host waits for its GPU.
     rank_sizes = [s.tolist() for s in _gather(torch.tensor(list(map(len, parts))), world_size)]
     packed = torch.cat([part.view(torch.int32) for part in parts])

@@ -1,0 +1,69 @@
+"""Word vectors as text, as GloVe, word2vec and fastText write them: a word, then its numbers."""
+
+import re
+from collections.abc import Iterator
+from itertools import takewhile
+
+import numpy as np
+
+from gramshard.readers.streams import numbered_lines
+from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.paths import AnyPath
+from gramshard.schemas.ragged import Array
+
+_HEADER = re.compile(r"\d+[ \t]+\d+")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_EXPECTED = "Each line must be a word and its numbers, as text and with spaces between."
+
+
+def vector_width(path: AnyPath) -> int:
+    for _, line in _lines(path):
+        if width := len(list(takewhile(_NUMBER.fullmatch, reversed(line.split(" ")[1:])))):
+            return width
+        break
+    raise GramshardError(f"{path} holds no word vectors. {_EXPECTED}")
+
+
+def read_vectors(path: AnyPath, words: list[str]) -> tuple[Array, Array]:
+    """These words' vectors, and which were found. Failing its own spelling, any case will do."""
+    width = vector_width(path)
+    by_case: dict[str, list[int]] = {}
+    for at, word in enumerate(words):
+        by_case.setdefault(word.lower(), []).append(at)
+    vectors = np.zeros((len(words), width), np.float32)
+    fits = np.zeros(len(words), np.int8)  # 1 in another case, 2 as it is spelt
+    for number, line in _lines(path):
+        spaces = line.count(" ")
+        if spaces < width:
+            raise GramshardError(f"{path}, line {number:,} has {spaces} numbers, not {width}.")
+        word, _, numbers = line.partition(" ")
+        # A line with more is of a phrase, such as GloVe's `. . .`, which no token can be.
+        for at in by_case.get(word.lower(), ()) if spaces == width else ():
+            if (fit := 1 + (words[at] == word)) > fits[at]:
+                vectors[at], fits[at] = _parse(numbers, f"{path}, line {number:,}"), fit
+    return vectors, fits > 0
+
+
+def _lines(path: AnyPath) -> Iterator[tuple[int, str]]:
+    is_first = True
+    try:
+        for number, raw in numbered_lines(path, None):
+            line = raw.replace("\t", " ").rstrip(" ")
+            if line and not (is_first and _HEADER.fullmatch(line)):
+                yield number, re.sub("  +", " ", line) if "  " in line else line
+            is_first = is_first and not line
+    except GramshardError as error:
+        if isinstance(error.__cause__, UnicodeError):
+            raise GramshardError(f"{path} is binary, or is not UTF-8. {_EXPECTED}") from error
+        raise
+
+
+def _parse(numbers: str, place: str) -> Array:
+    try:
+        with np.errstate(over="ignore"):
+            vector = np.array(numbers.split(" "), np.float32)
+    except ValueError as error:
+        raise GramshardError(f"{place}: {error}. {_EXPECTED}") from error
+    if not np.isfinite(vector).all():
+        raise GramshardError(f"{place} has a number that is not finite.")
+    return vector

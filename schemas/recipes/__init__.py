@@ -1,0 +1,21 @@
+"""Published recipes. Each is a file of settings, under those that a user gives."""
+
+import tomllib
+from importlib.resources import files
+from typing import Any
+
+from gramshard.schemas.settings import require_choice
+
+
+def recipe_names() -> list[str]:
+    names = (file.name for file in files(__name__).iterdir())
+    return sorted(name.removesuffix(".toml") for name in names if name.endswith(".toml"))
+
+
+def with_recipe(name: str | None, step: str, given: dict[str, Any]) -> dict[str, Any]:
+    """The keywords for `build` or for `train`."""
+    if name is None:
+        return given
+    require_choice("--recipe", name, recipe_names())
+    recipe = tomllib.loads(files(__name__).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
+    return dict(recipe[step]) | given

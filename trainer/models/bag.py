@@ -1,0 +1,32 @@
+"""The mean of a row's token embeddings, and a linear layer."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.ragged import Ragged
+from gramshard.trainer.models.base import Model, Spec, Tensors
+from gramshard.trainer.models.features import Bags, mean_bags
+from gramshard.trainer.models.pretrained_vectors import fill_table
+from gramshard.trainer.models.sparse_table import SparseTable
+
+
+class Bag(Model):
+    DEFAULTS: ClassVar[dict[str, Any]] = {"dim": 32, "lr": 0.01, "vectors": None, "freeze": False}
+    PADS = False
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        assert spec.settings.dim
+        self.table = SparseTable(spec.vocabulary.first_bigram, spec.settings.dim)
+        self.head = spec.head(spec.settings.dim)
+
+    def initialize(self, dataset: Dataset) -> list[str]:
+        return fill_table(self.table, self.spec, dataset)
+
+    def prepare(self, tokens: Ragged, bigrams: Ragged) -> Tensors:
+        return mean_bags(tokens)
+
+    def encode(self, *inputs: Tensor) -> Tensor:
+        return self.table.sum(Bags(*inputs))

@@ -1,0 +1,65 @@
+"""A bidirectional LSTM over a row's tokens, which never reads the padding."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.ragged import Ragged
+from gramshard.trainer.models.base import Model, Spec
+from gramshard.trainer.models.features import Bags, mean_bags
+from gramshard.trainer.models.pretrained_vectors import fill_table
+from gramshard.trainer.models.sparse_table import SparseTable
+
+
+class BiLstm(Model):
+    DEFAULTS: ClassVar[dict[str, Any]] = {
+        "dim": 100,
+        "layers": 1,
+        "width": 128,
+        "pooling": "mean",
+        "dense": 0,
+        "vectors": None,
+        "freeze": False,
+    }
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        dim, width, dense = spec.settings.dim, spec.settings.width, spec.settings.dense
+        assert dim and width and spec.settings.layers
+        self.table = SparseTable(spec.vocabulary.first_bigram, dim)
+        inputs = [dim] + [2 * width] * (spec.settings.layers - 1)
+        self.forwards = nn.ModuleList(nn.LSTM(size, width) for size in inputs)
+        self.backwards = nn.ModuleList(nn.LSTM(size, width) for size in inputs)
+        pooled = 2 * width if spec.settings.pooling == "mean" else 4 * width
+        self.dense = nn.Sequential(nn.Linear(pooled, dense), nn.ReLU()) if dense else nn.Identity()
+        self.head = spec.head(dense or pooled)
+
+    def initialize(self, dataset: Dataset) -> list[str]:
+        return fill_table(self.table, self.spec, dataset)
+
+    def encode(self, *inputs: Tensor) -> Tensor:
+        ids, lengths = inputs
+        rows = torch.arange(len(ids), device=ids.device)
+        places = torch.arange(ids.shape[1], device=ids.device)[:, None]
+        is_token = places < lengths  # [width, rows]
+        # Each row is reversed within its length, so its padding still comes last. A packed
+        # sequence gives the same numbers, and takes four times as long on a CPU.
+        mirrored = (torch.where(is_token, lengths - 1 - places, places) * len(ids) + rows).flatten()
+
+        def reverse(states: Tensor) -> Tensor:
+            return states.flatten(0, 1).index_select(0, mirrored).view_as(states)
+
+        states = self.table(ids.T)
+        for forwards, backwards in zip(self.forwards, self.backwards, strict=True):
+            states = torch.cat([forwards(states)[0], reverse(backwards(reverse(states))[0])], dim=2)
+        if self.spec.settings.pooling == "mean":
+            pooled = (states * is_token[:, :, None]).sum(dim=0) / lengths[:, None]
+        else:
+            pooled = torch.cat([states[0], states[lengths - 1, rows]], dim=1)
+        vectors: Tensor = self.dense(pooled)
+        return vectors
+
+    def embed_words(self, tokens: Ragged, subwords: Ragged) -> Tensor:
+        return self.table.sum(Bags(*self.on_device(mean_bags(tokens))))

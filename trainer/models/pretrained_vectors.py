@@ -1,0 +1,34 @@
+"""Filling an embedding table, with the vectors of `--vectors` if there are any."""
+
+import torch
+
+from gramshard.readers.word_vectors import read_vectors
+from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.paths import as_path
+from gramshard.trainer.models.base import Spec
+from gramshard.trainer.models.sparse_table import SparseTable
+
+_FIRST_SCALE = 0.1
+
+
+@torch.no_grad()
+def fill_table(table: SparseTable, spec: Spec, dataset: Dataset) -> list[str]:
+    """Returns a remark on the coverage. A word that the file lacks starts at zero."""
+    settings, vocabulary = spec.settings, spec.vocabulary
+    if settings.vectors is None:
+        table.weight.normal_(std=_FIRST_SCALE)
+        return ["no --vectors were given, so the embeddings were learnt"] * bool(settings.freeze)
+    words = vocabulary.tokens[vocabulary.reserved :].to_pylist()
+    vectors, found = read_vectors(as_path(settings.vectors), words)
+    if not found.any():
+        raise GramshardError(f"{settings.vectors} has a vector for none of this dataset's tokens.")
+    table.weight.zero_()[vocabulary.reserved :] = torch.from_numpy(vectors)
+    table.weight.requires_grad_(not settings.freeze)
+    counts = vocabulary.table["count"][vocabulary.reserved : vocabulary.first_bigram].to_numpy()
+    text_share = counts[found].sum() / dataset.split("train").tokens
+    use = "frozen" if settings.freeze else "tuned"
+    return [
+        f"the vectors cover {found.sum():,} of {len(found):,} tokens ({found.mean():.1%}), and "
+        f"{text_share:.1%} of the training text, and were {use}"
+    ]

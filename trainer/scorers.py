@@ -1,0 +1,121 @@
+"""Turning a model's answers for batches of rows into an evaluation, for each kind of model."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from gramshard.readers.labels import commonest_spellings, label_key, sort_labels
+from gramshard.schemas.ragged import Array, Ragged
+from gramshard.trainer.classifier import Classifier, like_lengths
+from gramshard.trainer.scores import Evaluation, LabelSetEvaluation, MaskEvaluation
+from gramshard.trainer.serving import MaskFiller
+
+
+class Rows(NamedTuple):
+    numbers: Array
+    tokens: Ragged
+    bigrams: Ragged
+    labels: list[str]  # as the source spells them
+    label_rows: Array  # the row that each belongs to
+
+
+class Source(NamedTuple):
+    name: str
+    batches: Iterator[Rows]
+    rejects: Counter[str]  # complete once the batches are
+
+
+def score_labels(classifier: Classifier, source: Source) -> Evaluation:
+    answers: Counter[tuple[str, int]] = Counter()  # by the source's label and the model's output
+    for rows in source.batches:
+        pieces = classifier.probabilities(classifier.features(rows.tokens, rows.bigrams))
+        outputs = (at for piece in pieces for at in piece.argmax(1).tolist())
+        answers.update(zip(rows.labels, outputs, strict=True))
+    spellings: Counter[str] = Counter()
+    for (spelling, _), count in answers.items():
+        spellings[spelling] += count
+    names, unseen = _name_labels(classifier, spellings)
+    pairs: Counter[tuple[str, str]] = Counter()
+    for (spelling, output), count in answers.items():
+        pairs[names[label_key(spelling)], classifier.labels[output]] += count
+    return Evaluation(
+        source.name, classifier.labels + unseen, unseen, pairs, source.rejects.total()
+    )
+
+
+def score_label_sets(
+    classifier: Classifier, source: Source, top_k: int, threshold: float
+) -> LabelSetEvaluation:
+    outputs = {label: at for at, label in enumerate(classifier.labels)}
+    places = {key: outputs[label] for key, label in classifier.known_labels.items()}
+    counts = torch.zeros(3, len(outputs), dtype=torch.int64)  # right, answered, true
+    right_at_rank = torch.zeros(min(top_k, len(outputs)), dtype=torch.int64)
+    unseen: Counter[str] = Counter()
+    total = exact = 0
+    for rows in source.batches:
+        pairs = dict(
+            zip(
+                zip(rows.label_rows.tolist(), map(label_key, rows.labels), strict=True),
+                rows.labels,
+                strict=True,
+            )
+        )
+        unseen.update(spelling for (_, key), spelling in pairs.items() if key not in places)
+        # One more column marks the rows with a label that no answer can hold.
+        ids = np.array([(row, places.get(key, len(outputs))) for row, key in pairs]).reshape(-1, 2)
+        done = 0
+        for piece in classifier.probabilities(classifier.features(rows.tokens, rows.bigrams)):
+            true = torch.zeros(len(piece), len(outputs) + 1, dtype=torch.bool)
+            own = ids[(ids[:, 0] >= done) & (ids[:, 0] < done + len(piece))]
+            true[own[:, 0] - done, own[:, 1]] = True
+            known, answered = true[:, :-1], piece >= threshold
+            counts += torch.stack([known & answered, answered, known]).sum(dim=1)
+            right_at_rank += known.gather(1, piece.topk(len(right_at_rank)).indices).sum(dim=0)
+            exact += int(((known == answered).all(dim=1) & ~true[:, -1]).sum())
+            done += len(piece)
+        total += done
+    names, unseen_labels = _name_labels(classifier, unseen)
+    by_label = dict(zip(classifier.labels, map(tuple, counts.T.tolist()), strict=True))
+    missed = Counter(names[label_key(spelling)] for spelling in unseen.elements())
+    by_label |= {label: (0, 0, missed[label]) for label in unseen_labels}
+    return LabelSetEvaluation(
+        source.name,
+        total,
+        source.rejects.total(),
+        threshold,
+        unseen_labels,
+        exact,
+        by_label,
+        right_at_rank.tolist(),
+    )
+
+
+@torch.no_grad()
+def score_masks(filler: MaskFiller, source: Source) -> MaskEvaluation:
+    model, total, ranks = filler.model, 0, Counter[int]()
+    for rows in source.batches:
+        total += len(rows.tokens)
+        for chosen in like_lengths(rows.tokens.lengths):
+            inputs, (pieces, weights) = model.masked(
+                rows.tokens.take(chosen), rows.numbers[chosen], None
+            )
+            features = model.encode(*model.on_device(inputs))
+            best = [piece.topk(5).indices for piece in filler.probabilities(features)]
+            if best:
+                is_right = (torch.cat(best) == pieces[:, None])[weights > 0]
+                ranks.update(torch.where(is_right.any(1), is_right.int().argmax(1), 5).tolist())
+    masks = ranks.total()
+    first, first_five = ranks[0] / max(masks, 1), (masks - ranks[5]) / max(masks, 1)
+    return MaskEvaluation(source.name, total, source.rejects.total(), masks, first, first_five)
+
+
+def _name_labels(
+    classifier: Classifier, spellings: Counter[str]
+) -> tuple[dict[str, str], list[str]]:
+    """Each label's name by its key, and those that the model never saw."""
+    known = classifier.known_labels
+    unseen = {key: x for key, x in commonest_spellings(spellings).items() if key not in known}
+    return known | unseen, sort_labels(unseen.values())
