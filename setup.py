@@ -23,6 +23,7 @@ setup(
     install_requires=[
         "apache-beam>=2.79,<3",
         "loky>=3.5,<4",
+        "numba>=0.61",
         "numpy>=2,<3",
         "openpyxl>=3.1,<4",
         "pyarrow>=21",

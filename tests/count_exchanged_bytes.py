@@ -2,6 +2,7 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -9,19 +10,23 @@ import torch
 import torch.distributed as dist
 
 from gramshard.schemas.ragged import Ragged
-from gramshard.trainer.fasttext import FastText
+from gramshard.schemas.settings import TrainSettings
+from gramshard.trainer import Spec
 from gramshard.trainer.group import Group
 from gramshard.trainer.loop import replicate
+from gramshard.trainer.models.fasttext import FastText
 
 
-def bytes_sent(group, vocabulary, rows):
+def bytes_sent(group, ids, rows):
     """Measured at the system calls, so whatever DDP itself sends is counted too."""
-    model = FastText(torch.ones(vocabulary), torch.zeros(vocabulary, 16), labels=2)
+    vocabulary = SimpleNamespace(size=ids, subwords=None)
+    model = FastText(Spec(TrainSettings(dim=16), vocabulary, None, 2, False))
     replica = replicate(model, group)
+    targets = model.head.targets(Ragged(np.zeros(rows, np.int32), np.arange(rows + 1)))
     ids = Ragged(np.arange(rows * 50, dtype=np.int32) % 500, np.arange(rows + 1) * 50)
     for _ in range(3):  # the last is measured: DDP settles its buckets in the first two
         before = psutil.Process().io_counters().write_chars
-        replica(model.prepare(ids, ids)).sum().backward()
+        replica(model.prepare(ids, ids), targets).backward()
         dist.barrier()
     return psutil.Process().io_counters().write_chars - before
 

@@ -16,9 +16,11 @@ from gramshard.pipelines.preparing import Order, prepare
 from gramshard.readers.formats import detect_layout
 from gramshard.readers.rows import BATCH_CHARS, read_rows
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.settings import ReadSettings
+from gramshard.schemas.settings import ReadSettings, TrainSettings
+from gramshard.trainer.creation import fill_defaults, untrained_model
 
 GRAMSHARD = str(Path(sys.executable).with_name("gramshard"))
+TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 TOPICS = {
     "food": ["soup", "bread", "salt", "oven", "taste", "butter"],
     "sport": ["goal", "match", "coach", "score", "team", "pitch"],
@@ -80,6 +82,10 @@ def build_directly(output, *files, **settings):
     run_stages(job)
     stages.finish(job)
     return Dataset(output)
+
+
+def new_model(dataset, **chosen):
+    return untrained_model(dataset, fill_defaults(TrainSettings(**chosen), dataset.manifest))[0]
 
 
 def stored_rows(dataset, split="train"):

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from functools import cache
-from itertools import pairwise
 
 import spacy
 from spacy.pipeline import Sentencizer
@@ -26,30 +25,60 @@ def with_markers(words):
     return [*marked, END]
 
 
-def ngrams(text):
-    """Tokens as strings, and bigrams as pairs."""
+def ngrams(text, longest=2):
+    """Tokens as strings, and longer n-grams as tuples."""
     words = [word.lower() for word in tokens(text)]
-    return words + list(pairwise(with_markers(words)))
+    marked = with_markers(words)
+    runs = (zip(*(marked[at:] for at in range(n)), strict=False) for n in range(2, longest + 1))
+    return words + [ngram for run in runs for ngram in run]
 
 
-def statistics(rows, min_count):
-    """For each n-gram of these (text, label) rows: its count, its documents and its contrast."""
-    counts, documents = Counter(), Counter()
-    for text, label in rows:
-        counts.update(ngrams(text))
-        documents.update((ngram, label) for ngram in set(ngrams(text)))
-    shares = {label: n / len(rows) for label, n in Counter(label for _, label in rows).items()}
+def statistics(rows, min_count, longest=2):
+    """For each n-gram of these (text, labels) rows: its count, its documents and its contrast.
+
+    A label is one letter, so a row's string may hold several.
+    """
+    counts, totals, documents = Counter(), Counter(), Counter()
+    for text, labels in rows:
+        counts.update(found := ngrams(text, longest))
+        totals.update(set(found))
+        documents.update((ngram, label) for ngram in set(found) for label in labels)
+    label_rows = Counter(label for _, labels in rows for label in labels)
     found = {}
     for ngram, count in counts.items():
-        total = sum(documents[ngram, label] for label in shares)
         ratios = [
             (documents[ngram, label] / share + 2)
-            / ((total - documents[ngram, label]) / (1 - share) + 2)
-            for label, share in shares.items()
+            / ((totals[ngram] - documents[ngram, label]) / (1 - share) + 2)
+            for label, n in label_rows.items()
+            for share in [n / len(rows)]
         ]
         if count >= min_count:
-            found[ngram] = (count, total, math.log(max(ratios)))
+            found[ngram] = (count, totals[ngram], math.log(max(1, *ratios)))
     return found
+
+
+def basic_english(text):
+    text = text.lower().replace('"', "")
+    for mark in "'.,()!?":
+        text = text.replace(mark, f" {mark} ")
+    for dropped in ("<br />", ";", ":"):
+        text = text.replace(dropped, " ")
+    return text.split()
+
+
+def subwords(word, shortest, longest):
+    marked = f"<{word}>"
+    spans = ((at, at + n) for at in range(len(marked)) for n in range(shortest, longest + 1))
+    return [marked[start:stop] for start, stop in spans if stop <= len(marked)]
+
+
+def huffman_cost(counts):
+    """The turns that all rows take in the best tree."""
+    waiting, cost = sorted(counts), 0
+    while len(waiting) > 1:
+        cost += waiting[0] + waiting[1]
+        waiting = sorted([waiting[0] + waiting[1], *waiting[2:]])
+    return cost
 
 
 def bag(ids, weight_of):

@@ -26,7 +26,7 @@ from helpers import (
 
 from gramshard.schemas.errors import GramshardError
 from gramshard.trainer import evaluate, load_model, train
-from gramshard.trainer.checkpoints import load_checkpoint
+from gramshard.trainer.checkpoints import parse_checkpoint
 from gramshard.trainer.group import loopback_environment
 
 LONG_RUN = {"epochs": 6, "batch_size": 16, "lr": 0.05, "device": "cpu"}
@@ -43,7 +43,7 @@ def assert_same_model(first, second):
 
 def checkpoint_step(output):
     paths = list(output.glob("data-*/checkpoint.safetensors"))
-    return load_checkpoint(paths[0])[0].step if paths else 0
+    return parse_checkpoint(paths[0].read_bytes(), paths[0]).state.step if paths else 0
 
 
 def logged_steps(output):

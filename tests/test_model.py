@@ -1,16 +1,19 @@
+from itertools import islice
+
 import numpy as np
 import pyarrow as pa
 import pytest
 import reference
 import torch
+from helpers import new_model
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gramshard.schemas.ragged import Ragged
 from gramshard.trainer import ShardStream
-from gramshard.trainer.fasttext import FastText
-from gramshard.trainer.features import feature_weights, make_bags
-from gramshard.trainer.sparse_table import sum_embeddings
+from gramshard.trainer.models.features import feature_weights, make_bags
+from gramshard.trainer.models.heads import HierarchicalSoftmax
+from gramshard.trainer.models.sparse_table import SparseTable
 from gramshard.trainer.updates import clip_gradients, rate_decay
 
 WEIGHT_OF = np.array([0, 0, 0.5, 1, 2, 3, 0.1, 4], np.float32)
@@ -22,7 +25,7 @@ ROWS = st.lists(
 
 def bags_of(rows):
     columns = (pa.array([row[at] for row in rows], pa.list_(pa.int32())) for at in (0, 1))
-    return make_bags(*map(Ragged.from_arrow, columns), WEIGHT_OF)
+    return make_bags(list(map(Ragged.from_arrow, columns)), WEIGHT_OF)
 
 
 @given(ROWS)
@@ -32,10 +35,11 @@ def test_sums_and_gradients_match_a_dense_product(rows):
         for feature, weight in reference.bag(tokens + bigrams, WEIGHT_OF).items():
             dense[at, feature] = weight
     generator = torch.Generator().manual_seed(0)
-    table = torch.randn(len(WEIGHT_OF), 3, generator=generator, requires_grad=True)
+    layer = SparseTable(len(WEIGHT_OF), 3)
+    table = torch.nn.init.normal_(layer.weight, generator=generator)
     upstream = torch.randn(len(rows), 3, generator=generator)
 
-    sums = sum_embeddings(table, bags_of(rows), world_size=1)
+    sums = layer.sum(bags_of(rows))
     sums.backward(upstream)
     torch.testing.assert_close(sums, dense @ table)
     assert table.grad.is_sparse
@@ -44,17 +48,16 @@ def test_sums_and_gradients_match_a_dense_product(rows):
 
 def test_telling_words_outweigh_filler_and_unknown_ones_weigh_nothing(dataset):
     vocabulary = dataset.vocabulary()
-    weights = feature_weights(vocabulary, dataset.split("train").rows)
+    weights = feature_weights(vocabulary, dataset.split("train").rows, None)
     weight_of = dict(zip(vocabulary.tokens.to_pylist(), weights, strict=False))
     assert weight_of["soup"] > 10 * weight_of["the"] > weight_of["<unk>"] == 0
 
 
 def test_a_step_touches_only_the_embeddings_of_its_batch(dataset):
-    model = FastText.untrained(dataset, dim=4, seed=0)
+    model = new_model(dataset, dim=4)
     batch = next(iter(ShardStream(dataset.root, batch_size=1)))
-    logits = model(model.prepare(batch.tokens, batch.bigrams))
-    torch.nn.functional.cross_entropy(logits, batch.labels).backward()
-    model.descend(lr=1.0, decay=1.0)
+    model(*model.example(batch, 0)).backward()
+    model.optimizer().step(lr=1.0, decay=1.0)
     moved = model.table.weight.any(dim=1).nonzero().flatten().tolist()
     assert set(moved) == {*batch.tokens.values, *batch.bigrams.values}
 
@@ -72,3 +75,60 @@ def test_clipping_adds_up_a_sparse_gradient_first():
 def test_schedules():
     rates = {name: rate_decay(name, 1 / 3) for name in ("linear", "cosine", "constant")}
     assert rates == pytest.approx({"linear": 2 / 3, "cosine": 0.75, "constant": 1})
+
+
+@given(st.lists(st.integers(0, 1_000), min_size=2, max_size=40))
+def test_a_huffman_tree_gives_probabilities_that_match_its_loss(label_rows):
+    head, labels = HierarchicalSoftmax(5, len(label_rows)), np.arange(len(label_rows))
+    head.learn_prior(np.array(label_rows), sum(label_rows))
+    features = torch.randn(len(labels), 5, generator=torch.Generator().manual_seed(0))
+    probabilities = head.probabilities(features)
+    targets = head.targets(Ragged(labels, np.arange(len(labels) + 1)))
+
+    torch.testing.assert_close(probabilities.sum(dim=1), torch.ones(len(labels)))
+    expected = -probabilities.diagonal().log().sum()
+    torch.testing.assert_close(head.loss(features, *targets), expected, rtol=1e-4, atol=1e-4)
+    assert np.bincount(targets[3]) @ label_rows == reference.huffman_cost(label_rows)
+
+
+@pytest.mark.parametrize("lr", [0.01, 40.0], ids=["free", "capped"])
+def test_the_compiled_tree_step_makes_autograds_update(dataset, lr):
+    chosen = {"loss": "hierarchical", "class_weights": "food=3"}
+    plain, fused = new_model(dataset, **chosen), new_model(dataset, **chosen)
+    for batch in islice(ShardStream(dataset.root, batch_size=50), 3):
+        loss = plain(*plain.example(batch, 0))
+        loss.backward()
+        plain.optimizer().step(lr, 0.5)
+        plain.zero_grad()
+        assert fused.fused_step()(*fused.example(batch, 0), lr, 0.5) == pytest.approx(
+            loss.item(), rel=1e-4
+        )
+    torch.testing.assert_close(fused.state_dict(), plain.state_dict(), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("pooling", ["mean", "ends"])
+def test_the_bilstm_is_torchs_own_on_each_row_alone(dataset, pooling):
+    model = new_model(dataset, model="bilstm", dim=6, width=5, layers=2, pooling=pooling)
+    plain = torch.nn.LSTM(6, 5, num_layers=2, bidirectional=True)
+    plain.load_state_dict(
+        {
+            name.replace("l0", f"l{depth}") + suffix: tensor
+            for layers, suffix in ((model.forwards, ""), (model.backwards, "_reverse"))
+            for depth, layer in enumerate(layers)
+            for name, tensor in layer.state_dict().items()
+        }
+    )
+    rows = [[7, 8, 9, 10, 11], [6], [9, 1, 12]]
+    tokens = Ragged.from_arrow(pa.array(rows, pa.list_(pa.int32())))
+    for row, found in zip(rows, model.encode(*model.prepare(tokens, tokens)), strict=True):
+        states = plain(model.table.weight[row])[0]
+        expected = states.mean(dim=0) if pooling == "mean" else torch.cat([states[0], states[-1]])
+        torch.testing.assert_close(found, expected)
+
+
+def test_a_plain_mean_divides_by_the_rows_own_length(dataset):
+    model = new_model(dataset, model="bag", dim=3)
+    tokens = Ragged.from_arrow(pa.array([[7, 7, 9], [], [8]], pa.list_(pa.int32())))
+    table = model.table.weight
+    expected = torch.stack([table[[7, 7, 9]].mean(dim=0), torch.zeros(3), table[8]])
+    torch.testing.assert_close(model.encode(*model.prepare(tokens, tokens)), expected)

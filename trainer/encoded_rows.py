@@ -30,9 +30,9 @@ def encode_split(
         if vectors is None:
             with tempfile.TemporaryFile() as file:
                 vectors = np.memmap(file, np.float32, "w+", shape=(rows, features.shape[1]))
-        parts = [batch.rows.view(torch.int32), features.flatten()]
+        parts = [batch.rows.int(), features.flatten()]
         numbers, values = concatenate_over_ranks(parts, group.size)
-        vectors[numbers.view(torch.int64).numpy()] = values.view(-1, vectors.shape[1]).numpy()
+        vectors[numbers.numpy()] = values.view(-1, vectors.shape[1]).numpy()
         progress.advance(batch.global_rows)
     assert vectors is not None
     return vectors

@@ -79,6 +79,8 @@ def _fit(
     assert settings.epochs and settings.lr
     rows, epoch_steps = stream.dataset.split("train").rows, len(stream)
     bf16 = torch.autocast(group.device.type, torch.bfloat16, enabled=settings.precision == "bf16")
+    is_plain = (group.size, group.device.type, settings.precision) == (1, "cpu", "fp32")
+    fused_step = model.fused_step() if is_plain and not settings.clip else None
     while not _is_finished(monitor.state, settings):
         epoch, done = monitor.state.epochs_done, monitor.state.step
         stream.load_state_dict(stream.state_at(epoch, done - epoch * epoch_steps))
@@ -86,19 +88,22 @@ def _fit(
         steps = monitor.timed(feed(stream, model, epoch, encoded.get("train")))
         first_seed = int(draws(1, settings.seed, "dropout", group.rank)[0])
         for step, (batch, inputs, targets) in enumerate(steps, done):
-            _seed(first_seed + step, group.device)  # so that a resumed run drops the same units
-            with bf16:
-                loss = replica(inputs, targets, bool(encoded))
-            # DDP takes the mean over ranks. Rescale, so that every row weighs the same.
-            (loss * group.size / (1 if optimizer.sums_rows else batch.global_rows)).backward()
-            if settings.clip:
-                clip_gradients(model.parameters(), settings.clip)
             decay = rate_decay(settings.schedule, step / (settings.epochs * epoch_steps))
-            optimizer.step(settings.lr, decay)
-            model.zero_grad()
+            if fused_step:
+                loss = fused_step(inputs, targets, settings.lr, decay)
+            else:
+                _seed(first_seed + step, group.device)  # a resumed run drops the same units
+                with bf16:
+                    loss = replica(inputs, targets, bool(encoded))
+                # DDP takes the mean over ranks. Rescale, so that every row weighs the same.
+                (loss * group.size / (1 if optimizer.sums_rows else batch.global_rows)).backward()
+                if settings.clip:
+                    clip_gradients(model.parameters(), settings.clip)
+                optimizer.step(settings.lr, decay)
+                model.zero_grad()
             monitor.end_step(loss, batch.global_rows, settings.lr * decay)
         monitor.report()
-        finite = all(parameter.isfinite().all() for parameter in model.parameters())
+        finite = all(parameter.detach().sum().isfinite() for parameter in model.parameters())
         monitor.end_epoch(rows, _validate(model, stream.dataset, encoded, group), finite)
 
 

@@ -1,5 +1,6 @@
 """What the loop, the checkpoints, `eval` and `predict` ask of a model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -18,6 +19,7 @@ from gramshard.trainer.models.heads import Head, HierarchicalSoftmax, Sigmoids, 
 from gramshard.trainer.updates import Optimizer, TorchOptimizer
 
 Tensors = tuple[Tensor, ...]
+FusedStep = Callable[[Tensors, Tensors, float, float], Tensor]  # inputs, targets, rate, decay: loss
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,10 @@ class Model(nn.Module):
 
     def optimizer(self) -> Optimizer:
         return TorchOptimizer(self, self.spec.settings)
+
+    def fused_step(self) -> FusedStep | None:
+        """A quicker way to the same update, for one rank on a CPU with no clipping."""
+        return None
 
     def embed_words(self, tokens: Ragged, subwords: Ragged) -> Tensor:
         """A vector for each row, which is one word."""

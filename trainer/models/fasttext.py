@@ -13,9 +13,9 @@ from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.settings import TrainSettings
 from gramshard.text.subwords import subword_ids
-from gramshard.trainer.models.base import Model, Spec, Tensors
+from gramshard.trainer.models.base import FusedStep, Model, Spec, Tensors
 from gramshard.trainer.models.features import Bags, feature_weights, make_bags, mean_bags
-from gramshard.trainer.models.heads import Softmax
+from gramshard.trainer.models.heads import HierarchicalSoftmax, Softmax
 from gramshard.trainer.models.sparse_table import SparseTable
 from gramshard.trainer.updates import Optimizer, merged_gradient
 
@@ -84,6 +84,25 @@ class FastText(Model):
         return (
             _Descent(self) if self.spec.settings.optimizer in (None, "sgd") else super().optimizer()
         )
+
+    def fused_step(self) -> FusedStep | None:
+        is_sgd = self.spec.settings.optimizer in (None, "sgd")
+        return self._tree_step if is_sgd and isinstance(self.head, HierarchicalSoftmax) else None
+
+    def _tree_step(self, inputs: Tensors, targets: Tensors, lr: float, decay: float) -> Tensor:
+        from gramshard.trainer.models import tree_step  # numba takes half a second to import
+
+        table, nodes = (weights.detach().numpy() for weights in self.parameters())
+        bags = [tensor.numpy() for tensor in inputs]
+        loss, gradients = tree_step.descend_tree(
+            nodes,
+            tree_step.sum_bags(table, *bags),
+            *(tensor.numpy() for tensor in targets[1:]),
+            lr * _HEAD_RATE * decay,
+            _LONGEST_HEAD_STEP * decay,
+        )
+        tree_step.add_to_bags(table, *bags, gradients * np.float32(-lr * decay))
+        return torch.tensor(loss)
 
     @property
     def _is_weighted(self) -> bool:

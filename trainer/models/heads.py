@@ -132,7 +132,12 @@ class HierarchicalSoftmax(Head):
     def targets(self, labels: Ragged) -> tuple[Tensor, ...]:
         known, weights = super().targets(labels)
         paths = self._paths.take(known.numpy())
-        return known, weights, torch.tensor(paths.values), torch.from_numpy(paths.value_rows())
+        return (
+            known,
+            weights,
+            torch.from_numpy(paths.values.copy()),
+            torch.from_numpy(paths.value_rows()),
+        )
 
     def loss(self, features: Tensor, *targets: Tensor) -> Tensor:
         _, weights, turns, rows = targets
@@ -140,17 +145,27 @@ class HierarchicalSoftmax(Head):
         return (functional.softplus(logits * (2 * (turns & 1) - 1)) * weights[rows]).sum()
 
     def probabilities(self, features: Tensor) -> Tensor:
-        if not len(features):
-            return features.new_zeros(0, self.labels)
         logits = self.nodes.weight @ features.T  # [nodes, rows]
-        by_turn = functional.logsigmoid(torch.stack([logits, -logits], dim=1).flatten(0, 1))
-        turns, offsets = (
-            torch.tensor(x, device=logits.device) for x in (self._paths.values, self._paths.offsets)
-        )
-        sums = functional.embedding_bag(
-            turns, by_turn.detach(), offsets, mode="sum", include_last_offset=True
-        )
-        return sums.exp().T
+        reach = logits.new_ones(2 * self.labels - 1, len(features))  # of each label, then each node
+        for level in self._levels:
+            places = torch.from_numpy(level).to(logits.device)
+            turns = self.turns[places]
+            chances = (
+                logits.index_select(0, turns >> 1).mul_(1 - 2 * (turns[:, None] & 1)).sigmoid_()
+            )
+            reach.index_copy_(
+                0, places, chances * reach.index_select(0, self.labels + (turns >> 1))
+            )
+        return reach[: self.labels].T
+
+    @cached_property
+    def _levels(self) -> list[Array]:
+        """The labels and nodes at each depth below the root."""
+        parents = self.labels + self.turns.cpu().numpy() // 2
+        levels = [np.array([len(parents)])]
+        while len(levels[-1]):
+            levels.append(np.flatnonzero(np.isin(parents, levels[-1])))
+        return levels[1:-1]
 
     @cached_property
     def _paths(self) -> Ragged:

@@ -10,6 +10,7 @@ from gramshard.trainer.models.base import Spec
 from gramshard.trainer.models.sparse_table import SparseTable
 
 _FIRST_SCALE = 0.1
+_DISTINCT_SHARE = 0.75  # below it the table is pruned, and "good" may have the vector of "bad"
 
 
 @torch.no_grad()
@@ -28,7 +29,14 @@ def fill_table(table: SparseTable, spec: Spec, dataset: Dataset) -> list[str]:
     counts = vocabulary.table["count"][vocabulary.reserved : vocabulary.first_bigram].to_numpy()
     text_share = counts[found].sum() / dataset.split("train").tokens
     use = "frozen" if settings.freeze else "tuned"
-    return [
+    remarks = [
         f"the vectors cover {found.sum():,} of {len(found):,} tokens ({found.mean():.1%}), and "
         f"{text_share:.1%} of the training text, and were {use}"
     ]
+    distinct = len({vector.tobytes() for vector in vectors[found]})
+    if settings.freeze and distinct < _DISTINCT_SHARE * found.sum():
+        remarks.append(
+            f"those tokens share {distinct:,} distinct vectors, so some cannot be told apart "
+            "unless you pass --tune"
+        )
+    return remarks
