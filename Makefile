@@ -30,7 +30,7 @@ demo: $(READY) $(if $(TRAIN),,$(CORPUS))
 		micromamba create --yes --quiet --prefix "$$PWD/$@" --channel conda-forge seaweedfs=4.18; fi
 
 test: $(READY) .venv/seaweedfs
-	$(BIN)/python -m pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -25,6 +25,7 @@ class BorrowedLabels(Record):
 class Lender:
     text: TextSettings
     labels_to_a_row: str
+    label_separator: str | None
     columns: Columns
     work_files: dict[str, bytes]
 
@@ -46,7 +47,7 @@ class Lender:
             VOCABULARY_FILE: read_stored(root, source.vocab),
             LABELS_FILE: labels.model_dump_json().encode(),
         }
-        return cls(text, mode, columns, work_files)
+        return cls(text, mode, source.label_separator, columns, work_files)
 
     def settle(self, keywords: dict[str, Any]) -> dict[str, Any]:
         """The user's settings with the lender's text settings, which they must not contradict."""
@@ -56,4 +57,4 @@ class Lender:
                 name in lent and keywords[name] in (lent[name], "auto"),
                 f"--vocab-from settles {name.replace('_', '-')}. Leave that flag out.",
             )
-        return keywords | lent
+        return {"label_separator": self.label_separator} | keywords | lent

@@ -45,6 +45,7 @@ def write_manifest(job: Job) -> None:
         inputs=reads.files,
         labels=plan.labels.names,
         label_values=plan.labels.values,
+        label_separator=job.reading.label_separator,
         tokenizer=tokenizer,
         vocab=vocab,
         rejects=store_pieces(job.data, "rejects.jsonl", _reject_lines(job, reads)),

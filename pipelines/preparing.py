@@ -37,9 +37,7 @@ from gramshard.schemas.settings import (
 )
 
 SHARD_BYTES = 64 * 2**20
-_FILES_CHECKED = (
-    32  # of each split; the workers meet any fault of the others within the first stage
-)
+_FILES_CHECKED = 32  # of each split; a fault in any other shows in the first stage
 # Part of every key. Raise it when the same inputs and settings come to give other bytes.
 _METHOD = "0.1.0"
 

@@ -10,14 +10,21 @@ from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.paths import AnyPath
 
 # Bytes for each byte of text and each length of n-gram. They are a little under those measured in
-# docs/large-corpora.md, since a build that meets a full disk can continue.
+# docs/performance.md, since a build that meets a full disk can continue.
 _WORK_BYTES, _SHARD_BYTES = 1.75, 0.75
 
 
 def check_room(job: Job, text_bytes: float) -> None:
     """On one disk the two peaks do not add up: work files shrink before shards are written."""
-    size = text_bytes * job.settings.ngrams
-    _check(job.work, _WORK_BYTES * size, [job.work, job.data], "work files", "--work-dir")
+    is_cut = job.settings.max_length is not None  # then only the copy of the text is certain
+    size = 0 if is_cut else text_bytes * job.settings.ngrams
+    _check(
+        job.work,
+        max(_WORK_BYTES * size, text_bytes),
+        [job.work, job.data],
+        "work files",
+        "--work-dir",
+    )
     _check(job.output, _SHARD_BYTES * size, [job.data], "shards", "-o")
 
 

@@ -67,12 +67,16 @@ def _start(job: Job, first_files: Mapping[str, bytes]) -> None:
 
 
 def _tidy(job: Job) -> None:
-    """Also removes what interrupted builds of this output left, with other inputs or settings."""
-    stem = job.work.name.removesuffix(job.key)
-    for folder in children(job.work.parent):
-        if re.fullmatch(rf"{re.escape(stem)}[0-9a-f]{{16}}", folder.name):
-            _discard(job, folder)
+    """Also removes what interrupted builds of this output left, with other inputs or settings.
+
+    Only the lock shows that those are not still running, so in object storage it stays.
+    """
+    _discard(job, job.work)
     if isinstance(job.output, Path):
+        stem = re.escape(job.work.name.removesuffix(job.key))
+        for folder in children(job.work.parent) if isinstance(job.work, Path) else ():
+            if re.fullmatch(rf"{stem}[0-9a-f]{{16}}", folder.name):
+                _discard(job, folder)
         remove_unfinished(job.output)
         remove_unfinished(job.data)
 

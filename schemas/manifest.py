@@ -87,6 +87,7 @@ class Manifest(Document):
     inputs: list[InputFile]
     labels: list[str]  # the training labels, then those that only other splits hold
     label_values: list[list[str]]  # for each, the values that stand for it in a file
+    label_separator: str | None = None
     tokenizer: StoredFile
     vocab: VocabularyFile
     rejects: StoredFile

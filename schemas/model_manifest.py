@@ -35,6 +35,7 @@ class ModelManifest(Document):
     labels: list[str]
     label_values: list[list[str]]
     labels_to_a_row: str = "one"
+    label_separator: str | None = None
     config: dict[str, Any] | None = None  # what else the model needs to rebuild itself
     tokenizer: StoredFile
     vocab: StoredFile

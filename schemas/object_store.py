@@ -95,9 +95,19 @@ class ObjectPath:
     def iterdir(self) -> Iterator["ObjectPath"]:
         from pyarrow.fs import FileSelector
 
+        # Unless it recurses, Arrow's GCS client leaves out the folders that have no marker object.
+        selector = FileSelector(
+            str(self._key), allow_not_found=True, recursive=self._scheme == "gs"
+        )
         with self._calling() as store:
-            found = store.get_file_info(FileSelector(str(self._key), allow_not_found=True))
-        return (ObjectPath(self._scheme, PurePosixPath(x.path), _facts_of(x)) for x in found)
+            found = store.get_file_info(selector)
+        children = {}
+        for info in found:
+            name, *deeper = PurePosixPath(info.path).relative_to(self._key).parts or [""]
+            children[name] = _Facts(True, 0) if deeper else _facts_of(info)
+        return (
+            ObjectPath(self._scheme, self._key / n, facts) for n, facts in children.items() if n
+        )
 
     def open_ranges(self) -> Any:
         """An Arrow file, each read of which is one request."""
@@ -144,7 +154,7 @@ class ObjectPath:
             return
         for folder in filter(ObjectPath.is_dir, self.iterdir()):  # some stores keep empty ones
             folder.remove_tree()
-        with self._calling() as store:
+        with suppress(FileNotFoundError), self._calling() as store:  # GCS misses its marker
             store.delete_dir(str(self._key))
 
     def _look(self) -> _Facts | None:

@@ -57,6 +57,13 @@ def test_the_building_and_training_examples(capsys):
     assert float(accuracy) > 0.9 and label in ("food", "sport", "tech")
 
 
+def test_the_model_in_the_docs_is_the_example_that_the_tests_train():
+    (shown,) = re.findall(
+        r"```python\n(import torch.*?)```", (ROOT / "docs/models.md").read_text(), re.S
+    )
+    assert shown in (ROOT / "examples/convolution.py").read_text()
+
+
 def test_the_reader_in_the_format_page_gives_every_row(capsys):
     rows = decode_rows(build(), "train")
     run_example("docs/format.md")

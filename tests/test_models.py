@@ -184,6 +184,14 @@ def test_what_a_model_cannot_take_is_refused(words, tmp_path, chosen, message):
         train(words.root, tmp_path, **chosen)
 
 
+def test_rows_too_long_for_an_lstm_are_refused_up_front(tmp_path):
+    file = write_csv(tmp_path / "a.csv", [("a " * 100_000, "x"), *topic_rows(63)])
+    with pytest.raises(GramshardError, match="Build with --max-length"):
+        train(
+            build_directly(tmp_path / "d", file).root, tmp_path / "m", model="bilstm", width=8_000
+        )
+
+
 def test_class_weights_raise_the_recall_of_a_rare_class(tmp_path):
     rows = [(f"maybe {n % 3}", "rare" if n % 10 < 3 else "usual") for n in range(600)]
     rows += [(f"surely {n % 3}", "usual") for n in range(900)]

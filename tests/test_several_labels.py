@@ -113,3 +113,15 @@ def test_scores_by_hand(cli, trained, tmp_path):
     built = build_directly(tmp_path / "new", file, vocab_from=trained)
     assert evaluate(trained, built.root, "train").counts == evaluate(trained, file).counts
     assert "micro F1" in cli("eval", trained, file).out
+
+
+def test_the_model_remembers_the_separator(tmp_path):
+    file = write_csv(tmp_path / "a.csv", [(text, " | ".join(x)) for text, x in tagged_rows(150)])
+    dataset = build_directly(tmp_path / "d", file, label_separator="|")
+    train(dataset.root, tmp_path / "m")
+    assert (
+        evaluate(tmp_path / "m", file).counts
+        == evaluate(tmp_path / "m", dataset.root, "train").counts
+    )
+    again = build_directly(tmp_path / "again", file, vocab_from=tmp_path / "m")
+    assert again.manifest.labels == list(TOPICS)

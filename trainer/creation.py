@@ -40,13 +40,22 @@ def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
 
 
 def check_fits_in_memory(settings: TrainSettings, manifest: Manifest, ranks: int) -> None:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     ids = manifest.vocab.size if settings.model == "fasttext" else manifest.vocab.first_bigram
     copies = 1 if settings.optimizer in (None, "sgd") else 3  # Adam keeps two more
     needed = (ranks * copies + 1) * ids * (settings.dim or 0) * 4  # and one is the best epoch's
-    if needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+    if needed > memory:
         raise GramshardError(
             f"The embeddings would take {needed / 1e9:,.0f} GB, more than this machine has. "
             "Lower --dim or --nproc, or build with a lower --max-vocab."
+        )
+    last = manifest.splits["train"].buckets[-1]
+    padded = last.max_length * min(last.rows, settings.batch_size or 0)
+    # An LSTM keeps at least its gates and states, in each direction, for the backward pass.
+    if (needed := padded * (settings.layers or 0) * (settings.width or 0) * 12 * 4) > memory:
+        raise GramshardError(
+            f"A batch of the longest rows, of {last.max_length:,} tokens, would take "
+            f"{needed / 1e9:,.0f} GB. Build with --max-length, or lower --batch-size."
         )
 
 

@@ -49,7 +49,8 @@ def evaluate(
             source = _split_source(classifier, Dataset(path), split, bars)
         else:
             require(split is None, f"--split is for a dataset, and {path} is not one.")
-            source = _file_source(classifier, path, ReadSettings(**reading), bars)
+            usual = {"label_separator": classifier.manifest.label_separator}
+            source = _file_source(classifier, path, ReadSettings(**usual | reading), bars)
         if isinstance(classifier, MaskFiller):
             return score_masks(classifier, source)
         if classifier.model.spec.several_labels:

@@ -72,6 +72,7 @@ class Journal:
             labels=labels,
             label_values=source.label_values[: len(labels)],
             labels_to_a_row=source.settings.labels,
+            label_separator=source.label_separator,
             config=self._model.spec.config,
             tokenizer=store(
                 job.data, "tokenizer.json", read_stored(dataset.root, source.tokenizer)

@@ -49,48 +49,49 @@ def score_labels(classifier: Classifier, source: Source) -> Evaluation:
 def score_label_sets(
     classifier: Classifier, source: Source, top_k: int, threshold: float
 ) -> LabelSetEvaluation:
-    outputs = {label: at for at, label in enumerate(classifier.labels)}
-    places = {key: outputs[label] for key, label in classifier.known_labels.items()}
-    counts = torch.zeros(3, len(outputs), dtype=torch.int64)  # right, answered, true
-    right_at_rank = torch.zeros(min(top_k, len(outputs)), dtype=torch.int64)
+    counts = torch.zeros(3, len(classifier.labels), dtype=torch.int64)  # right, answered, true
+    right_at_rank = torch.zeros(min(top_k, len(classifier.labels)), dtype=torch.int64)
     unseen: Counter[str] = Counter()
     total = exact = 0
+    for piece, true in _with_true_labels(classifier, source, unseen):
+        known, answered = true[:, :-1], piece >= threshold
+        counts += torch.stack([known & answered, answered, known]).sum(dim=1)
+        right_at_rank += known.gather(1, piece.topk(len(right_at_rank)).indices).sum(dim=0)
+        exact += int(((known == answered).all(dim=1) & ~true[:, -1]).sum())
+        total += len(piece)
+    names, unseen_labels = _name_labels(classifier, unseen)
+    missed = Counter(names[label_key(spelling)] for spelling in unseen.elements())
+    by_label = dict(zip(classifier.labels, map(tuple, counts.T.tolist()), strict=True))
+    return LabelSetEvaluation(
+        source=source.name,
+        rows=total,
+        rejected=source.rejects.total(),
+        threshold=threshold,
+        unseen_labels=unseen_labels,
+        exact_rows=exact,
+        counts=by_label | {label: (0, 0, missed[label]) for label in unseen_labels},
+        right_at_rank=right_at_rank.tolist(),
+    )
+
+
+def _with_true_labels(
+    classifier: Classifier, source: Source, unseen: Counter[str]
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Probabilities, and the truth in their shape. One more column stands for all `unseen`."""
+    outputs = {label: at for at, label in enumerate(classifier.labels)}
+    places = {key: outputs[label] for key, label in classifier.known_labels.items()}
     for rows in source.batches:
-        pairs = dict(
-            zip(
-                zip(rows.label_rows.tolist(), map(label_key, rows.labels), strict=True),
-                rows.labels,
-                strict=True,
-            )
-        )
-        unseen.update(spelling for (_, key), spelling in pairs.items() if key not in places)
-        # One more column marks the rows with a label that no answer can hold.
-        ids = np.array([(row, places.get(key, len(outputs))) for row, key in pairs]).reshape(-1, 2)
+        listed = zip(rows.label_rows.tolist(), rows.labels, strict=True)
+        spellings = {(row, label_key(label)): label for row, label in listed}
+        unseen.update(label for (_, key), label in spellings.items() if key not in places)
+        pairs = np.array([(row, places.get(key, len(outputs))) for row, key in spellings])
         done = 0
         for piece in classifier.probabilities(classifier.features(rows.tokens, rows.bigrams)):
             true = torch.zeros(len(piece), len(outputs) + 1, dtype=torch.bool)
-            own = ids[(ids[:, 0] >= done) & (ids[:, 0] < done + len(piece))]
+            own = pairs[(pairs[:, 0] >= done) & (pairs[:, 0] < done + len(piece))]
             true[own[:, 0] - done, own[:, 1]] = True
-            known, answered = true[:, :-1], piece >= threshold
-            counts += torch.stack([known & answered, answered, known]).sum(dim=1)
-            right_at_rank += known.gather(1, piece.topk(len(right_at_rank)).indices).sum(dim=0)
-            exact += int(((known == answered).all(dim=1) & ~true[:, -1]).sum())
             done += len(piece)
-        total += done
-    names, unseen_labels = _name_labels(classifier, unseen)
-    by_label = dict(zip(classifier.labels, map(tuple, counts.T.tolist()), strict=True))
-    missed = Counter(names[label_key(spelling)] for spelling in unseen.elements())
-    by_label |= {label: (0, 0, missed[label]) for label in unseen_labels}
-    return LabelSetEvaluation(
-        source.name,
-        total,
-        source.rejects.total(),
-        threshold,
-        unseen_labels,
-        exact,
-        by_label,
-        right_at_rank.tolist(),
-    )
+            yield piece, true
 
 
 @torch.no_grad()

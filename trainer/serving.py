@@ -67,12 +67,9 @@ class MaskFiller(Classifier):
         for answer in answers:
             before, _, after = text.partition(mask)
             piece = self._decoder.decode([self._decoder.token_to_id(answer.label)]).strip()
-            # A piece that continues a word joins it.
-            text = (
-                before.rstrip(" ") + piece[2:] + after
-                if re.match("##.", piece)
-                else before + piece + after
-            )
+            if re.match("##.", piece):  # it continues a word
+                before, piece = before.rstrip(" "), piece[2:]
+            text = before + piece + after
         first = answers[0] if answers else Prediction("", 0.0, [])
         return FilledText(first.label, first.probability, first.top, text, answers)
 

@@ -19,7 +19,7 @@ from gramshard.trainer.models.heads import HierarchicalSoftmax, Softmax
 from gramshard.trainer.models.sparse_table import SparseTable
 from gramshard.trainer.updates import Optimizer, merged_gradient
 
-# All chosen on validation rows: see "Defaults" in docs/training.md.
+# All chosen on validation rows: see docs/models.md.
 _BATCH_SIZE = 256
 _EPOCHS, _SMALL_CORPUS_EPOCHS, _SMALL_CORPUS_ROWS = 5, 15, 3_000
 _ADAM_RATE = 0.02
