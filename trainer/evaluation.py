@@ -49,7 +49,7 @@ def evaluate(
             source = _split_source(classifier, Dataset(path), split, bars)
         else:
             require(split is None, f"--split is for a dataset, and {path} is not one.")
-            usual = {"label_separator": classifier.manifest.label_separator}
+            usual: dict[str, Any] = {"label_separator": classifier.manifest.label_separator}
             source = _file_source(classifier, path, ReadSettings(**usual | reading), bars)
         if isinstance(classifier, MaskFiller):
             return score_masks(classifier, source)
