@@ -19,10 +19,12 @@ setup(
     python_requires=">=3.11",
     packages=[f"gramshard.{package}" for package in PACKAGES],
     package_dir={f"gramshard.{folder}": folder for folder in FOLDERS},
-    package_data={"": ["py.typed", "*.toml"]},
+    package_data={"": ["py.typed", "*.toml", "templates/*"]},
     install_requires=[
         "apache-beam>=2.79,<3",
+        "jinja2>=3.1,<4",
         "loky>=3.5,<4",
+        "matplotlib>=3.8",
         "numba>=0.61",
         "numpy>=2,<3",
         "openpyxl>=3.1,<4",
@@ -38,16 +40,9 @@ setup(
     ],
     extras_require={
         "dev": [
-            *("build", "hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff"),
-            *(
-                "torchdata",
-                "types-openpyxl",
-                "webdataset",
-                "pytest-xdist",
-                "gcp-storage-emulator",
-                *BERT,
-                *DASK,
-            ),
+            *("build", "import-linter", "mypy", "ruff", "types-openpyxl"),
+            *("gcp-storage-emulator", "hypothesis", "playwright", "psutil", "pytest"),
+            *("pytest-xdist", "torchdata", "webdataset", *BERT, *DASK),
         ],
         "bert": BERT,
         "dask": DASK,

@@ -14,8 +14,9 @@ from gramshard.cli.flags import (
     keywords_of,
     with_flags,
 )
-from gramshard.cli.terminal import counted, note, say_json, suggest
+from gramshard.cli.terminal import note, say_json, suggest
 from gramshard.runtime.signals import sigterm_as_ctrl_c
+from gramshard.schemas.wording import counted
 
 if TYPE_CHECKING:
     from gramshard.pipelines import BuildSummary

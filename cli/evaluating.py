@@ -1,5 +1,6 @@
 """`gramshard eval`."""
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -7,16 +8,19 @@ import typer
 from gramshard.cli.flags import (
     READ_FLAGS,
     CodeOption,
+    HtmlOption,
     JsonOption,
     ModelArgument,
     ThresholdOption,
     keywords_of,
     with_flags,
 )
-from gramshard.cli.terminal import counted, note, say_json
+from gramshard.cli.terminal import note, say_json
+from gramshard.schemas.wording import counted
 
 if TYPE_CHECKING:
     from gramshard.schemas.paths import StrPath
+    from gramshard.trainer.scores import AnyEvaluation
 
 
 @with_flags(READ_FLAGS)
@@ -32,16 +36,29 @@ def evaluate(
     threshold: ThresholdOption = 0.5,
     code: CodeOption = None,
     json: JsonOption = False,
+    html: HtmlOption = None,
     **flags: Any,
 ) -> None:
     """Score a model: accuracy, precision, recall and F1 by class, and a confusion table."""
-    options = {"top_k": top_k, "threshold": threshold, "code": code}
-    report_evaluation(model, data, split, json, options | keywords_of(flags, READ_FLAGS))
+    options: dict[str, Any] = {"top_k": top_k, "threshold": threshold, "code": code}
+    options |= keywords_of(flags, READ_FLAGS)
+    if html is None:
+        report_evaluation(model, data, split, json, options)
+        return
+    from gramshard.cli.score_reports import headline
+    from gramshard.inspection.pages import check_page_path, write_evaluation_page
+    from gramshard.schemas.paths import as_path
+
+    check_page_path(as_path(html))
+    result = report_evaluation(model, data, split, json, options)
+    scores = result.to_json() | {"mistakes": list(map(asdict, getattr(result, "mistakes", ())))}
+    write_evaluation_page(as_path(model), headline(result), scores, as_path(html))
+    note(f"Wrote {html}.")
 
 
 def report_evaluation(
     model: "StrPath", data: "StrPath", split: str | None, json: bool, options: dict[str, Any]
-) -> None:
+) -> "AnyEvaluation":
     from gramshard import trainer
     from gramshard.cli.score_reports import print_evaluation
 
@@ -49,10 +66,11 @@ def report_evaluation(
     if split is None and result.source == "valid" != str(data):
         note("There is no test split, so this reports on the validation rows.", "yellow")
     if result.rejected:
-        note(f"{counted(result.rejected, 'malformed row')} could not be scored.", "yellow")
+        note(f"{counted(result.rejected, 'rejected row')} could not be scored.", "yellow")
     if listed := ", ".join(getattr(result, "unseen_labels", ())[:10]):
         note(f"Training never saw these labels, so their rows count as wrong: {listed}.", "yellow")
     if json:
         say_json(result.to_json())
     else:
         print_evaluation(result)
+    return result

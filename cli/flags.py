@@ -28,6 +28,9 @@ OverwriteOption = Annotated[
     bool, typer.Option("--overwrite", help="Replace an output made from other inputs or settings.")
 ]
 
+HtmlOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Write a self-contained page with charts.")
+]
 CodeOption = Annotated[
     str | None, typer.Option(metavar="FILE.py:CLASS", help="The class of a model of your own.")
 ]
@@ -102,6 +105,11 @@ BUILD_FLAGS = _panel(
     buckets=(str, "BOUNDS", "auto, or lengths in tokens such as 64,128,467."),
     max_length=(int, "N", "Cut rows to this many tokens, in predict too."),
     min_chars=(int, "N", "Drop shorter rows from the training files."),
+    dedupe=(
+        bool,
+        "--dedupe",
+        "Keep the first row of each text, and none in train that is held out.",
+    ),
     format=(str, "NAME", "The shards: arrow or webdataset."),
     limit=(int, "N", "A trial on the first N rows of each split."),
     workers=(int, "N", "Processes. By default, the cores that may be used."),

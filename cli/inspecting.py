@@ -1,27 +1,74 @@
-"""`gramshard inspect`, `show` and `verify`."""
+"""`gramshard inspect`, `show`, `verify` and `diff`."""
 
-from typing import Annotated
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gramshard.cli.flags import DatasetArgument, JsonOption
-from gramshard.cli.terminal import counted, note, printable, say, say_json
+from gramshard.cli.flags import DatasetArgument, HtmlOption, JsonOption
+from gramshard.cli.terminal import note, say, say_json
 from gramshard.schemas.errors import DamagedFileError
+from gramshard.schemas.settings import require
+from gramshard.schemas.wording import counted, printable
+
+if TYPE_CHECKING:
+    from gramshard.schemas.paths import AnyPath
 
 _ROWS_BY_DEFAULT = 10
 
 
-def inspect(dataset: DatasetArgument, json: JsonOption = False) -> None:
-    """Describe a dataset: its splits, labels, buckets and vocabulary."""
-    from gramshard.cli.reports import print_manifest
-    from gramshard.schemas.manifest import Manifest
+def inspect(
+    target: Annotated[str, typer.Argument(metavar="DATASET", help="Or a model, or one shard.")],
+    json: JsonOption = False,
+    html: HtmlOption = None,
+) -> None:
+    """Describe a dataset, and say what is wrong with it."""
+    from gramshard.cli import inspect_reports
+    from gramshard.inspection.tables import model_facts
+    from gramshard.schemas.model_manifest import ModelManifest
     from gramshard.schemas.paths import as_path
 
-    manifest = Manifest.load(as_path(dataset))
-    if json:
-        say_json(manifest.model_dump(mode="json"))
+    path = as_path(target)
+    path = path.parent if path.name in ("manifest.json", "model.json") else path
+    is_shard = path.is_file()
+    is_model = not is_shard and (path / ModelManifest.FILE_NAME).is_file()
+    require(not (html and (is_shard or is_model)), "--html is for a dataset, or for eval.")
+    if is_shard:
+        from gramshard.inspection.lone_shard import describe_shard
+
+        (say_json if json else inspect_reports.print_shard)(describe_shard(path))
+    elif is_model:
+        model = ModelManifest.load(path)
+        say_json(model.model_dump(mode="json")) if json else inspect_reports.print_lines(
+            model_facts(model)
+        )
     else:
-        print_manifest(manifest)
+        _inspect_dataset(path, json, None if html is None else as_path(html))
+
+
+def _inspect_dataset(root: "AnyPath", json: bool, page: "AnyPath | None") -> None:
+    from gramshard.cli.inspect_reports import print_dataset
+    from gramshard.inspection.findings import find_problems
+    from gramshard.schemas.manifest import Manifest
+    from gramshard.schemas.statistics import load_statistics
+
+    manifest = Manifest.load(root)
+    statistics = load_statistics(root, manifest)
+    if statistics is None:
+        note("It holds no statistics, so duplicates are unknown. Build it with --overwrite.")
+    if page:
+        from gramshard.inspection.pages import check_page_path, write_dataset_page
+        from gramshard.schemas.dataset import Dataset
+
+        check_page_path(page)
+        write_dataset_page(Dataset(root), page)
+        note(f"Wrote {page}.")
+    if json:
+        findings = {"findings": list(map(asdict, find_problems(manifest, statistics)))}
+        measured = statistics.model_dump(mode="json") if statistics else {}
+        say_json(manifest.model_dump(mode="json") | measured | findings)
+    elif not page:
+        print_dataset(manifest, statistics)
 
 
 def show(
@@ -30,41 +77,93 @@ def show(
     row: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="This row, counted from 0.")
     ] = None,
+    label: Annotated[str | None, typer.Option(metavar="NAME", help="Rows with it.")] = None,
+    bucket: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Rows of this bucket, from 0.")
+    ] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Rows of this shard: its file, or number.")
+    ] = None,
+    token: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="Rows that hold it. Repeatable.")
+    ] = None,
+    sample: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="This many rows, drawn at random.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Of --sample.")] = 0,
     limit: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="How many rows: 10, or 1 with --row.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every row.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """Print rows as tokens, in the order of the input."""
-    from gramshard.inspection.rows import decode_rows
+    """Print rows as tokens, with their origins, in the order of the input."""
+    from gramshard.inspection.rows import Selection, decode_rows
     from gramshard.schemas.dataset import Dataset
 
+    is_sampled = sample is not None
+    require(not is_sampled or (limit is None and not everything), "--sample sets the limit itself.")
     if limit is None:
-        limit = _ROWS_BY_DEFAULT if row is None else 1
-    for decoded in decode_rows(Dataset(dataset), split, row or 0, None if everything else limit):
+        limit = sample if is_sampled else _ROWS_BY_DEFAULT if row is None else 1
+    selection = Selection(
+        label=label,
+        bucket=bucket,
+        shard=shard,
+        tokens=token or (),
+        seed=seed if is_sampled else None,
+    )
+    for found in decode_rows(
+        Dataset(dataset), split, row or 0, None if everything else limit, selection
+    ):
         if json:
-            say_json(decoded)
+            say_json(found)
         else:
-            texts = (
-                ", ".join(decoded.get("labels", [decoded["label"]])),
-                " ".join(decoded["tokens"]),
+            labels, origin = (
+                found.get("labels", [found["label"]]),
+                f"{found['file']}:{found['record']}",
             )
-            print(decoded["row"], *map(printable, texts), sep="\t")
+            texts = ", ".join(labels), " ".join(found["tokens"]), origin
+            print(found["row"], *map(printable, texts), sep="\t")
 
 
-def verify(dataset: DatasetArgument) -> None:
-    """Check every file's checksum, and that every row is there once."""
-    from gramshard.inspection.verification import find_faults
+def verify(target: Annotated[str, typer.Argument(metavar="DATASET", help="Or a model.")]) -> None:
+    """Check every file, and that every row is there once. Each fault is named."""
+    from gramshard.inspection.verification import file_fault, find_faults, stray_files
+    from gramshard.schemas.dataset import Dataset
+    from gramshard.schemas.model_manifest import ModelManifest
+    from gramshard.schemas.paths import as_path
+
+    root = as_path(target)
+    if (root / ModelManifest.FILE_NAME).is_file():
+        model = ModelManifest.load(root)
+        faults = [
+            *filter(None, (file_fault(root, x) for x in model.files())),
+            *stray_files(root, model),
+        ]
+        content = counted(len(model.files()), "file")
+    else:
+        dataset = Dataset(root)
+        faults, manifest = find_faults(dataset, show_progress=True), dataset.manifest
+        rows = sum(split.rows for split in manifest.splits.values())
+        content = f"{counted(rows, 'row')} in {counted(len(manifest.files()), 'file')}"
+    for fault in faults:
+        note(fault)
+    if faults:
+        raise DamagedFileError(
+            f"{root} has {counted(len(faults), 'fault')}. Move any strays away. For anything else, "
+            "make it again with --overwrite."
+        )
+    say(f"{root} is sound: {content}.")
+
+
+def diff(
+    before: Annotated[str, typer.Argument(metavar="A", help="A dataset.")],
+    after: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    json: JsonOption = False,
+) -> None:
+    """Say what changed between two datasets: settings, rows, labels, vocabulary and lengths."""
+    from gramshard.cli.inspect_reports import print_changes
+    from gramshard.inspection.differences import compare
     from gramshard.schemas.dataset import Dataset
 
-    opened = Dataset(dataset)
-    if faults := find_faults(opened, show_progress=True):
-        for fault in faults:
-            note(fault)
-        raise DamagedFileError(
-            f"{dataset} has {counted(len(faults), 'fault')}. Build it again with --overwrite."
-        )
-    rows = sum(split.rows for split in opened.manifest.splits.values())
-    files = len(opened.manifest.files())
-    say(f"{dataset} is sound: {counted(rows, 'row')} in {counted(files, 'file')}.")
+    (say_json if json else print_changes)(compare(Dataset(before), Dataset(after)))

@@ -18,6 +18,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "inspect": inspecting.inspect,
     "show": inspecting.show,
     "verify": inspecting.verify,
+    "diff": inspecting.diff,
     "train": training.train,
     "eval": evaluating.evaluate,
     "predict": predicting.predict,

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from gramshard.cli.reports import print_by_label
-from gramshard.cli.terminal import counted, say, say_table
+from gramshard.cli.terminal import say, say_table
+from gramshard.schemas.wording import counted
 from gramshard.trainer.scores import (
     AnyEvaluation,
     ClassScores,
@@ -15,31 +15,35 @@ from gramshard.trainer.scores import (
 _WIDEST_CONFUSION = 12
 
 
-def print_evaluation(result: AnyEvaluation) -> None:
+def headline(result: AnyEvaluation) -> str:
     rows = f"{counted(result.rows, 'row')} of {result.source}"
-    match result:
-        case MaskEvaluation():
-            say(
-                f"Accuracy {result.accuracy:.2%}, and {result.top5_accuracy:.2%} within the top 5, "
-                f"on {counted(result.masks, 'mask')} in {rows}"
-            )
-        case LabelSetEvaluation():
-            say(
-                f"At a threshold of {result.threshold:g}: micro F1 {result.micro.f1:.2%}, macro F1 "
-                f"{result.macro_f1:.2%}, all labels right in {result.accuracy:.2%}, on {rows}"
-            )
-            _print_scores("k", {str(k): scores for k, scores in result.at_k.items()})
-            _print_scores("label", result.classes)
-        case Evaluation():
-            say(f"Accuracy {result.accuracy:.2%}, macro F1 {result.macro_f1:.2%}, on {rows}")
-            _print_scores("label", result.classes)
-            say()
-            _print_confusion(result)
+    if isinstance(result, MaskEvaluation):
+        return (
+            f"Accuracy {result.accuracy:.2%}, and {result.top5_accuracy:.2%} within the top 5, "
+            f"on {counted(result.masks, 'mask')} in {rows}"
+        )
+    if isinstance(result, LabelSetEvaluation):
+        return (
+            f"At a threshold of {result.threshold:g}: micro F1 {result.micro.f1:.2%}, macro F1 "
+            f"{result.macro_f1:.2%}, all labels right in {result.accuracy:.2%}, on {rows}"
+        )
+    return f"Accuracy {result.accuracy:.2%}, macro F1 {result.macro_f1:.2%}, on {rows}"
+
+
+def print_evaluation(result: AnyEvaluation) -> None:
+    say(headline(result))
+    if isinstance(result, LabelSetEvaluation):
+        _print_scores("k", {str(k): scores for k, scores in result.at_k.items()})
+    if not isinstance(result, MaskEvaluation):
+        _print_scores("label", result.classes)
+    if isinstance(result, Evaluation):
+        say()
+        _print_confusion(result)
 
 
 def _print_scores(title: str, scores: Mapping[str, ClassScores]) -> None:
     say()
-    print_by_label(
+    say_table(
         [title, "precision", "recall", "F1", "rows" if title == "label" else "true labels"],
         [
             [name, *(f"{x:.2%}" for x in (c.precision, c.recall, c.f1)), f"{c.support:,}"]
@@ -53,7 +57,7 @@ def _print_confusion(result: Evaluation) -> None:
         rows = zip(result.labels, result.confusion, strict=True)
         say_table(
             ["true \\ answered", *result.labels],
-            ([label, *(f"{count:,}" for count in counts)] for label, counts in rows),
+            [[label, *(f"{count:,}" for count in counts)] for label, counts in rows],
         )
     else:
         mistakes = [(*pair, f"{n:,}") for pair, n in result.pairs.most_common() if len({*pair}) > 1]

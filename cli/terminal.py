@@ -1,23 +1,20 @@
 """Writing to a terminal. Users' text stays text: no escape code or markup in it takes effect."""
 
 import json
-import re
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import Literal
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-# Control characters, line separators, and the marks that reorder text.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+from gramshard.schemas.wording import printable
+
+_MOST_LISTED = 30
 _WIDE_ENOUGH = 10_000  # a pipe has no width to wrap at
-
-
-def printable(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def say(text: str = "") -> None:
@@ -29,14 +26,17 @@ def say_json(value: object) -> None:
     print(json.dumps(value))
 
 
-def say_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """The first column is set left, and the others right."""
+def say_table(header: Sequence[str], rows: Sequence[Sequence[str]], of_words: bool = False) -> None:
+    """Numbers are set right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for at, title in enumerate(header):
-        table.add_column(Text(printable(title)), justify="right" if at else "left", overflow="fold")
-    for row in rows:
+        side: Literal["left", "right"] = "right" if at and not of_words else "left"
+        table.add_column(Text(printable(title)), justify=side, overflow="fold")
+    for row in rows[:_MOST_LISTED]:
         table.add_row(*(Text(printable(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else _WIDE_ENOUGH).print(table)
+    if len(rows) > _MOST_LISTED:
+        say(f"and {len(rows) - _MOST_LISTED:,} more, which --json gives")
 
 
 def note(text: str, style: str = "") -> None:
@@ -47,7 +47,3 @@ def note(text: str, style: str = "") -> None:
 
 def suggest(*words: object) -> None:
     note(f"Next: {shlex.join(['gramshard', *map(str, words)])}", "bold")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gramshard.cli.flags import CodeOption, JsonOption, ModelArgument
-from gramshard.cli.terminal import printable, say_json
+from gramshard.cli.terminal import say_json
 from gramshard.schemas.settings import require
+from gramshard.schemas.wording import printable
 
 if TYPE_CHECKING:
     from gramshard.schemas.ragged import Array

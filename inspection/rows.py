@@ -1,57 +1,183 @@
-"""A split's rows in input order, decoded back to tokens."""
+"""A split's rows in input order, chosen by what they hold and decoded back to tokens."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from gramshard.readers.labels import label_key
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.ragged import Ragged
+from gramshard.schemas.files import as_unicode
+from gramshard.schemas.ordering import draws, scramble
+from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.shards import ID_BYTES, ROW_BYTES
 from gramshard.schemas.tokenizer_rules import PieceRules
+from gramshard.schemas.wording import listed
 
 # Shards are shuffled, so each stretch of rows costs a pass over the split. This bounds memory.
 _BYTES_PER_PASS = 256 * 2**20
 _DECODED_ROWS = 1_000
+_GLANCED_BLOCKS = 40
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """A row must meet all that is given."""
+
+    label: str | None = None
+    bucket: int | None = None
+    shard: str | None = None  # its file's name, or its position in the split
+    tokens: Sequence[str] = ()
+    seed: int | None = None  # given one, rows are drawn at random and not from the start
 
 
 def decode_rows(
-    dataset: Dataset, split: str, first: int = 0, count: int | None = None
+    dataset: Dataset,
+    split: str,
+    first: int = 0,
+    count: int | None = None,
+    selection: Selection = Selection(),
 ) -> Iterator[dict[str, Any]]:
     """Rows from number `first` on. A token outside the vocabulary reads `<unk>`."""
-    described = dataset.split(split)
+    described, decoder = dataset.split(split), _Decoder(dataset)
     if not 0 <= first < described.rows:
         raise GramshardError(f"{split} has rows 0 to {described.rows - 1:,}, and no row {first}.")
-    stop = described.rows if count is None else min(described.rows, first + count)
+    blocks, matches = _blocks_of(dataset, split, selection), _matcher(dataset, decoder, selection)
     per_pass = math.ceil(
         _BYTES_PER_PASS / (described.tokens / described.rows * ID_BYTES + ROW_BYTES)
     )
-    words, rules = dataset.vocabulary().tokens, dataset.rules()
-    before, after = rules.markers if isinstance(rules, PieceRules) else (0, 0)
-    for start in range(first, stop, per_pass):
-        rows = _collect(dataset, split, start, min(stop, start + per_pass))
+    left, after = described.rows - first if count is None else count, -1
+    while left > 0:
+        candidates = (
+            _keyed(block.drop_columns("bigrams"), selection.seed).filter(
+                matches(block) & (block["row"].to_numpy() >= first)
+            )
+            for block in dataset.read_blocks(split, blocks)
+        )
+        wanted = min(left, per_pass)
+        rows = _lowest(candidates, after, wanted)
+        if rows is None:
+            return
+        yield from decoder.decode(rows.drop_columns("key").sort_by("row"))
+        left, after = left - wanted if len(rows) == wanted else 0, rows["key"][-1].as_py()
+
+
+def glance(dataset: Dataset, rows_of_split: int) -> Iterator[dict[str, Any]]:
+    """A quick sample at any size: a few rows from each of a few blocks, which are shuffled."""
+    decoder = _Decoder(dataset)
+    for split in dataset.manifest.splits:
+        index = dataset.blocks(split)
+        # By rows, or the many blocks of long rows would stand for too much.
+        ends = np.cumsum(index["rows"], dtype=np.int64)
+        places = (np.arange(_GLANCED_BLOCKS) + 0.5) * ends[-1] / _GLANCED_BLOCKS
+        chosen, shares = np.unique(np.searchsorted(ends, places), return_counts=True)
+        taken = [
+            block[: math.ceil(share * rows_of_split / _GLANCED_BLOCKS)].drop_columns("bigrams")
+            for share, block in zip(shares, dataset.read_blocks(split, index[chosen]), strict=True)
+        ]
+        rows = pa.Table.from_batches(taken).sort_by("row")
+        yield from (row | {"split": split} for row in decoder.decode(rows))
+
+
+class _Decoder:
+    def __init__(self, dataset: Dataset) -> None:
+        self._manifest, self.words = dataset.manifest, dataset.vocabulary().tokens
+        rules = dataset.rules()
+        self._markers = rules.markers if isinstance(rules, PieceRules) else (0, 0)
+
+    def decode(self, rows: pa.Table) -> Iterator[dict[str, Any]]:
+        names, (before, after) = self._manifest.labels, self._markers
         for batch in rows.to_batches(_DECODED_ROWS):
-            for row in _decode(dataset, batch, words):
-                yield row | {"tokens": row["tokens"][before : len(row["tokens"]) - after]}
+            ids = Ragged.from_arrow(batch["tokens"])
+            tokens = pa.ListArray.from_arrays(ids.offsets, self.words.take(ids.values))
+            for row in batch.set_column(
+                batch.schema.names.index("tokens"), "tokens", tokens
+            ).to_pylist():
+                row["tokens"] = row["tokens"][before : len(row["tokens"]) - after]
+                row["label"] = names[row["label"]]
+                if "labels" in row:
+                    row["labels"] = [names[label] for label in row["labels"]]
+                row["file"] = self._manifest.inputs[row["file"]].path
+                yield row
 
 
-def _collect(dataset: Dataset, split: str, start: int, stop: int) -> pa.Table:
-    found = []
-    for block in dataset.read_blocks(split, dataset.blocks(split)):
-        numbers = block["row"].to_numpy()
-        if (wanted := (start <= numbers) & (numbers < stop)).any():
-            found.append(block.drop_columns("bigrams").filter(wanted))
-    return pa.Table.from_batches(found).sort_by("row")
+def _blocks_of(dataset: Dataset, split: str, selection: Selection) -> Array:
+    described = dataset.split(split)
+    shards = dict(enumerate(described.shards))
+    if (bucket := selection.bucket) is not None:
+        if bucket >= len(described.buckets):
+            raise GramshardError(f"{split} has buckets 0 to {len(described.buckets) - 1}.")
+        shards = {at: shard for at, shard in shards.items() if shard.bucket == bucket}
+    if selection.shard is not None:
+        names = [shard.path.partition("/")[2] for shard in described.shards]
+        wanted = selection.shard.rpartition("/")[2]
+        named = [
+            at for at, name in enumerate(names) if wanted in (name, name.partition(".")[0], str(at))
+        ]
+        if not named:
+            raise GramshardError(f'{split} has no shard "{wanted}". It has: {listed(names, 3)}.')
+        shards = {at: shards[at] for at in named if at in shards}
+    index = dataset.blocks(split)
+    return index[np.isin(index["shard"], list(shards))]
 
 
-def _decode(dataset: Dataset, rows: pa.RecordBatch, words: pa.Array) -> Iterator[dict[str, Any]]:
-    ids = Ragged.from_arrow(rows["tokens"])
-    tokens = pa.ListArray.from_arrays(ids.offsets, words.take(ids.values))
-    for row in rows.set_column(rows.schema.get_field_index("tokens"), "tokens", tokens).to_pylist():
-        row["label"] = dataset.manifest.labels[row["label"]]
-        if "labels" in row:
-            row["labels"] = [dataset.manifest.labels[label] for label in row["labels"]]
-        row["file"] = dataset.manifest.inputs[row["file"]].path
-        yield row
+def _matcher(
+    dataset: Dataset, decoder: _Decoder, selection: Selection
+) -> Callable[[pa.RecordBatch], Array]:
+    needs = [("tokens", _token_id(dataset, decoder.words, token)) for token in selection.tokens]
+    if selection.label is not None:
+        ids = {label_key(name): at for at, name in enumerate(dataset.manifest.labels)}
+        if label_key(selection.label) not in ids:
+            labels = listed(dataset.manifest.labels)
+            raise GramshardError(f'There is no label "{selection.label}". There are: {labels}.')
+        several = "labels" in dataset.schema.names
+        needs.append(("labels" if several else "label", ids[label_key(selection.label)]))
+
+    def matches(block: pa.RecordBatch) -> Array:
+        found = np.ones(len(block), bool)
+        for column, wanted in needs:
+            if column == "label":
+                found &= block[column].to_numpy() == wanted
+            else:
+                values = Ragged.from_arrow(block[column])
+                found &= values.keep_values(values.values == wanted).lengths > 0
+        return found
+
+    return matches
+
+
+def _token_id(dataset: Dataset, words: pa.StringArray, token: str) -> int:
+    lowercase = dataset.manifest.settings.lowercase
+    at: int = pc.index(words, as_unicode(token.lower() if lowercase else token)).as_py()
+    if at < 0:
+        raise GramshardError(
+            f'"{token}" is no token of the vocabulary. Where a row has a rarer one, it reads <unk>.'
+        )
+    return at
+
+
+def _keyed(rows: pa.RecordBatch, seed: int | None) -> pa.RecordBatch:
+    keys = rows["row"].to_numpy()
+    if seed is not None:
+        keys = (scramble(keys + draws(1, seed, "sample")[0]) >> 1).astype(np.int64)
+    return rows.append_column("key", pa.array(keys))
+
+
+def _lowest(batches: Iterator[pa.RecordBatch], after: int, count: int) -> pa.Table | None:
+    """The `count` rows with the lowest keys above `after`, in their order."""
+    held: list[pa.RecordBatch] = []
+    rows, ceiling = 0, np.iinfo(np.int64).max
+    for batch in batches:
+        keys = batch["key"].to_numpy()
+        if len(kept := batch.filter((after < keys) & (keys <= ceiling))):
+            held.append(kept)
+            rows += len(kept)
+        if rows > 1.5 * count:
+            lowest = pa.Table.from_batches(held).sort_by("key")[:count]
+            held, rows, ceiling = lowest.to_batches(), count, lowest["key"][-1].as_py()
+    return pa.Table.from_batches(held).sort_by("key")[:count] if held else None

@@ -1,60 +1,184 @@
-"""Checking a whole dataset against its manifest."""
+"""Checking a whole dataset against its manifest, several shards at a time."""
 
+import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_64_intdigest
 
+from gramshard.runtime.processes import usable_cores
 from gramshard.runtime.progress import Progress
+from gramshard.schemas import vocabulary
 from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.document import Document
 from gramshard.schemas.errors import DamagedFileError
-from gramshard.schemas.files import read_stored
+from gramshard.schemas.files import StoredFile, read_stored
 from gramshard.schemas.manifest import Manifest, Split
+from gramshard.schemas.paths import AnyPath, children
 from gramshard.schemas.ragged import Array, Ragged
-from gramshard.schemas.vocabulary import UNKNOWN
+from gramshard.schemas.shards import INDEX_SCHEMA, Block, decode_block
+from gramshard.schemas.tables import table_from_bytes
+
+_MOST_THREADS = 16  # each holds a shard
+_HARMLESS = re.compile(r"\.DS_Store|\.git\w*|thumbs\.db|(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
+_UNREADABLE = (pa.ArrowException, OSError, ValueError, LookupError, TypeError)
+
+
+@dataclass
+class _Checked:
+    """One shard's."""
+
+    faults: list[str] = field(default_factory=list)
+    rows: list[Array] = field(default_factory=list)
+    labels: list[Array] = field(default_factory=list)
 
 
 def find_faults(dataset: Dataset, show_progress: bool = False) -> list[str]:
-    """Every damaged or missing file. If there is none, whatever the rows contradict."""
-    files = dataset.manifest.files()
-    faults = []
-    with Progress(show_progress) as progress:
-        progress.start("Check files", sum(file.bytes for file in files) / 1e6, "MB")
-        for file in files:
-            try:
-                read_stored(dataset.root, file)
-            except DamagedFileError as error:
-                faults.append(str(error))
-            progress.advance(file.bytes / 1e6)
-        if faults:
-            return faults
-        progress.start("Check rows", sum(s.rows for s in dataset.manifest.splits.values()), "rows")
-        for split in dataset.manifest.splits:
-            faults += dict.fromkeys(_split_faults(dataset, split, progress))
-    return faults
+    """Every missing, damaged or stray file, and whatever the sound ones contradict."""
+    manifest = dataset.manifest
+    shards = {shard.path for split in manifest.splits.values() for shard in split.shards}
+    others = [file for file in manifest.files() if file.path not in shards]
+    damage = {file.path: fault for file in others if (fault := file_fault(dataset.root, file))}
+    faults = list(damage.values())
+    if manifest.vocab.path not in damage:
+        faults += _vocabulary_faults(dataset)
+    threads = ThreadPoolExecutor(min(2 * usable_cores(), _MOST_THREADS))
+    try:
+        with Progress(show_progress) as progress:
+            progress.start("Verify", sum(split.rows for split in manifest.splits.values()), "rows")
+            for name, split in manifest.splits.items():
+                has_index = split.index.path not in damage
+                faults += _split_faults(dataset, name, has_index, threads, progress)
+    finally:
+        threads.shutdown(cancel_futures=True)
+    return [*faults, *stray_files(dataset.root, manifest)]
 
 
-def _split_faults(dataset: Dataset, name: str, progress: Progress) -> Iterator[str]:
-    manifest, split, index = dataset.manifest, dataset.split(name), dataset.blocks(name)
-    seen = np.zeros(split.rows, bool)
-    shard_rows = np.zeros(len(split.shards), np.int64)
+def file_fault(root: AnyPath, file: StoredFile) -> str | None:
+    try:
+        read_stored(root, file)
+    except DamagedFileError as error:
+        return str(error)
+    return None
+
+
+def stray_files(root: AnyPath, document: Document) -> list[str]:
+    listed = {root / document.FILE_NAME, *(root / file.path for file in document.files())}
+    folders = {root, *(path.parent for path in listed)}
+    present = (path for folder in folders if folder.is_dir() for path in children(folder))
+    return sorted(
+        f"{path} is a stray: {document.FILE_NAME} does not list it."
+        for path in present
+        if path not in listed and path not in folders and not _HARMLESS.fullmatch(path.name)
+    )
+
+
+def _vocabulary_faults(dataset: Dataset) -> Iterator[str]:
+    described = dataset.manifest.vocab
+    path = dataset.root / described.path
+    try:
+        found = dataset.vocabulary()
+        if not found.table.schema.equals(vocabulary.SCHEMA):
+            yield f"{path} has another schema than a vocabulary's."
+        elif (found.size, found.first_bigram) != (described.size, described.first_bigram):
+            yield f"{path} has {found.size:,} ids, or other kinds of them, than the manifest says."
+        elif ((pairs := found.pairs()) >> 32 >= len(found)).any() or (
+            (pairs < 0) | (pairs & 0xFFFFFFFF >= found.first_bigram)
+        ).any():
+            yield f"{path} has an n-gram whose ids are out of range."
+    except _UNREADABLE as error:
+        yield f"{path} cannot be read: {error}"
+
+
+def _split_faults(
+    dataset: Dataset, name: str, has_index: bool, threads: ThreadPoolExecutor, progress: Progress
+) -> list[str]:
+    manifest, split = dataset.manifest, dataset.split(name)
+    blocks = _blocks_by_shard(dataset, name) if has_index else None
+    faults = [f"{dataset.root / split.index.path} is no index of {name}."] * (
+        has_index and not blocks
+    )
+    seen, total = np.zeros(split.rows, bool), 0
     label_rows = np.zeros(len(manifest.labels), np.int64)
-    blocks = dataset.read_blocks(name, index)
-    for shard, block in zip(index["shard"], blocks, strict=True):
-        shard_rows[shard] += len(block)
-        progress.advance(len(block))
-        if strays := _out_of_range(manifest, split, split.shards[shard].bucket, block):
-            yield f"{dataset.root / split.shards[shard].path} has {strays[0]} out of range."
-            continue
-        seen[block["row"].to_numpy()] = True
-        np.add.at(label_rows, _labels_in(block), 1)
-    for shard, rows in zip(split.shards, shard_rows, strict=True):
-        if rows != shard.rows:
-            yield f"{dataset.root / shard.path} has {rows:,} rows, not {shard.rows:,}."
-    if not seen.all() or shard_rows.sum() != split.rows:
-        yield f"{name} does not hold each of its {split.rows:,} rows exactly once."
-    if label_rows.tolist() != [split.label_counts[label] for label in manifest.labels]:
-        yield f"{name} has other label counts than the manifest says."
+    checks = threads.map(partial(_check_shard, dataset, split, blocks), range(len(split.shards)))
+    for shard, checked in zip(split.shards, checks, strict=True):
+        faults += dict.fromkeys(checked.faults)
+        for rows, labels in zip(checked.rows, checked.labels, strict=True):
+            seen[rows], total = True, total + len(rows)
+            np.add.at(label_rows, labels, 1)
+        progress.advance(shard.rows)
+    if faults or not blocks:  # the totals could only repeat them
+        return faults
+    if not seen.all() or total != split.rows:
+        faults.append(f"{name} does not hold each of its {split.rows:,} rows exactly once.")
+    if label_rows.tolist() != [split.label_counts.get(label) for label in manifest.labels]:
+        faults.append(f"{name} has other label counts than the manifest says.")
+    return faults + list(_count_faults(name, split))
+
+
+def _count_faults(name: str, split: Split) -> Iterator[str]:
+    in_buckets = np.bincount(
+        [x.bucket for x in split.shards], [x.rows for x in split.shards], len(split.buckets)
+    )
+    if in_buckets.tolist() != [bucket.rows for bucket in split.buckets]:
+        yield f"{name} has other rows in its buckets than the manifest says."
+    if split.rows_read != split.rows + split.rejected:
+        yield f"{name} has rows that were read, and neither kept nor rejected."
+
+
+def _blocks_by_shard(dataset: Dataset, name: str) -> list[Array] | None:
+    split = dataset.split(name)
+    try:
+        if not table_from_bytes(read_stored(dataset.root, split.index)).schema.equals(INDEX_SCHEMA):
+            return None
+    except _UNREADABLE:
+        return None
+    index = dataset.blocks(name)
+    return np.split(index, np.searchsorted(index["shard"], np.arange(1, len(split.shards))))
+
+
+def _check_shard(dataset: Dataset, split: Split, blocks: list[Array] | None, at: int) -> _Checked:
+    shard, checked = split.shards[at], _Checked()
+    path = dataset.root / shard.path
+    try:
+        data = pa.py_buffer(read_stored(dataset.root, shard))
+        if blocks is None:
+            return checked
+        total = 0
+        for rows in _decode(dataset, data, blocks[at]):
+            total += len(rows)
+            if strays := _out_of_range(dataset.manifest, split, shard.bucket, rows):
+                checked.faults += (f"{path} has {what} out of range." for what in strays)
+            else:
+                checked.rows.append(rows["row"].to_numpy().copy())  # which frees the shard
+                checked.labels.append(_labels_in(rows).copy())
+        checked.faults += [f"{path} has {total:,} rows, not {shard.rows:,}."] * (
+            total != shard.rows
+        )
+    except DamagedFileError as error:
+        checked.faults.append(str(error))
+    except _UNREADABLE as error:
+        checked.faults.append(f"{path} does not match its schema or its index: {error}")
+    return checked
+
+
+def _decode(dataset: Dataset, data: pa.Buffer, blocks: Array) -> Iterator[pa.RecordBatch]:
+    shard_format = dataset.manifest.settings.format
+    if shard_format == "arrow" and not pa.ipc.open_file(data).schema.equals(dataset.schema):
+        raise ValueError("it has other columns.")
+    for block in map(Block._make, blocks.tolist()):
+        own = data.slice(block.offset, block.bytes)
+        if xxh3_64_intdigest(own) != block.checksum:
+            raise ValueError(f"the block at byte {block.offset:,} fails its checksum.")
+        rows = decode_block(own, shard_format, dataset.schema)
+        rows.validate(full=True)
+        if len(rows) != block.rows:
+            raise ValueError(f"the block at byte {block.offset:,} has {len(rows):,} rows.")
+        yield rows
 
 
 def _labels_in(block: pa.RecordBatch) -> Array:
@@ -66,12 +190,14 @@ def _out_of_range(
     manifest: Manifest, split: Split, bucket: int, block: pa.RecordBatch
 ) -> list[str]:
     tokens, bigrams = (Ragged.from_arrow(block[name]) for name in ("tokens", "bigrams"))
+    first_token = 0 if manifest.settings.pretrained else vocabulary.UNKNOWN
     first_bigram = manifest.vocab.first_bigram
     shortest = split.buckets[bucket - 1].max_length + 1 if bucket else 0
     ranges: dict[str, tuple[Array, int, int]] = {
         "a row number": (block["row"].to_numpy(), 0, split.rows),
         "a label": (_labels_in(block), 0, len(manifest.labels)),
-        "a token id": (tokens.values, 0 if manifest.settings.pretrained else UNKNOWN, first_bigram),
+        "a file number": (block["file"].to_numpy(), 0, len(manifest.inputs)),
+        "a token id": (tokens.values, first_token, first_bigram),
         "a bigram id": (bigrams.values, first_bigram, manifest.vocab.size),
         "a length": (tokens.lengths, shortest, split.buckets[bucket].max_length + 1),
     }

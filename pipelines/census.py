@@ -11,13 +11,16 @@ import numpy as np
 
 from gramshard.pipelines.buckets import automatic_bounds
 from gramshard.pipelines.job import Job, kept_for_stage
+from gramshard.pipelines.lengths import describe_lengths
 from gramshard.pipelines.planning import Plan, load_plan
 from gramshard.pipelines.tokenizing import PartSummary, RowCounts, part_summary_file
+from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import Record
 from gramshard.schemas.manifest import Bucket
 from gramshard.schemas.ragged import offsets_of
 from gramshard.schemas.settings import SPLITS
 from gramshard.schemas.shards import ID_BYTES, ROW_BYTES
+from gramshard.schemas.statistics import Lengths
 from gramshard.schemas.tar_rows import OVERHEAD_PER_ROW
 
 _CENSUS_FILE = "census.json"
@@ -32,6 +35,8 @@ class SplitCensus(Record):
     padding_fraction: float
     buckets: list[Bucket]
     bucket_shards: list[int]
+    lengths: Lengths
+    dropped: dict[str, int]  # by `--dedupe`, by reason
 
 
 class PlannedShard(Record):
@@ -60,6 +65,7 @@ class _Totals:
     part_rows: list[int] = field(default_factory=list)
     by_length: Counter[int] = field(default_factory=Counter)
     by_label: Counter[int] = field(default_factory=Counter)
+    dropped: Counter[str] = field(default_factory=Counter)
     truncated: int = 0
 
     def add(self, part: RowCounts) -> None:
@@ -74,6 +80,11 @@ def take_census(job: Job) -> None:
     for part in job.load_each(map(part_summary_file, range(len(plan.parts))), PartSummary):
         for name, total in totals.items():
             total.add(part.splits.get(name, _NO_ROWS))
+            total.dropped.update(part.dropped.get(name))
+    if not totals["train"].by_length:
+        raise GramshardError("Every training text is also held out, so --dedupe leaves no row.")
+    for emptied in (total for total in totals.values() if not total.by_length):
+        totals["train"].dropped += emptied.dropped
     splits = {name: _split_census(job, plan, x) for name, x in totals.items() if x.by_length}
     job.save(_CENSUS_FILE, Census(splits=splits))
 
@@ -104,6 +115,8 @@ def _split_census(job: Job, plan: Plan, totals: _Totals) -> SplitCensus:
             for bound, count in zip([*bounds, max(by_length)], rows, strict=False)
         ],
         bucket_shards=[math.ceil(size / job.shard_bytes) for size in sizes],
+        lengths=describe_lengths(by_length, buckets),
+        dropped=dict(sorted(totals.dropped.items())),
     )
 
 

@@ -8,10 +8,12 @@ import pyarrow as pa
 
 from gramshard.pipelines.borrowing import RULES_FILE, VOCABULARY_FILE
 from gramshard.pipelines.census import load_census
+from gramshard.pipelines.describing import gather_statistics
 from gramshard.pipelines.job import Job
 from gramshard.pipelines.planning import Reads, load_plan, load_reads
 from gramshard.pipelines.reading import rejects_file
 from gramshard.pipelines.sharding import WrittenShard, shard_entry
+from gramshard.pipelines.tokenizing import dropped_file
 from gramshard.schemas.errors import GramshardError, PassingError
 from gramshard.schemas.files import checksum, store, store_pieces
 from gramshard.schemas.manifest import Manifest, Split, VocabularyFile, version_needed
@@ -26,10 +28,13 @@ def write_manifest(job: Job) -> None:
     plan, reads = load_plan(job), load_reads(job)
     splits = {name: _describe_split(job, reads, name) for name in load_census(job).splits}
     read, written = sum(plan.part_rows), sum(s.rows for s in splits.values())
+    read -= sum(sum(split.dropped.values()) for split in load_census(job).splits.values())
     if read != written:
         raise GramshardError(f"{read:,} rows were read, but {written:,} reached the shards.")
     tokenizer = store(job.data, "tokenizer.json", job.load_bytes(RULES_FILE))
-    vocab = _store_vocabulary(job)
+    data = job.load_bytes(VOCABULARY_FILE)
+    vocab = _store_vocabulary(job, data)
+    statistics = gather_statistics(job, Vocabulary.from_bytes(data)).model_dump_json()
     settings = replace(job.settings, tokenizer=plan.tokenizer)
     content = [
         identity_of(settings),
@@ -49,6 +54,7 @@ def write_manifest(job: Job) -> None:
         tokenizer=tokenizer,
         vocab=vocab,
         rejects=store_pieces(job.data, "rejects.jsonl", _reject_lines(job, reads)),
+        statistics=store(job.data, "statistics.json", statistics.encode()),
         splits=splits,
     )
     if missing := missing_files(job.output, manifest):
@@ -58,8 +64,7 @@ def write_manifest(job: Job) -> None:
         commit(job.output, manifest)
 
 
-def _store_vocabulary(job: Job) -> VocabularyFile:
-    data = job.load_bytes(VOCABULARY_FILE)
+def _store_vocabulary(job: Job, data: bytes) -> VocabularyFile:
     vocabulary = Vocabulary.from_bytes(data)
     return VocabularyFile(
         **store(job.data, "vocab.arrow", data).model_dump(),
@@ -76,6 +81,8 @@ def _reject_lines(job: Job, reads: Reads) -> Iterator[bytes]:
         with (job.work / rejects_file(read)).open("rb") as lines:
             for entry in map(json.loads, lines):
                 yield json.dumps(entry | {"record": entry["record"] + shift}).encode() + b"\n"
+    parts = range(len(load_plan(job).parts)) if job.settings.dedupe else ()
+    yield from map(job.load_bytes, map(dropped_file, parts))
 
 
 def _describe_split(job: Job, reads: Reads, name: str) -> Split:
@@ -88,7 +95,10 @@ def _describe_split(job: Job, reads: Reads, name: str) -> Split:
             blocks.append(pa.Table.from_pylist(entry, INDEX_SCHEMA))
             shards.append(written.shard)
             unknown_tokens += written.unknown_tokens
-    counted, rejected = census.splits[name], reads.rejected.get(name, {})
+    counted, rejected = (
+        census.splits[name],
+        reads.rejected.get(name, {}) | census.splits[name].dropped,
+    )
     rows = sum(shard.rows for shard in shards)
     return Split(
         rows_read=rows + sum(rejected.values()),

@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from gramshard.pipelines.census import load_census
+from gramshard.pipelines.describing import NGRAMS_SHOWN, leaders_file, shown_labels
 from gramshard.pipelines.job import Job, kept_for_stage
 from gramshard.pipelines.planning import load_plan
 from gramshard.pipelines.ranking import KINDS, counts_file, vocabulary_so_far
-from gramshard.pipelines.tallies import add_up, combine
-from gramshard.pipelines.tokenizing import TRAIN, load_tokens, tally_rows, tally_shuffle
+from gramshard.pipelines.row_facts import TRAIN
+from gramshard.pipelines.tallies import add_up, combine, leaders
+from gramshard.pipelines.tokenizing import load_tokens, tally_rows, tally_shuffle
 from gramshard.schemas.ordering import scramble
 from gramshard.schemas.ragged import Ragged
 from gramshard.text.encoding import Encoder
@@ -46,7 +48,11 @@ def count_range(kind: str, job: Job, hash_range: int) -> None:
     train = load_census(job).splits["train"]
     shares = np.array(train.label_rows) / train.first_rows[-1]
     tallies = tally_shuffle(job, kind).gather(hash_range)
-    job.save_batch(counts_file(kind, hash_range), add_up(tallies, shares, job.settings.min_count))
+    counts, by_label = add_up(tallies, shares, job.settings.min_count)
+    job.save_batch(counts_file(kind, hash_range), counts)
+    job.save_batch(
+        leaders_file(kind, hash_range), leaders(by_label, shown_labels(job), NGRAMS_SHOWN)
+    )
 
 
 @kept_for_stage

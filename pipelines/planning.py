@@ -49,7 +49,7 @@ class Plan(Record):
 
 
 class Reads(Record):
-    """What only the commit needs of the reading."""
+    """What few steps need of the reading."""
 
     files: list[InputFile]
     rejected: dict[str, dict[str, int]]  # by split and reason
@@ -133,6 +133,7 @@ def load_rules(job: Job) -> Rules:
     return parse_rules(job.settings, job.load_bytes(RULES_FILE))
 
 
+@kept_for_stage
 def load_reads(job: Job) -> Reads:
     return job.load(_READS_FILE, Reads)
 

@@ -10,6 +10,7 @@ from gramshard.pipelines.borrowing import VOCABULARY_FILE
 from gramshard.pipelines.census import Census, load_census
 from gramshard.pipelines.job import Job, kept_for_stage
 from gramshard.pipelines.planning import load_plan, load_rules
+from gramshard.pipelines.row_facts import DROPPED
 from gramshard.pipelines.shuffle import Shuffle
 from gramshard.pipelines.tokenizing import load_tokens
 from gramshard.schemas import shards
@@ -41,7 +42,8 @@ def encode_part(job: Job, part: int) -> None:
     columns = {"row": numbers, "tokens": token_ids.to_arrow(), "bigrams": bigram_ids.to_arrow()}
     columns |= {name: facts[name] for name in ("label", "labels", "file", "record")}
     schema = shards.row_schema(job.settings.labels)
-    _shuffle(job).scatter(part, pa.record_batch(columns, schema=schema), targets)
+    rows, is_kept = pa.record_batch(columns, schema=schema), splits != DROPPED
+    _shuffle(job).scatter(part, rows if is_kept.all() else rows.filter(is_kept), targets[is_kept])
 
 
 def list_merges(job: Job) -> list[float]:

@@ -13,6 +13,8 @@ from pydantic import ValidationError
 from gramshard.pipelines import (
     committing,
     counting,
+    describing,
+    duplicates,
     planning,
     ranking,
     reading,
@@ -37,13 +39,33 @@ class Stage(NamedTuple):
     is_done: Callable[[Job, int], bool] | None = None  # in place of a marker file
 
 
-TOKENIZE = Stage("Tokenize", "rows", planning.plan_parts, tokenizing.tokenize_part)
+TOKENIZE = Stage(
+    "Tokenize",
+    "rows",
+    planning.list_parts,
+    tokenizing.tokenize_part,
+    first=(describing.describe_duplicates,),
+    spent=("merged-hashes", "duplicates", "drops"),
+)
 
 
 def stages_of(job: Job) -> list[Stage]:
+    merge_drops = Stage(
+        "Merge drops", "groups", duplicates.list_drop_merges, duplicates.merge_drops
+    )
     return [
         Stage("Read", "MB", reading.list_reads, reading.read_share),
         Stage("Read whole", "MB", reading.list_uncut, reading.read_uncut),
+        Stage("Hash rows", "rows", planning.plan_parts, duplicates.hash_part),
+        Stage("Merge hashes", "groups", duplicates.list_hash_merges, duplicates.merge_hashes),
+        Stage(
+            "Compare rows",
+            "ranges",
+            counting.list_ranges,
+            duplicates.compare_range,
+            spent=("hashes",),
+        ),
+        *[merge_drops] * job.settings.dedupe,
         TOKENIZE,
         *_encoding_stages(job),
         Stage("Merge rows", "groups", sharding.list_merges, sharding.merge_rows, spent=("tokens",)),
@@ -61,7 +83,7 @@ def stages_of(job: Job) -> list[Stage]:
 def _encoding_stages(job: Job) -> Iterator[Stage]:
     """Each kind of n-gram is tallied, merged and counted, and is ranked as the next stage opens."""
     first: tuple[Callable[[Job], None], ...] = (take_census,)
-    spent: tuple[str, ...] = ("text",)
+    spent: tuple[str, ...] = ("text", "merged-drops")
     for kind in () if job.has_vocabulary else ranking.KINDS[: job.settings.ngrams]:
         if kind != "token":  # whose tallies come with tokenizing
             tally = partial(counting.tally_ngrams, kind)

@@ -56,8 +56,10 @@ def combine(tallies: pa.Table) -> pa.Table:
     return summed.rename_columns([name.partition("_")[0] for name in summed.schema.names])
 
 
-def add_up(tallies: pa.Table, label_shares: Array, min_count: int) -> pa.RecordBatch:
-    """One row of statistics for each n-gram that occurs `min_count` times over all the tallies."""
+def add_up(
+    tallies: pa.Table, label_shares: Array, min_count: int
+) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+    """Each n-gram that occurs `min_count` times: its statistics, and its documents by label."""
     encoded = tallies["ngram"].combine_chunks().dictionary_encode()
     ids = encoded.indices.to_numpy().astype(np.int64)
     counts = np.bincount(ids, tallies["count"].to_numpy()).astype(np.int64)
@@ -79,7 +81,7 @@ def add_up(tallies: pa.Table, label_shares: Array, min_count: int) -> pa.RecordB
     ratios[is_total] = -np.inf
     contrast = np.maximum.reduceat(ratios, firsts)
     largest = np.flatnonzero(ratios == np.repeat(contrast, labels_seen))
-    return pa.record_batch(
+    statistics = pa.record_batch(
         {
             "ngram": encoded.dictionary.take(ngram[firsts]),
             "count": counts[ngram[firsts]],
@@ -88,6 +90,19 @@ def add_up(tallies: pa.Table, label_shares: Array, min_count: int) -> pa.RecordB
             "contrast_label": label[largest[run_starts(ngram[largest])]].astype(np.int32),
         }
     )
+    ngrams = pa.DictionaryArray.from_arrays(ngram, encoded.dictionary)
+    return statistics, pa.record_batch({"ngram": ngrams, "label": label, "documents": in_label})
+
+
+def leaders(by_label: pa.RecordBatch, labels: list[int], size: int) -> pa.RecordBatch:
+    """For each of these labels, the `size` n-grams in the most documents, and any that tie."""
+    label, documents = by_label["label"].to_numpy(), by_label["documents"].to_numpy()
+    is_leader = np.zeros(len(by_label), bool)
+    for own in (np.flatnonzero(label == at) for at in labels):
+        least = np.partition(documents[own], -size)[-size] if len(own) > size else 0
+        is_leader[own[documents[own] >= least]] = True
+    found = by_label.filter(is_leader)
+    return found.set_column(0, "ngram", found["ngram"].dictionary_decode())
 
 
 def commonest(statistics: pa.Table, size: int) -> pa.Table:

@@ -1,25 +1,24 @@
-"""Tokenize each part once, give each row its split, and tally the training tokens."""
+"""Tokenize each part once, less any duplicates, and tally the training tokens."""
 
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
+from gramshard.pipelines.duplicates import REASONS, verdicts_of
 from gramshard.pipelines.job import Job, kept_for_stage
-from gramshard.pipelines.parts import part_file
-from gramshard.pipelines.planning import Plan, load_plan, load_rules
+from gramshard.pipelines.planning import load_plan, load_reads, load_rules
+from gramshard.pipelines.row_facts import DROPPED, TRAIN, load_part
 from gramshard.pipelines.shuffle import Shuffle
 from gramshard.pipelines.tallies import tally, tally_several
-from gramshard.readers.labels import split_labels
-from gramshard.readers.rows import Rows
+from gramshard.readers.rejects import Reject
 from gramshard.schemas.files import Record
-from gramshard.schemas.ragged import Array, Ragged
+from gramshard.schemas.ragged import Ragged
 from gramshard.schemas.settings import SPLITS
-from gramshard.schemas.vocabulary import pack_pairs
 from gramshard.text.tokenizing import Tokenizer, TokenRows
-
-TRAIN, VALID, TEST = range(len(SPLITS))
 
 
 class RowCounts(Record):
@@ -32,6 +31,7 @@ class RowCounts(Record):
 
 class PartSummary(Record):
     splits: dict[str, RowCounts]
+    dropped: dict[str, Counter[str]]  # by `--dedupe`, by split and reason
 
 
 def tally_shuffle(job: Job, kind: str) -> Shuffle:
@@ -44,27 +44,25 @@ def part_summary_file(part: int) -> str:
     return f"tokens/{part}.json"
 
 
+def dropped_file(part: int) -> str:
+    return f"rejects/dropped-{part}.jsonl"
+
+
 def tokenize_part(job: Job, part: int) -> None:
-    plan = load_plan(job)
-    planned = plan.parts[part]
-    rows = Rows(job.load_batch(part_file(planned.read, planned.number)))
-    tokens = _tokenizer(job)(rows.texts)
-    labels = _label_ids(job, plan, rows.batch["label"])
-    splits = _assign_splits(job, plan, planned.split, rows.batch["draw"].to_numpy(), labels)
-    facts = {
-        "split": splits,
-        "label": labels.values[labels.offsets[:-1]],
-        "labels": labels.to_arrow(),
-        "file": np.searchsorted(plan.filled_inputs, rows.batch["input"]).astype(np.int32),
-        "record": rows.batch["record"].to_numpy() + planned.record_shift,
-    }
+    texts, facts = load_part(job, part)
+    facts, dropped = (
+        _drop_duplicates(job, part, texts, facts) if job.settings.dedupe else (facts, {})
+    )
+    tokens = _tokenizer(job)(texts)
     _save_tokens(job, part, tokens, facts)
     if not job.has_vocabulary:
-        counted = tally_rows(job, tokens.ids, tokens.dictionary, pa.record_batch(facts))
+        counted = tally_rows(job, tokens.ids, tokens.dictionary, facts)
         hashes = map(xxhash.xxh3_64_intdigest, counted["ngram"].cast(pa.binary()).to_pylist())
-        ranges = np.fromiter(hashes, np.uint64) % plan.ranges
-        tally_shuffle(job, "token").scatter(part, counted, ranges)
-    job.save(part_summary_file(part), _summarize(tokens, labels, splits))
+        shuffle = tally_shuffle(job, "token")
+        shuffle.scatter(part, counted, np.fromiter(hashes, np.uint64) % shuffle.targets)
+    job.save(
+        part_summary_file(part), PartSummary(splits=_count_rows(tokens, facts), dropped=dropped)
+    )
 
 
 def tally_rows(job: Job, ids: Ragged, ngrams: pa.Array, facts: pa.RecordBatch) -> pa.RecordBatch:
@@ -87,13 +85,15 @@ def load_tokens(job: Job, part: int) -> tuple[TokenRows, pa.RecordBatch]:
     return tokens, rows
 
 
-def _save_tokens(job: Job, part: int, tokens: TokenRows, facts: dict[str, Array]) -> None:
+def _save_tokens(job: Job, part: int, tokens: TokenRows, facts: pa.RecordBatch) -> None:
     columns = {
         "ids": tokens.ids.to_arrow(),
         "new_sentence": tokens.ids.with_values(tokens.new_sentence).to_arrow(),
         "truncated": tokens.truncated,
     }
-    job.save_batch(f"tokens/{part}.arrow", pa.record_batch(columns | facts))
+    job.save_batch(
+        f"tokens/{part}.arrow", pa.record_batch(columns | {x: facts[x] for x in facts.schema.names})
+    )
     dictionary = pa.record_batch({"token": tokens.dictionary})
     job.save_batch(f"tokens/{part}-dictionary.arrow", dictionary)
 
@@ -103,31 +103,34 @@ def _tokenizer(job: Job) -> Tokenizer:
     return Tokenizer(job.settings.text_settings, load_rules(job))
 
 
-def _label_ids(job: Job, plan: Plan, cells: pa.StringArray) -> Ragged:
-    """Each row's, rising, and once however it spells them."""
-    labels, rows = split_labels(cells, job.settings.labels == "several")
-    spellings = labels.dictionary_encode()
-    ids = np.array([plan.labels.ids[spelling] for spelling in spellings.dictionary.to_pylist()])
-    rows, ids = np.divmod(np.unique(pack_pairs(rows, ids[spellings.indices.to_numpy()])), 1 << 32)
-    return Ragged(ids.astype(np.int32), np.searchsorted(rows, np.arange(len(cells) + 1)))
+def _drop_duplicates(
+    job: Job, part: int, texts: list[pa.StringArray], facts: pa.RecordBatch
+) -> tuple[pa.RecordBatch, dict[str, Counter[str]]]:
+    """The facts with these rows marked, and their number by split and reason."""
+    verdicts, splits = verdicts_of(job, part, texts, facts), facts["split"].to_numpy()
+    dropped: dict[str, Counter[str]] = defaultdict(Counter)
+    lines, files, names = [], load_reads(job).files, load_plan(job).labels.names
+    chosen = np.flatnonzero(verdicts)
+    contents = pc.binary_join_element_wise(*(text.take(chosen) for text in texts), " ").to_pylist()
+    for at, row, content in zip(chosen, facts.take(chosen).to_pylist(), contents, strict=True):
+        dropped[SPLITS[row["split"]]][reason := REASONS[verdicts[at]]] += 1
+        entry = {
+            "file": files[row["file"]].path,
+            **Reject(row["record"], reason, content)._asdict(),
+        }
+        lines.append(json.dumps(entry | {"labels": [names[x] for x in row["labels"]]}) + "\n")
+    job.save_bytes(dropped_file(part), "".join(lines).encode())
+    marked = pa.array(np.where(verdicts > 0, np.int8(DROPPED), splits))
+    return facts.set_column(0, "split", marked), dropped
 
 
-def _assign_splits(job: Job, plan: Plan, split: str, draws: Array, labels: Ragged) -> Array:
-    splits = np.full(len(draws), SPLITS.index(split), np.int8)
-    must_stay = labels.keep_values(np.isin(labels.values, plan.unsplit_labels)).lengths > 0
-    movable = (splits == TRAIN) & ~must_stay
-    splits[movable & (draws < plan.valid_fraction + job.settings.test_fraction)] = VALID
-    splits[movable & (draws < job.settings.test_fraction)] = TEST
-    return splits
-
-
-def _summarize(tokens: TokenRows, labels: Ragged, splits: Array) -> PartSummary:
-    counts = {}
-    for split in np.unique(splits):
+def _count_rows(tokens: TokenRows, facts: pa.RecordBatch) -> dict[str, RowCounts]:
+    counts, splits, labels = {}, facts["split"].to_numpy(), Ragged.from_arrow(facts["labels"])
+    for split in np.unique(splits[splits != DROPPED]):
         chosen = splits == split
         counts[SPLITS[split]] = RowCounts(
             by_length=Counter(tokens.ids.lengths[chosen].tolist()),
             by_label=Counter(labels.values[np.repeat(chosen, labels.lengths)].tolist()),
             truncated=int(tokens.truncated[chosen].sum()),
         )
-    return PartSummary(splits=counts)
+    return counts

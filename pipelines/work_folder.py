@@ -18,7 +18,7 @@ from gramshard.schemas.paths import AnyPath, children, remove_tree
 
 _DATA_FILE = re.compile(
     r"(train|valid|test)-(b\d+-\d+\.(arrow|tar)|index\.arrow)"
-    rf"|tokenizer\.json|vocab\.arrow|rejects\.jsonl|{UNFINISHED}"
+    rf"|(tokenizer|statistics)\.json|vocab\.arrow|rejects\.jsonl|{UNFINISHED}"
 )
 
 

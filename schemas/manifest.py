@@ -91,6 +91,7 @@ class Manifest(Document):
     tokenizer: StoredFile
     vocab: VocabularyFile
     rejects: StoredFile
+    statistics: StoredFile | None = None
     splits: dict[str, Split]
 
     @property
@@ -101,7 +102,7 @@ class Manifest(Document):
         return self.labels[: last + 1]
 
     def files(self) -> list[StoredFile]:
-        files = [self.tokenizer, self.vocab, self.rejects]
+        files = [self.tokenizer, self.vocab, self.rejects, *filter(None, [self.statistics])]
         for split in self.splits.values():
             files += [split.index, *split.shards]
         return files

@@ -150,6 +150,7 @@ class BuildSettings(TextSettings):
     limit: int | None = None  # rows read from each split's files
     min_chars: int = 0  # shorter rows of the training files are dropped
     format: str = "arrow"
+    dedupe: bool = optional(False)
     labels: str = optional("one")  # to a row; unless given, judged from the first rows
 
     def __post_init__(self) -> None:

@@ -105,6 +105,12 @@ class Vocabulary:
         """The text of each id below `first_bigram`."""
         return self.table["token"][: self.first_bigram].combine_chunks()
 
+    def text_of(self, at: int) -> str:
+        """A token, or an n-gram's tokens and markers with spaces between."""
+        if at < self.first_bigram:
+            return str(self.tokens[at].as_py())
+        return " ".join(self.text_of(self.table[side][at].as_py()) for side in ("left", "right"))
+
     def pairs(self) -> Array:
         """The packed pair of each id from `first_bigram` on."""
         bigrams = self.table[self.first_bigram :]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pytest
 from helpers import build_directly, topic_rows, write_csv
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from servers import WEED, Relay, s3_environment, seaweedfs
 
 from gramshard.cli.main import main
@@ -25,6 +25,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
+    phases=[Phase.explicit, Phase.generate, Phase.shrink],
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

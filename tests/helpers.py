@@ -97,7 +97,9 @@ def stored_rows(dataset, split="train"):
 
 def content_of(dataset):
     """All of the manifest that does not tell where the inputs were."""
-    manifest = dataset.manifest.model_dump(exclude={"key": True, "inputs": {"__all__": {"path"}}})
+    manifest = dataset.manifest.model_dump(
+        exclude={"key": True, "statistics": True, "inputs": {"__all__": {"path"}}}
+    )
     return json.loads(json.dumps(manifest).replace(dataset.manifest.key, ""))
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from functools import cache
+from itertools import combinations
 
 import spacy
 from spacy.pipeline import Sentencizer
@@ -55,6 +56,18 @@ def statistics(rows, min_count, longest=2):
         if count >= min_count:
             found[ngram] = (count, totals[ngram], math.log(max(1, *ratios)))
     return found
+
+
+def repeats(splits):
+    """Of (text, label) rows by split: repeated rows, shared rows, and texts with two labels."""
+    texts = {name: [text for text, _ in rows] for name, rows in splits.items()}
+    within = {name: len(own) - len(set(own)) for name, own in texts.items()}
+    across = {
+        f"{later} in {earlier}": sum(text in texts[earlier] for text in texts[later])
+        for earlier, later in combinations(("train", "valid", "test"), 2)
+    }
+    labels = Counter(text for text, _ in {row for rows in splits.values() for row in rows})
+    return within, across, sum(count > 1 for count in labels.values())
 
 
 def basic_english(text):

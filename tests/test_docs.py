@@ -74,7 +74,7 @@ def test_the_reader_in_the_format_page_gives_every_row(capsys):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_pages_and_headings(page):
     for path, anchor in re.findall(
-        r"\]\(([\w./]+)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")
+        r"\]\(([\w./]+\.md|LICENSE)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")
     ):
         headings = re.findall(r"^#+ (.*)", (page.parent / path).read_text(encoding="utf-8"), re.M)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]

@@ -12,7 +12,9 @@ from gramshard.inspection import rows as shown
 from gramshard.inspection.verification import find_faults
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import DamagedFileError, GramshardError
+from gramshard.schemas.files import store
 from gramshard.schemas.manifest import Manifest
+from gramshard.schemas.tables import table_to_bytes
 
 
 @pytest.fixture
@@ -59,6 +61,39 @@ def test_verify_names_each_flipped_cut_or_missing_file(copy):
     assert find_faults(copy) == []
 
 
+def test_verify_names_every_fault_at_once(cli, copy):
+    train, test = (copy.root / copy.split(name).shards[0].path for name in ("train", "test"))
+    strays = [train.with_name("train-b99-00000.arrow"), copy.root / "data-0123456789abcdef"]
+    shutil.copy(train, strays[0])
+    strays[1].mkdir()
+    (copy.root / "README.md").touch()
+    flip_bit(train, 900)
+    test.unlink()
+    flip_bit(vocab := copy.root / copy.manifest.vocab.path, 900)
+    done = cli("verify", copy.root)
+    assert done.status == 1 and "has 5 faults" in done.err
+    assert all(str(path) in done.err for path in (train, test, vocab, *strays))
+
+
+def test_verify_finds_a_shard_of_another_schema_under_a_right_checksum(copy):
+    content = copy.manifest.model_dump()
+    entry = content["splits"]["test"]["shards"][0]
+    table = pa.ipc.open_file(copy.root / entry["path"]).read_all().drop_columns("record")
+    entry |= store(
+        copy.root / entry["path"].split("/")[0], entry["path"].split("/")[1], table_to_bytes(table)
+    ).model_dump()
+    Manifest(**content).save(copy.root)
+    (fault,) = find_faults(Dataset(copy.root))
+    assert entry["path"] in fault and "other columns" in fault
+
+
+def test_verify_takes_a_model(cli, model, tmp_path):
+    copy = shutil.copytree(model, tmp_path / "model")
+    assert cli("verify", copy).status == 0
+    flip_bit(next(copy.rglob("vocab.arrow")), 700)
+    assert "vocab.arrow is damaged" in cli("verify", copy).err
+
+
 def test_any_flipped_bit_of_the_manifest_is_caught(copy):
     path = copy.root / "manifest.json"
     for at in [*range(60), *range(60, path.stat().st_size, 17)]:
@@ -75,6 +110,8 @@ def test_any_flipped_bit_of_the_manifest_is_caught(copy):
         (lambda m: m["splits"]["test"]["label_counts"].update(food=1), "other label counts"),
         (lambda m: m["splits"]["test"]["shards"][0].update(rows=1), "rows, not 1"),
         (lambda m: m["splits"]["test"]["buckets"][0].update(max_length=2), "a length out of range"),
+        (lambda m: m["splits"]["test"]["buckets"][0].update(rows=7), "other rows in its buckets"),
+        (lambda m: m["splits"]["test"].update(rows_read=999), "neither kept nor rejected"),
         (lambda m: m["vocab"].update(size=9, bigrams=1), "a token id out of range"),
     ],
 )

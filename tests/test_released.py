@@ -19,6 +19,8 @@ def test_a_dataset_opens_and_lends_its_vocabulary(cli, tmp_path):
     old = Dataset(V1 / "dataset")
     assert find_faults(old) == []
     assert "51ae3034b86feb0b" in cli("inspect", old.root).out
+    assert "only in B" not in cli("diff", old.root, old.root).out
+    assert cli("inspect", old.root, "--html", tmp_path / "page.html").status == 0
     file = write_csv(tmp_path / "train.csv", topic_rows(210, longest=4))
     assert stored_rows(build_directly(tmp_path / "new", file, vocab_from=old.root)) == stored_rows(
         old

@@ -68,7 +68,7 @@ def test_shards_deleted_between_two_runs_are_written_again(train, tmp_path):
 
 def test_a_damaged_work_file_stops_the_build_and_the_next_starts_afresh(train, tmp_path):
     job = prepare_build(tmp_path / "out", train)
-    run_stages(job, stages.stages_of(job)[:3])
+    run_stages(job, stages.stages_of(job)[:6])
     (job.work / "tokens/0.arrow").write_bytes(b"")
     with pytest.raises(GramshardError, match=r"work file .* missing or damaged"):
         build(train, tmp_path / "out")

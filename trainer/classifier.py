@@ -85,7 +85,7 @@ class Classifier:
 
     def encode(self, fields: Sequence[pa.StringArray]) -> tuple[Ragged, Ragged]:
         """Token ids and n-gram ids, by the code and the rules that built the training rows."""
-        return self._encoder.encode(self._tokenizer(fields))
+        return self.encoder.encode(self.tokenize(fields))
 
     @torch.no_grad()
     def features(self, tokens: Ragged, bigrams: Ragged) -> torch.Tensor:
@@ -114,11 +114,11 @@ class Classifier:
         return {label_key(label): label for label in self.labels} | by_value
 
     @cached_property
-    def _tokenizer(self) -> Tokenizer:
+    def tokenize(self) -> Tokenizer:
         return Tokenizer(self.manifest.text, self.model.spec.rules)
 
     @cached_property
-    def _encoder(self) -> Encoder:
+    def encoder(self) -> Encoder:
         return Encoder(self.model.spec.vocabulary)
 
 

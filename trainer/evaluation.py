@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gramshard.readers.formats import detect_layouts
 from gramshard.readers.inputs import expand
@@ -16,6 +18,7 @@ from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.paths import AnyPath, StrPath, as_path
+from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.settings import ReadSettings, require, require_at_least
 from gramshard.trainer.classifier import THRESHOLD, Classifier, check_threshold
 from gramshard.trainer.scorers import Rows, Source, score_label_sets, score_labels, score_masks
@@ -69,7 +72,9 @@ def _split_source(
         for batch in ShardStream(dataset.root, name, _BATCH_ROWS, rank=0, world_size=1):
             sets = batch.label_sets
             labels = [dataset.manifest.label_values[label][0] for label in sets.values.tolist()]
-            yield Rows(batch.rows.numpy(), batch.tokens, batch.bigrams, labels, sets.value_rows())
+            numbers, tokens = batch.rows.numpy(), batch.tokens
+            quote = partial(_quote_stored, classifier, name, numbers, tokens)
+            yield Rows(numbers, tokens, batch.bigrams, labels, sets.value_rows(), quote)
             progress.advance(batch.global_rows)
 
     return Source(name, batches(), Counter(dataset.split(name).rejected_by_reason))
@@ -87,8 +92,11 @@ def _file_source(
         done, examples = 0, list[str]()
         for file, rows in ((layout.path, rows) for layout in layouts for rows in read_rows(layout)):
             labels, label_rows = split_labels(rows.batch["label"], mode == "several")
+            quote = partial(_quote_read, file, rows.texts, rows.batch["record"])
             numbers = done + np.arange(len(rows.batch))
-            yield Rows(numbers, *classifier.encode(rows.texts), labels.to_pylist(), label_rows)
+            yield Rows(
+                numbers, *classifier.encode(rows.texts), labels.to_pylist(), label_rows, quote
+            )
             done += len(numbers)
             rejects.update(reject.reason for reject in rows.rejects)
             examples += [
@@ -100,6 +108,19 @@ def _file_source(
             raise GramshardError(f"No row of {path} could be used. {'; '.join(examples)}")
 
     return Source(str(path), batches(), rejects)
+
+
+def _quote_stored(
+    classifier: Classifier, split: str, numbers: Array, tokens: Ragged, at: int
+) -> tuple[str, str]:
+    words = classifier.model.spec.vocabulary.tokens.take(tokens.slice(at, at + 1).values)
+    return " ".join(words.to_pylist()), f"{split} row {numbers[at]}"
+
+
+def _quote_read(
+    file: AnyPath, texts: list[pa.Array], records: pa.Array, at: int
+) -> tuple[str, str]:
+    return " ".join(field[at].as_py() for field in texts), f"{file}, row {records[at]}"
 
 
 def _held_out_split(dataset: Dataset) -> str:

@@ -1,7 +1,8 @@
 """Turning a model's answers for batches of rows into an evaluation, for each kind of model."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,10 @@ import torch
 from gramshard.readers.labels import commonest_spellings, label_key, sort_labels
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.trainer.classifier import Classifier, like_lengths
-from gramshard.trainer.scores import Evaluation, LabelSetEvaluation, MaskEvaluation
+from gramshard.trainer.scores import Evaluation, LabelSetEvaluation, MaskEvaluation, Mistake
 from gramshard.trainer.serving import MaskFiller
+
+_MISTAKES, _QUOTED_CHARS = 50, 1_000
 
 
 class Rows(NamedTuple):
@@ -20,6 +23,7 @@ class Rows(NamedTuple):
     bigrams: Ragged
     labels: list[str]  # as the source spells them
     label_rows: Array  # the row that each belongs to
+    quote: Callable[[int], tuple[str, str]]  # a row's text, and where it is
 
 
 class Source(NamedTuple):
@@ -30,10 +34,15 @@ class Source(NamedTuple):
 
 def score_labels(classifier: Classifier, source: Source) -> Evaluation:
     answers: Counter[tuple[str, int]] = Counter()  # by the source's label and the model's output
-    for rows in source.batches:
+    mistakes: list[Mistake] = []
+    for rows in filter(lambda rows: rows.labels, source.batches):
         pieces = classifier.probabilities(classifier.features(rows.tokens, rows.bigrams))
-        outputs = (at for piece in pieces for at in piece.argmax(1).tolist())
-        answers.update(zip(rows.labels, outputs, strict=True))
+        sureness, outputs = map(
+            torch.cat, zip(*(piece.max(dim=1) for piece in pieces), strict=True)
+        )
+        answers.update(zip(rows.labels, outputs.tolist(), strict=True))
+        mistakes += islice(_mistakes(classifier, rows, sureness, outputs.tolist()), _MISTAKES)
+        mistakes = sorted(mistakes, key=lambda mistake: -mistake.probability)[:_MISTAKES]
     spellings: Counter[str] = Counter()
     for (spelling, _), count in answers.items():
         spellings[spelling] += count
@@ -42,8 +51,20 @@ def score_labels(classifier: Classifier, source: Source) -> Evaluation:
     for (spelling, output), count in answers.items():
         pairs[names[label_key(spelling)], classifier.labels[output]] += count
     return Evaluation(
-        source.name, classifier.labels + unseen, unseen, pairs, source.rejects.total()
+        source.name, classifier.labels + unseen, unseen, pairs, source.rejects.total(), mistakes
     )
+
+
+def _mistakes(
+    classifier: Classifier, rows: Rows, sureness: torch.Tensor, outputs: list[int]
+) -> Iterator[Mistake]:
+    """The surest first."""
+    names = {x: classifier.known_labels.get(label_key(x), x) for x in set(rows.labels)}
+    for at in sureness.argsort(descending=True, stable=True).tolist():
+        label, answer = names[rows.labels[at]], classifier.labels[outputs[at]]
+        if label != answer:
+            text, place = rows.quote(at)
+            yield Mistake(label, answer, float(sureness[at]), text[:_QUOTED_CHARS], place)
 
 
 def score_label_sets(

@@ -1,6 +1,7 @@
 """Accuracy, precision, recall and F1, from counts of answers."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -22,12 +23,22 @@ class ClassScores:
 
 
 @dataclass(frozen=True)
+class Mistake:
+    label: str
+    answer: str
+    probability: float
+    text: str
+    place: str
+
+
+@dataclass(frozen=True)
 class Evaluation:
     source: str  # a split's name, or a file's path
     labels: list[str]  # the model's, then any that it never saw
     unseen_labels: list[str]
     pairs: Counter[tuple[str, str]]  # rows by true label and answer
     rejected: int  # malformed rows of the source, which no score includes
+    mistakes: Sequence[Mistake] = ()  # the most confident
 
     @property
     def rows(self) -> int:

@@ -38,7 +38,7 @@ class MaskFiller(Classifier):
         require_at_least("--top-k", top_k, 1)
         mask = self._pieces[self.model.rules.mask or 0]
         texts = pc.replace_substring(pc.binary_join_element_wise(*fields, " "), "[MASK]", mask)
-        tokens = self._encoder.token_ids(self._uncut_tokenizer([texts]))
+        tokens = self.encoder.token_ids(self._uncut_tokenizer([texts]))
         answers: list[list[Prediction]] = [[] for _ in range(len(tokens))]
         for rows in like_lengths(tokens.lengths):
             for row, answer in self._answer(tokens.take(rows), top_k):

@@ -1,0 +1,98 @@
+"""Charts as SVG, sized so that their text is legible on a phone."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, StrMethodFormatter
+
+from gramshard.schemas.wording import printable
+
+_COLOURS = ["#2f6fb3", "#e08a1e", "#3f9a5c"]
+_LONGEST_NAME = 18
+_PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.3g}%")
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",  # the browser sets the text, in any script
+    "svg.hashsalt": "gramshard",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": f"cycler(color={_COLOURS})",
+    "legend.frameon": False,
+}
+
+
+def bars(names: Sequence[str], series: Mapping[str, Sequence[float]], shares: bool) -> Markup:
+    """A group of bars across for each name."""
+    with _chart(height=0.9 + len(names) * (0.1 + 0.1 * len(series))) as (axes, svg):
+        thickness = 0.8 / len(series)
+        for at, (title, values) in enumerate(series.items()):
+            axes.barh(np.arange(len(names)) + at * thickness, values, thickness, label=title)
+        axes.set_yticks(np.arange(len(names)) + 0.4 - thickness / 2, list(map(_short, names)))
+        axes.invert_yaxis()
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=not shares))
+        axes.xaxis.set_major_formatter(_PERCENT if shares else StrMethodFormatter("{x:,.0f}"))
+        axes.figure.legend(loc="outside upper right", ncols=len(series))
+    return svg[0]
+
+
+def curves(series: Mapping[str, Sequence[tuple[float, float]]], shares: bool) -> Markup:
+    with _chart(height=2.6) as (axes, svg):
+        for title, points in series.items():
+            colour = _COLOURS[title != "training"]
+            axes.plot(
+                *zip(*points, strict=True), marker="o", markersize=3, label=title, color=colour
+            )
+        axes.set_xlabel("step")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        if shares:
+            low, high = axes.get_ylim()
+            axes.set_ylim(max(low - 0.02, 0), min(high + 0.02, 1.002))  # or noise would fill it
+            axes.yaxis.set_major_formatter(_PERCENT)
+        axes.figure.legend(loc="outside upper right", ncols=len(series))
+    return svg[0]
+
+
+def confusion(names: Sequence[str], counts: Sequence[Sequence[int]]) -> Markup:
+    """Each true label's row is shaded by its own total."""
+    with _chart(height=min(2 + 0.3 * len(names), 4.4)) as (axes, svg):
+        shares = np.array(counts) / np.maximum(np.sum(counts, axis=1, keepdims=True), 1)
+        axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1.15)
+        for (row, column), share in np.ndenumerate(shares):
+            if count := counts[row][column]:
+                style = {
+                    "color": "white" if share > 0.6 else "black",
+                    "size": min(9, 80 / len(names)),
+                }
+                axes.text(column + 0.5, row + 0.5, f"{count:,}", ha="center", va="center", **style)
+        ticks, shown = np.arange(len(names)) + 0.5, list(map(_short, names))
+        axes.set_xticks(ticks, shown, rotation=45, ha="right", rotation_mode="anchor")
+        axes.set_yticks(ticks, shown)
+        axes.set(xlabel="answered", ylabel="true")
+        axes.invert_yaxis()
+    return svg[0]
+
+
+@contextmanager
+def _chart(height: float) -> Iterator[tuple[Any, list[Markup]]]:
+    """Yields the axes, and a list that holds the SVG afterwards. matplotlib escapes its text."""
+    svg: list[Markup] = []
+    # Its own fonts, which it only measures with, lack most scripts.
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+        figure = Figure((4.4, height), layout="constrained")
+        yield figure.add_subplot(), svg
+        unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(text := io.StringIO(), format="svg", metadata=unsigned, transparent=True)
+    svg.append(Markup(text.getvalue()[text.getvalue().index("<svg") :]))
+
+
+def _short(name: str) -> str:
+    name = printable(name)
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"

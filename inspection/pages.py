@@ -1,0 +1,169 @@
+"""Self-contained HTML pages on a dataset and on an evaluation. They ask nothing of a network."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterator
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from gramshard.inspection import charts
+from gramshard.inspection.findings import find_problems, unknown_share
+from gramshard.inspection.rows import glance
+from gramshard.inspection.tables import Table, dataset_facts, dataset_tables, model_facts
+from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.files import atomic_file, read_stored
+from gramshard.schemas.manifest import Manifest
+from gramshard.schemas.model_manifest import ModelManifest
+from gramshard.schemas.paths import AnyPath
+from gramshard.schemas.statistics import Statistics, load_statistics
+from gramshard.schemas.wording import counted, printable
+
+_SIGNATURE = b'<meta name="generator" content="gramshard">'
+_SAMPLE_ROWS, _SAMPLE_TOKENS = 200, 150  # of each split, and of each row
+_CHARTED_LABELS, _CURVE_POINTS, _TABLE_ROWS = 15, 200, 500
+Chart = tuple[str, Markup]
+
+
+def check_page_path(path: AnyPath) -> None:
+    """A page replaces an earlier page, and nothing else."""
+    if not path.exists():
+        return
+    if path.is_file():
+        with path.open("rb") as source:
+            if _SIGNATURE in (start := source.read(256)) or not start:
+                return
+    raise GramshardError(f"{path} exists, and is not ours to replace. Give --html another name.")
+
+
+def write_dataset_page(dataset: Dataset, path: AnyPath) -> None:
+    manifest = dataset.manifest
+    statistics = load_statistics(dataset.root, manifest)
+    sample = [
+        [
+            row["split"],
+            f"{row['row']:,}",
+            ", ".join(row.get("labels", [row["label"]])),
+            _text(row["tokens"]),
+            f"{row['file']}, row {row['record']}",
+        ]
+        for row in glance(dataset, _SAMPLE_ROWS)
+    ]
+    _write(
+        path,
+        title=f"Dataset {dataset.root}",
+        headline=", ".join(f"{x.rows:,} {name} rows" for name, x in manifest.splits.items()),
+        facts=dataset_facts(manifest),
+        findings=find_problems(manifest, statistics),
+        charts=list(_dataset_charts(manifest, statistics)),
+        tables=dataset_tables(manifest, statistics),
+        searchable=Table("A sample of rows", ["split", "row", "label", "tokens", "from"], sample),
+    )
+
+
+def write_evaluation_page(
+    root: AnyPath, headline: str, scores: dict[str, Any], path: AnyPath
+) -> None:
+    """`scores` is what `eval --json` prints, with any `mistakes`."""
+    model = ModelManifest.load(root)
+    classes = [
+        [label, *(f"{x[name]:.2%}" for name in ("precision", "recall", "f1")), f"{x['support']:,}"]
+        for label, x in scores.get("classes", {}).items()
+    ]
+    mistakes = [
+        [x["label"], x["answer"], f"{x['probability']:.2%}", x["text"], x["place"]]
+        for x in scores.get("mistakes", ())
+    ]
+    header = ["label", "answered", "sure", "text", "from"]
+    _write(
+        path,
+        title=f"Model {root}",
+        headline=headline,
+        facts=model_facts(model),
+        findings=None,
+        charts=[*_learning_curves(root, model), *_confusion_chart(scores)],
+        tables=[Table("Classes", ["label", "precision", "recall", "F1", "rows"], classes)]
+        * bool(classes),
+        searchable=Table("The most confident mistakes, often wrong labels", header, mistakes),
+    )
+
+
+def _dataset_charts(manifest: Manifest, statistics: Statistics | None) -> Iterator[Chart]:
+    splits, counts = manifest.splits, manifest.splits["train"].label_counts
+    if manifest.settings.labels != "none":
+        labels = sorted(manifest.labels, key=lambda label: -counts[label])[:_CHARTED_LABELS]
+        shares = {
+            name: [x.label_counts[label] / x.rows for label in labels] for name, x in splits.items()
+        }
+        yield (
+            f"Class balance{_among(len(manifest.labels))}",
+            charts.bars(labels, shares, shares=True),
+        )
+    if statistics:
+        bounds, rows = zip(*statistics.lengths["train"].histogram, strict=True)
+        names = [f"up to {bound:,}" for bound in bounds]
+        yield "Rows by length in tokens", charts.bars(names, {"train": rows}, shares=False)
+    wasted = {
+        "unknown tokens": list(map(unknown_share, splits.values())),
+        "padding": [split.padding_fraction for split in splits.values()],
+    }
+    yield "Unknown tokens and padding", charts.bars(list(splits), wasted, shares=True)
+
+
+def _learning_curves(root: AnyPath, model: ModelManifest) -> Iterator[Chart]:
+    entries = list(map(json.loads, read_stored(root, model.metrics[0]).splitlines()))
+
+    def points(name: str) -> list[tuple[float, float]]:
+        found = [(entry["step"], entry[name]) for entry in entries if name in entry]
+        return found[:: max(1, len(found) // _CURVE_POINTS)]
+
+    losses = {"training": points("loss"), "validation": points("valid_loss")}
+    yield "Loss", charts.curves({name: x for name, x in losses.items() if x}, shares=False)
+    if accuracy := points("valid_accuracy"):
+        yield "Accuracy", charts.curves({"validation": accuracy}, shares=True)
+
+
+def _confusion_chart(scores: dict[str, Any]) -> Iterator[Chart]:
+    if matrix := scores.get("confusion"):
+        largest = sorted(
+            sorted(range(len(matrix)), key=lambda at: -sum(matrix[at]))[:_CHARTED_LABELS]
+        )
+        counts = [[matrix[row][column] for column in largest] for row in largest]
+        names = [scores["labels"][at] for at in largest]
+        yield f"Confusion matrix{_among(len(matrix))}", charts.confusion(names, counts)
+
+
+def _among(labels: int) -> str:
+    return f": the {_CHARTED_LABELS} largest of {counted(labels, 'class')}" * (
+        labels > _CHARTED_LABELS
+    )
+
+
+def _text(tokens: list[str]) -> str:
+    return " ".join(tokens[:_SAMPLE_TOKENS]) + " …" * (len(tokens) > _SAMPLE_TOKENS)
+
+
+def _write(path: AnyPath, **content: Any) -> None:
+    templates = files("gramshard.inspection") / "templates"
+    page, style, script = (
+        (templates / name).read_text(encoding="utf-8")
+        for name in ("page.html", "page.css", "search.js")
+    )
+    environment = jinja2.Environment(
+        autoescape=True,
+        trim_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    html = environment.from_string(page).render(
+        style=Markup(style),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        most_rows=_TABLE_ROWS,
+        **content,
+    )
+    with atomic_file(path) as sink:
+        sink.write(html.encode())

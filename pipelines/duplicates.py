@@ -1,0 +1,179 @@
+"""Rows with the same text, found by a 128-bit hash of it; and which of them `--dedupe` drops.
+
+A part's rows that agree in text, split and labels travel as one group, so no text, however often it
+is repeated, can swamp the task that its hash belongs to.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from gramshard.pipelines.job import Job
+from gramshard.pipelines.planning import load_plan
+from gramshard.pipelines.row_facts import TEST, TRAIN, VALID, load_part
+from gramshard.pipelines.shuffle import Shuffle
+from gramshard.schemas.files import Record
+from gramshard.schemas.ordering import scramble
+from gramshard.schemas.ragged import Array, Ragged
+from gramshard.schemas.settings import SPLITS
+
+EXAMPLES = 3
+REASONS = ("", "duplicate", "also in valid", "also in test")
+_KEPT, _DUPLICATE, _IN_VALID, _IN_TEST = range(len(REASONS))
+_NOWHERE = np.iinfo(np.int64).max
+
+
+class Found(Record):
+    rows: int
+    pairs: list[tuple[int, int]]  # the first examples, as two places: a part, then a row of it
+
+
+class Findings(Record):
+    by_kind: dict[str, Found]  # "train", "test in train" and the like, and "conflicts"
+
+
+class _Groups(NamedTuple):
+    """Those of one range of hashes. A place is a part and a row of it, packed in input order."""
+
+    text: Array  # a number for each distinct text
+    split: Array
+    labels: Array
+    rows: Array
+    place: Array  # of its first row
+    second: Array  # and of its second, if it has one
+    first: Array  # [splits, groups]: where that split first has the group's text
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "_Groups":
+        columns = {name: table[name].to_numpy() for name in table.schema.names}
+        text = _number_distinct(columns.pop("high"), columns.pop("low"))
+        first = np.full((len(SPLITS), len(text)), _NOWHERE)
+        np.minimum.at(first, (columns["split"], text), columns["place"])
+        return cls(text=text, first=first[:, text], **columns)
+
+    @property
+    def is_first(self) -> Array:
+        """Of its text in its split."""
+        return np.asarray(self.place == self.first[self.split, np.arange(len(self.split))])
+
+
+def findings_file(hash_range: int) -> str:
+    return f"duplicates/{hash_range}.json"
+
+
+def hash_part(job: Job, part: int) -> None:
+    groups, _ = _group_rows(part, *load_part(job, part))
+    _hashes(job).scatter(part, groups, groups["low"].to_numpy() % load_plan(job).ranges)
+
+
+def list_hash_merges(job: Job) -> list[float]:
+    return [1] * _hashes(job).merges
+
+
+def merge_hashes(job: Job, task: int) -> None:
+    _hashes(job).merge(task)
+
+
+def compare_range(job: Job, hash_range: int) -> None:
+    groups = _Groups.of(_hashes(job).gather(hash_range))
+    job.save(findings_file(hash_range), Findings(by_kind=dict(_findings(groups))))
+    if job.settings.dedupe:
+        verdicts = _verdicts(job, groups)
+        drops = pa.record_batch({"place": groups.place, "verdict": verdicts}).filter(
+            verdicts != _KEPT
+        )
+        _drops(job).scatter(hash_range, drops, drops["place"].to_numpy() >> 32)
+
+
+def list_drop_merges(job: Job) -> list[float]:
+    return [1] * _drops(job).merges
+
+
+def merge_drops(job: Job, task: int) -> None:
+    _drops(job).merge(task)
+
+
+def verdicts_of(job: Job, part: int, texts: list[pa.StringArray], facts: pa.RecordBatch) -> Array:
+    """For each row of the part, a position in `REASONS`. It is 0 for a row that stays."""
+    _, leaders = _group_rows(part, texts, facts)
+    drops, verdicts = _drops(job).gather(part), np.zeros(len(facts), np.int64)
+    verdicts[drops["place"].to_numpy() & 0xFFFFFFFF] = drops["verdict"].to_numpy()
+    follows = leaders != np.arange(len(facts))
+    return np.maximum(verdicts[leaders], follows * _DUPLICATE)  # type: ignore[no-any-return]
+
+
+def _hashes(job: Job) -> Shuffle:
+    return Shuffle(job, "hashes", len(load_plan(job).parts), load_plan(job).ranges)
+
+
+def _drops(job: Job) -> Shuffle:
+    return Shuffle(job, "drops", load_plan(job).ranges, len(load_plan(job).parts))
+
+
+def _group_rows(
+    part: int, texts: list[pa.StringArray], facts: pa.RecordBatch
+) -> tuple[pa.RecordBatch, Array]:
+    """The groups; and for each row, the first row of its group."""
+    fields = zip(*(text.cast(pa.binary()).to_pylist() for text in texts), strict=True)
+    # As the fields are joined for tokenizing, so that a title and a body equal their whole text.
+    digests = b"".join([xxhash.xxh3_128_digest(b" ".join(filter(None, row))) for row in fields])
+    high, low = np.frombuffer(digests, "<u8").reshape(-1, 2).T
+    sets = Ragged.from_arrow(facts["labels"])
+    labels = np.add.reduceat(scramble(sets.values), sets.offsets[:-1])
+    split = facts["split"].to_numpy()
+    group = _number_distinct(high, low, split, labels)
+    order, sizes = np.argsort(group, kind="stable"), np.bincount(group)
+    starts = np.cumsum(sizes) - sizes
+    leaders, seconds = order[starts], order[starts + (sizes > 1)]
+    columns = {"high": high, "low": low, "split": split, "labels": labels}
+    groups = {name: column[leaders] for name, column in columns.items()}
+    places = {"place": (part << 32) | leaders, "second": (part << 32) | seconds, "rows": sizes}
+    return pa.record_batch(groups | places), leaders[group]
+
+
+def _number_distinct(*columns: Array) -> Array:
+    """The same number, from 0, for rows that agree in every column."""
+    order = np.lexsort(columns)
+    differs = np.any([column[order][1:] != column[order][:-1] for column in columns], axis=0)
+    numbers = np.zeros(len(order), np.int64)
+    numbers[order[1:]] = np.cumsum(differs)
+    return numbers
+
+
+def _findings(groups: _Groups) -> Iterator[tuple[str, Found]]:
+    text, split, labels, rows, place, second, first = groups
+    for at, name in enumerate(SPLITS):
+        repeats = np.where(split == at, rows - groups.is_first, 0)
+        yield name, _found(repeats, text, first[at], np.where(groups.is_first, second, place))
+    for earlier, later in combinations((TRAIN, VALID, TEST), 2):
+        shared = np.where((split == later) & (first[earlier] != _NOWHERE), rows, 0)
+        yield f"{SPLITS[later]} in {SPLITS[earlier]}", _found(shared, text, first[earlier], place)
+    earliest, first_labels = first.min(axis=0), np.zeros_like(labels)
+    first_labels[text[place == earliest]] = labels[place == earliest]
+    differs = labels != first_labels[text]
+    examples = _found(differs, text, earliest, place).pairs
+    yield "conflicts", Found(rows=len(np.unique(text[differs])), pairs=examples)
+
+
+def _verdicts(job: Job, groups: _Groups) -> Array:
+    """For each group's first row."""
+    verdicts = np.where(groups.is_first, _KEPT, _DUPLICATE)
+    verdicts[(groups.split == TRAIN) & (groups.first[VALID] != _NOWHERE)] = _IN_VALID
+    # A row of a training file would leak a test text from `valid` too.
+    of_train_file = np.array([part.split == "train" for part in load_plan(job).parts])
+    could_leak = of_train_file[groups.place >> 32] & (groups.split != TEST)
+    verdicts[could_leak & (groups.first[TEST] != _NOWHERE)] = _IN_TEST
+    return verdicts
+
+
+def _found(counts: Array, text: Array, earlier: Array, later: Array) -> Found:
+    """The examples are of different texts, in the order of their later rows."""
+    chosen = np.flatnonzero(counts)
+    chosen = chosen[np.argsort(later[chosen])]
+    chosen = chosen[np.sort(np.unique(text[chosen], return_index=True)[1])[:EXAMPLES]]
+    pairs = zip(earlier[chosen].tolist(), later[chosen].tolist(), strict=True)
+    return Found(rows=int(counts.sum()), pairs=list(pairs))

@@ -1,0 +1,49 @@
+"""A part's rows, each with its split, its label ids and its origin."""
+
+import numpy as np
+import pyarrow as pa
+
+from gramshard.pipelines.job import Job
+from gramshard.pipelines.parts import part_file
+from gramshard.pipelines.planning import Plan, load_plan
+from gramshard.readers.labels import split_labels
+from gramshard.readers.rows import Rows
+from gramshard.schemas.ragged import Array, Ragged
+from gramshard.schemas.settings import SPLITS
+from gramshard.schemas.vocabulary import pack_pairs
+
+TRAIN, VALID, TEST, DROPPED = range(len(SPLITS) + 1)
+
+
+def load_part(job: Job, part: int) -> tuple[list[pa.StringArray], pa.RecordBatch]:
+    """The text fields; and `split`, `label`, `labels`, `file` and `record`."""
+    plan = load_plan(job)
+    planned = plan.parts[part]
+    rows = job.load_batch(part_file(planned.read, planned.number))
+    labels = _label_ids(job, plan, rows["label"])
+    facts = {
+        "split": _assign_splits(job, plan, planned.split, rows["draw"].to_numpy(), labels),
+        "label": labels.values[labels.offsets[:-1]],
+        "labels": labels.to_arrow(),
+        "file": np.searchsorted(plan.filled_inputs, rows["input"]).astype(np.int32),
+        "record": rows["record"].to_numpy() + planned.record_shift,
+    }
+    return Rows(rows).texts, pa.record_batch(facts)
+
+
+def _label_ids(job: Job, plan: Plan, cells: pa.StringArray) -> Ragged:
+    """Each row's, rising, and once however it spells them."""
+    labels, rows = split_labels(cells, job.settings.labels == "several")
+    spellings = labels.dictionary_encode()
+    ids = np.array([plan.labels.ids[spelling] for spelling in spellings.dictionary.to_pylist()])
+    rows, ids = np.divmod(np.unique(pack_pairs(rows, ids[spellings.indices.to_numpy()])), 1 << 32)
+    return Ragged(ids.astype(np.int32), np.searchsorted(rows, np.arange(len(cells) + 1)))
+
+
+def _assign_splits(job: Job, plan: Plan, split: str, draws: Array, labels: Ragged) -> Array:
+    splits = np.full(len(draws), SPLITS.index(split), np.int8)
+    must_stay = labels.keep_values(np.isin(labels.values, plan.unsplit_labels)).lengths > 0
+    movable = (splits == TRAIN) & ~must_stay
+    splits[movable & (draws < plan.valid_fraction + job.settings.test_fraction)] = VALID
+    splits[movable & (draws < job.settings.test_fraction)] = TEST
+    return splits

@@ -1,0 +1,102 @@
+"""Why a model gave its answer: how far each n-gram of a text moved it from the runner-up."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from gramshard.schemas.ragged import Array, Ragged
+from gramshard.schemas.settings import require
+from gramshard.text.tokenizing import TokenRows
+from gramshard.trainer.classifier import Classifier
+from gramshard.trainer.models.bag import Bag
+from gramshard.trainer.models.fasttext import FastText
+from gramshard.trainer.models.heads import Sigmoids, Softmax
+
+_MOST_LEFT_OUT = 200  # distinct tokens of a text, each of which costs a pass of the model
+_SUBWORDS = "<character n-grams>"
+
+
+@dataclass(frozen=True)
+class Reason:
+    ngram: str
+    weight: float  # in log-odds: above 0 for the answer, below 0 against it
+
+
+@dataclass(frozen=True)
+class Explanation:
+    against: str | None  # the runner-up; None if each label is judged by itself
+    log_odds: float
+    exact: bool  # whether `bias` and the weights add up to `log_odds`
+    bias: float
+    ngrams: list[Reason]  # those that speak most for the answer first
+
+
+@torch.no_grad()
+def explain(classifier: Classifier, fields: Sequence[pa.StringArray]) -> list[Explanation]:
+    require(classifier.manifest.settings.model != "fill-mask", "A filled mask has no --explain.")
+    rows = (
+        classifier.tokenize([field[at : at + 1] for field in fields])
+        for at in range(len(fields[0]))
+    )
+    model = classifier.model
+    is_linear = isinstance(model, FastText | Bag) and isinstance(model.head, Softmax | Sigmoids)
+    return [(_added_up if is_linear else _left_out)(classifier, row) for row in rows]
+
+
+def _added_up(classifier: Classifier, row: TokenRows) -> Explanation:
+    model, vocabulary = classifier.model, classifier.model.spec.vocabulary
+    assert isinstance(model, FastText | Bag) and isinstance(model.head, Softmax | Sigmoids)
+    ids, weights, _ = inputs = model.prepare(*classifier.encoder.encode(row))
+    logits = model.head.logits(model.encode(*inputs))[0]
+    signs, against = _contest(classifier, logits)
+    moves = (model.table.weight[ids] @ (signs @ model.head.weight)) * weights
+    by_ngram: Counter[str] = Counter()
+    for at, move in zip(ids.tolist(), moves.tolist(), strict=True):
+        by_ngram[vocabulary.text_of(at) if at < len(vocabulary) else _SUBWORDS] += move
+    bias = float(signs @ model.head.bias)
+    return Explanation(against, float(signs @ logits), True, bias, _ranked(dict(by_ngram)))
+
+
+def _left_out(classifier: Classifier, row: TokenRows) -> Explanation:
+    """A token's weight is what the log-odds lose when the text is read without it."""
+    markers = getattr(classifier.model.spec.rules, "markers", (0, 0))
+    inner = row.ids.values[markers[0] : len(row.ids.values) - markers[1]]
+    tokens = list(dict.fromkeys(inner.tolist()))[:_MOST_LEFT_OUT]
+    whole = _log_scores(classifier, row, np.ones(len(row.ids.values), bool))
+    signs, against = _contest(classifier, whole)
+    weights = {
+        row.dictionary[at].as_py(): float(
+            signs @ (whole - _log_scores(classifier, row, row.ids.values != at))
+        )
+        for at in tokens
+    }
+    return Explanation(against, float(signs @ whole), False, 0.0, _ranked(weights))
+
+
+def _log_scores(classifier: Classifier, row: TokenRows, kept: Array) -> torch.Tensor:
+    ids: Ragged = row.ids.keep_values(kept)
+    encoded = classifier.encoder.encode(replace(row, ids=ids, new_sentence=row.new_sentence[kept]))
+    (probabilities,) = classifier.probabilities(classifier.features(*encoded))
+    if classifier.model.spec.several_labels:
+        return probabilities[0].logit(eps=1e-7)
+    return probabilities[0].clamp(min=1e-30).log()
+
+
+def _contest(classifier: Classifier, scores: torch.Tensor) -> tuple[torch.Tensor, str | None]:
+    """1 for the answer and -1 for its runner-up, among the labels; and the runner-up's name."""
+    first, second = scores.topk(2).indices.tolist()
+    signs = torch.zeros_like(scores)
+    signs[first] = 1
+    if classifier.model.spec.several_labels:
+        return signs, None
+    signs[second] = -1
+    return signs, classifier.labels[second]
+
+
+def _ranked(weights: dict[str, float]) -> list[Reason]:
+    ordered = sorted(weights.items(), key=lambda entry: -entry[1])
+    return [Reason(ngram, weight) for ngram, weight in ordered if weight]
