@@ -47,6 +47,7 @@ bench: $(READY)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/build_speed.py $(call quote,$(TRAIN)) $(call quote,$(TEST))
 	$(BIN)/python benchmarks/stream_speed.py $(call quote,$(TRAIN))
+	$(BIN)/python benchmarks/many_labels.py
 
 constraints: $(READY)
 	{ echo '# The versions that development and CI use. `make constraints` rewrites this file.'; \

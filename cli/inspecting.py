@@ -12,6 +12,7 @@ from gramshard.schemas.settings import require
 from gramshard.schemas.wording import counted, printable
 
 if TYPE_CHECKING:
+    from gramshard.schemas.document import Document
     from gramshard.schemas.paths import AnyPath
 
 _ROWS_BY_DEFAULT = 10
@@ -128,24 +129,23 @@ def show(
 
 def verify(target: Annotated[str, typer.Argument(metavar="DATASET", help="Or a model.")]) -> None:
     """Check every file, and that every row is there once. Each fault is named."""
-    from gramshard.inspection.verification import file_fault, find_faults, stray_files
+    from gramshard.inspection.verification import file_fault, find_faults, leftovers, stray_files
     from gramshard.schemas.dataset import Dataset
     from gramshard.schemas.model_manifest import ModelManifest
     from gramshard.schemas.paths import as_path
 
     root = as_path(target)
+    document: Document
     if (root / ModelManifest.FILE_NAME).is_file():
-        model = ModelManifest.load(root)
-        faults = [
-            *filter(None, (file_fault(root, x) for x in model.files())),
-            *stray_files(root, model),
-        ]
-        content = counted(len(model.files()), "file")
+        document, rows = ModelManifest.load(root), ""
+        faults = list(filter(None, (file_fault(root, file) for file in document.files())))
+        faults += stray_files(root, document)
     else:
         dataset = Dataset(root)
-        faults, manifest = find_faults(dataset, show_progress=True), dataset.manifest
-        rows = sum(split.rows for split in manifest.splits.values())
-        content = f"{counted(rows, 'row')} in {counted(len(manifest.files()), 'file')}"
+        document, faults = dataset.manifest, find_faults(dataset, show_progress=True)
+        rows = f"{counted(sum(x.rows for x in dataset.manifest.splits.values()), 'row')} in "
+    for path in leftovers(root, document):
+        note(f"{path} is a stray left by an unfinished job, and does no harm.")
     for fault in faults:
         note(fault)
     if faults:
@@ -153,7 +153,7 @@ def verify(target: Annotated[str, typer.Argument(metavar="DATASET", help="Or a m
             f"{root} has {counted(len(faults), 'fault')}. Move any strays away. For anything else, "
             "make it again with --overwrite."
         )
-    say(f"{root} is sound: {content}.")
+    say(f"{root} is sound: {rows}{counted(len(document.files()), 'file')}.")
 
 
 def diff(

@@ -1,6 +1,5 @@
 """One shard, described from its own bytes, with or without its dataset."""
 
-import tarfile
 from collections import Counter
 from contextlib import suppress
 from typing import Any
@@ -18,8 +17,8 @@ from gramshard.schemas.shards import ROW_SCHEMA
 
 def describe_shard(path: AnyPath) -> dict[str, Any]:
     with path.open("rb") as source:
-        start = source.read(tarfile.BLOCKSIZE)
-    if not start.startswith((b"ARROW1", b"000")):
+        start = source.read(2**12)  # a user's own large file is not to be loaded
+    if not (start.startswith(b"ARROW1") and b"bigrams" in start) and start[12:16] != b".cls":
         raise GramshardError(f"{path} is not a gramshard dataset, model or shard.")
     data = path.read_bytes()
     owner = _owner(path, data)

@@ -18,6 +18,7 @@ from gramshard.schemas.document import Document
 from gramshard.schemas.errors import DamagedFileError
 from gramshard.schemas.files import StoredFile, read_stored
 from gramshard.schemas.manifest import Manifest, Split
+from gramshard.schemas.output import LEFTOVER
 from gramshard.schemas.paths import AnyPath, children
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.shards import INDEX_SCHEMA, Block, decode_block
@@ -67,13 +68,21 @@ def file_fault(root: AnyPath, file: StoredFile) -> str | None:
 
 
 def stray_files(root: AnyPath, document: Document) -> list[str]:
+    strays = (path for path in _unlisted(root, document) if not LEFTOVER.fullmatch(path.name))
+    return [f"{path} is a stray: {document.FILE_NAME} does not list it." for path in strays]
+
+
+def leftovers(root: AnyPath, document: Document) -> list[AnyPath]:
+    """Of a job that is running, or was interrupted. They are no fault of the finished result."""
+    return [path for path in _unlisted(root, document) if LEFTOVER.fullmatch(path.name)]
+
+
+def _unlisted(root: AnyPath, document: Document) -> list[AnyPath]:
     listed = {root / document.FILE_NAME, *(root / file.path for file in document.files())}
     folders = {root, *(path.parent for path in listed)}
-    present = (path for folder in folders if folder.is_dir() for path in children(folder))
+    present = {path for folder in folders if folder.is_dir() for path in children(folder)}
     return sorted(
-        f"{path} is a stray: {document.FILE_NAME} does not list it."
-        for path in present
-        if path not in listed and path not in folders and not _HARMLESS.fullmatch(path.name)
+        (x for x in present - listed - folders if not _HARMLESS.fullmatch(x.name)), key=str
     )
 
 

@@ -103,7 +103,7 @@ def verdicts_of(job: Job, part: int, texts: list[pa.StringArray], facts: pa.Reco
     drops, verdicts = _drops(job).gather(part), np.zeros(len(facts), np.int64)
     verdicts[drops["place"].to_numpy() & 0xFFFFFFFF] = drops["verdict"].to_numpy()
     follows = leaders != np.arange(len(facts))
-    return np.maximum(verdicts[leaders], follows * _DUPLICATE)  # type: ignore[no-any-return]
+    return np.asarray(np.maximum(verdicts[leaders], follows * _DUPLICATE))
 
 
 def _hashes(job: Job) -> Shuffle:
@@ -164,8 +164,7 @@ def _verdicts(job: Job, groups: _Groups) -> Array:
     verdicts = np.where(groups.is_first, _KEPT, _DUPLICATE)
     verdicts[(groups.split == TRAIN) & (groups.first[VALID] != _NOWHERE)] = _IN_VALID
     # A row of a training file would leak a test text from `valid` too.
-    of_train_file = np.array([part.split == "train" for part in load_plan(job).parts])
-    could_leak = of_train_file[groups.place >> 32] & (groups.split != TEST)
+    could_leak = load_plan(job).is_of_train_file[groups.place >> 32] & (groups.split != TEST)
     verdicts[could_leak & (groups.first[TEST] != _NOWHERE)] = _IN_TEST
     return verdicts
 

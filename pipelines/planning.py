@@ -3,6 +3,9 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
 
 from gramshard.pipelines.borrowing import RULES_FILE
 from gramshard.pipelines.job import Job, kept_for_stage
@@ -14,6 +17,7 @@ from gramshard.readers.rejects import EXAMPLES, check_rejected
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import Record
 from gramshard.schemas.manifest import InputFile
+from gramshard.schemas.ragged import Array
 from gramshard.schemas.tokenizer_rules import Rules, parse_rules
 from gramshard.text.scripts import is_unspaced
 from gramshard.text.spacy_rules import installed_rules
@@ -42,6 +46,18 @@ class Plan(Record):
     labels: Labels
     valid_fraction: float
     unsplit_labels: list[int]  # their rows stay in train, or it would have none of them
+
+    @cached_property
+    def file_numbers(self) -> Array:
+        """By position in the inputs."""
+        return np.searchsorted(self.filled_inputs, range(self.filled_inputs[-1] + 1)).astype(
+            np.int32
+        )
+
+    @cached_property
+    def is_of_train_file(self) -> Array:
+        """By part."""
+        return np.array([part.split == "train" for part in self.parts])
 
     @property
     def part_rows(self) -> list[float]:

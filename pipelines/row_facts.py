@@ -25,7 +25,7 @@ def load_part(job: Job, part: int) -> tuple[list[pa.StringArray], pa.RecordBatch
         "split": _assign_splits(job, plan, planned.split, rows["draw"].to_numpy(), labels),
         "label": labels.values[labels.offsets[:-1]],
         "labels": labels.to_arrow(),
-        "file": np.searchsorted(plan.filled_inputs, rows["input"]).astype(np.int32),
+        "file": plan.file_numbers[rows["input"].to_numpy()],
         "record": rows["record"].to_numpy() + planned.record_shift,
     }
     return Rows(rows).texts, pa.record_batch(facts)

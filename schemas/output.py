@@ -12,7 +12,7 @@ from gramshard.schemas.files import DATA_FOLDER, UNFINISHED, StoredFile
 from gramshard.schemas.paths import AnyPath, children, fetch_each
 
 # What an interrupted job, or a file browser, leaves behind.
-_LEFTOVER = re.compile(rf"{DATA_FOLDER}|{UNFINISHED}|\..+\.work-[0-9a-f]{{16}}|\.DS_Store")
+LEFTOVER = re.compile(rf"{DATA_FOLDER}|{UNFINISHED}|\..+\.work-[0-9a-f]{{16}}|\.DS_Store")
 
 
 def data_folder(root: AnyPath, key: str) -> AnyPath:
@@ -23,7 +23,7 @@ def check_vacant(root: AnyPath, allowed: Iterable[str] = ()) -> None:
     """Refuse a folder that cannot be written or that holds someone else's files."""
     _check_writable(root)
     names = {path.name for path in children(root)}
-    if foreign := sorted(name for name in names - {*allowed} if not _LEFTOVER.fullmatch(name)):
+    if foreign := sorted(name for name in names - {*allowed} if not LEFTOVER.fullmatch(name)):
         raise GramshardError(
             f"{root} holds something else ({foreign[0]}). Give -o a new or empty folder."
         )

@@ -48,6 +48,8 @@ def _members(data: bytes) -> Iterator[bytes]:
     at = 0
     while at < len(data):
         size = int(data[at + 124 : at + 135], 8)
+        if size < 0:
+            raise ValueError("A member has a negative size.")
         at += tarfile.BLOCKSIZE
         yield data[at : at + size]
         at += size + -size % tarfile.BLOCKSIZE

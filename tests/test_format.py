@@ -71,7 +71,7 @@ def test_verify_names_every_fault_at_once(cli, copy):
     test.unlink()
     flip_bit(vocab := copy.root / copy.manifest.vocab.path, 900)
     done = cli("verify", copy.root)
-    assert done.status == 1 and "has 5 faults" in done.err
+    assert done.status == 1 and "has 4 faults" in done.err
     assert all(str(path) in done.err for path in (train, test, vocab, *strays))
 
 

@@ -18,11 +18,16 @@ from gramshard.trainer import load_model, train
 CLEAN = [(f"{text} {n % 20} {n // 20}", x) for n, (text, x) in enumerate(topic_rows(400))]
 TRAIN = [row for n, row in enumerate(CLEAN) if n % 4]
 TEST = CLEAN[::4]
+MORE_TECH = [(f"{text} {n}", x) for text, x in TRAIN if x == "tech" for n in range(10)]
 PLANTED = {
     "overlap": ({"test": TEST + TRAIN[:3]}, 3, "3 of the 103 test rows also stand in train."),
     "duplicates": ({"train": TRAIN + TRAIN[:2] * 2}, 4, "4 of the 304 train rows are duplicates"),
     "missing label": ({"test": [x for x in TEST if x[1] != "tech"]}, 1, "missing from test: tech."),
-    "imbalance": ({"train": TRAIN[95:]}, 20, '"sport" has 20 times the training rows of "food"'),
+    "imbalance": (
+        {"train": TRAIN + MORE_TECH},
+        11,
+        '"tech" has 11 times the training rows of "food"',
+    ),
     "unknown tokens": (
         {"test": [(f"{t} ja nein doch", x) for t, x in TEST]},
         300,
