@@ -27,7 +27,6 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JS
 OverwriteOption = Annotated[
     bool, typer.Option("--overwrite", help="Replace an output made from other inputs or settings.")
 ]
-
 HtmlOption = Annotated[
     str | None, typer.Option(metavar="FILE", help="Write a self-contained page with charts.")
 ]
@@ -42,6 +41,10 @@ ThresholdOption = Annotated[
     float, typer.Option(metavar="P", help="With several labels to a row: the least probability.")
 ]
 
+_LENGTH_FORMS = {
+    "buckets": "auto, or rising lengths such as 64,128,467",
+    "char_ngrams": "two lengths such as 3,6",
+}
 _DEFAULTS = {
     field.name: field.default
     for kind in (ReadSettings, BuildSettings, TrainSettings, LaunchSettings)
@@ -105,11 +108,7 @@ BUILD_FLAGS = _panel(
     buckets=(str, "BOUNDS", "auto, or lengths in tokens such as 64,128,467."),
     max_length=(int, "N", "Cut rows to this many tokens, in predict too."),
     min_chars=(int, "N", "Drop shorter rows from the training files."),
-    dedupe=(
-        bool,
-        "--dedupe",
-        "Keep the first row of each text, and none in train that is held out.",
-    ),
+    dedupe=(bool, "--dedupe", "Keep each text's first row; in train, none that is held out."),
     format=(str, "NAME", "The shards: arrow or webdataset."),
     limit=(int, "N", "A trial on the first N rows of each split."),
     workers=(int, "N", "Processes. By default, the cores that may be used."),
@@ -164,19 +163,13 @@ def with_flags(*panels: Flags) -> Callable[[Command], Command]:
 def keywords_of(flags: dict[str, Any], *panels: Flags) -> dict[str, Any]:
     """These panels' flags, as keywords for the Python API."""
     keywords = {name: flags[name] for panel in panels for name in panel if flags[name] is not None}
-    for name, example in (
-        ("buckets", "auto, or rising lengths such as 64,128,467"),
-        ("char_ngrams", "two lengths such as 3,6"),
-    ):
-        if name in keywords:
-            keywords[name] = _parse_lengths(
-                keywords[name], f"--{name.replace('_', '-')} must be {example}."
-            )
+    for name in keywords.keys() & _LENGTH_FORMS.keys():
+        keywords[name] = _parse_lengths(name, keywords[name])
     return keywords
 
 
-def _parse_lengths(text: str, complaint: str) -> tuple[int, ...] | None:
+def _parse_lengths(name: str, text: str) -> tuple[int, ...] | None:
     try:
         return None if text == "auto" else tuple(map(int, re.split("[,-]", text)))
     except ValueError as error:
-        raise UsageError(complaint) from error
+        raise UsageError(f"--{name.replace('_', '-')} must be {_LENGTH_FORMS[name]}.") from error

@@ -20,7 +20,7 @@ _SECONDS_FOR_A_WORKER = 600
 
 
 def require_installed() -> None:
-    require(find_spec("distributed"), "The Dask runner needs: pip install 'gramshard[dask]'.")
+    require(find_spec("distributed"), "Dask is an extra. In a clone: pip install '.[dask]'.")
     import apache_beam.runners.dask.dask_runner  # noqa: F401  (it declares the options)
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,7 @@ from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.output import data_folder
 from gramshard.schemas.paths import AnyPath, children, remove_tree
 
+_VERSIONS_FILE = "versions.json"
 _DATA_FILE = re.compile(
     r"(train|valid|test)-(b\d+-\d+\.(arrow|tar)|index\.arrow)"
     rf"|(tokenizer|statistics)\.json|vocab\.arrow|rejects\.jsonl|{UNFINISHED}"
@@ -30,7 +32,7 @@ def work_folder_of(output: AnyPath, parent: AnyPath, key: str) -> AnyPath:
 @contextmanager
 def using_work_folder(job: Job, first_files: Mapping[str, bytes]) -> Iterator[None]:
     with _locked(job):
-        _start(job, first_files)
+        start_work(job, first_files)
         try:
             yield
         except PassingError:
@@ -56,9 +58,13 @@ def tidy_after_earlier_build(job: Job) -> None:
                 _tidy(job)
 
 
-def _start(job: Job, first_files: Mapping[str, bytes]) -> None:
+def start_work(job: Job, first_files: Mapping[str, bytes]) -> None:
+    versions = json.dumps(job.versions).encode()
     try:
-        for name, data in first_files.items():
+        # Other versions may lay work files out differently, or write other bytes.
+        if not (job.has(_VERSIONS_FILE) and job.load_bytes(_VERSIONS_FILE) == versions):
+            remove_tree(job.work)
+        for name, data in {_VERSIONS_FILE: versions, **first_files}.items():
             job.save_bytes(name, data)
     except (OSError, StorageError) as error:
         raise PassingError(

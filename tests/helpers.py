@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from gramshard.pipelines import stages
 from gramshard.pipelines.preparing import Order, prepare
+from gramshard.pipelines.work_folder import start_work
 from gramshard.readers.formats import detect_layout
 from gramshard.readers.rows import BATCH_CHARS, read_rows
 from gramshard.schemas.dataset import Dataset
@@ -65,8 +66,7 @@ def prepare_build(output, train, valid=(), test=(), sizes=None, **settings):
     files = {split: [paths] if isinstance(paths, Path) else paths for split, paths in files.items()}
     named = {name: settings.pop(name, None) for name in ("label_names", "vocab_from")}
     prepared = prepare(Order(files=files, output=output, settings=settings, **named, **sizes or {}))
-    for name, data in prepared.first_files.items():
-        prepared.job.save_bytes(name, data)
+    start_work(prepared.job, prepared.first_files)
     return prepared.job
 
 

@@ -80,7 +80,9 @@ def test_show(cli, tmp_path):
     def numbers(*flags):
         return [row["row"] for row in json_lines(cli("show", root, "--json", *flags).out)]
 
-    assert cli("show", root, "--row", 3).out == "3\ty\ta fine film , no . <unk>\n"
+    assert (
+        cli("show", root, "--row", 3).out == f"3\ty\ta fine film , no . <unk>\t{tmp_path}/a.csv:5\n"
+    )
     assert numbers() == list(range(10))
     assert numbers("--all") == list(range(12))
     assert numbers("--row", 10, "--limit", 5) == [10, 11]
@@ -148,7 +150,7 @@ def test_users_text_stays_text_in_the_terminal(cli, tmp_path):
         ("build good.csv -o out --work-dir good.csv", 1, "Pass another --work-dir."),
         ("build good.csv -o out --buckets 9,3", 2, "rising lengths"),
         ("build good.csv -o out --buckets many", 2, "rising lengths"),
-        ("build good.csv -o out --clean hard", 2, "Choose from: standard, news, none."),
+        ("build good.csv -o out --clean hard", 2, "Choose from: standard, news, letters, none."),
         ("build good.csv -o out --valid-fraction 1", 2, "less than 1"),
         ("build good.csv -o out --encoding rot13", 2, "not a text encoding"),
         ("build good.csv -o out --tokenizer spacy:qq", 2, "no rule-based tokenizer"),

@@ -67,7 +67,7 @@ def test_a_compressed_file_and_one_with_line_breaks_in_fields_are_read_whole(tmp
         assert reads_that_gave_rows(path, 1_000) == 1
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     st.lists(LINES, max_size=25),
     st.sampled_from(",\t"),

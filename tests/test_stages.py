@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from gramshard.inspection.verification import find_faults
 from gramshard.pipelines import build, stages
 from gramshard.pipelines.shuffle import Shuffle
+from gramshard.pipelines.work_folder import start_work
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
 
@@ -52,7 +53,11 @@ def test_starting_over_after_each_stage_changes_no_byte(train, tmp_path, ngrams)
 def test_work_files_go_once_nothing_reads_them(train, tmp_path):
     job = prepare_build(tmp_path / "out", train, sizes=SMALL)
     run_stages(job)
-    assert {path.parent.name for path in job.work.glob("*/*.arrow")} == {"merged-encoded"}
+    assert {path.parent.name for path in job.work.glob("*/*.arrow")} == {
+        "merged-encoded",
+        "token-leaders",
+        "bigram-leaders",
+    }
 
 
 def test_shards_deleted_between_two_runs_are_written_again(train, tmp_path):
@@ -104,3 +109,12 @@ def test_a_worker_with_another_spacy_is_refused(train, tmp_path):
     job = prepare_build(tmp_path / "out", train)
     with pytest.raises(GramshardError, match=r"A worker has spacy .* started with 1\.0"):
         run_stages(job.model_copy(update={"versions": job.versions | {"spacy": "1.0"}}))
+
+
+def test_work_left_by_other_versions_is_not_continued(train, tmp_path):
+    job = prepare_build(tmp_path / "out", train)
+    run_stages(job)
+    start_work(job, {})
+    assert stages.finished_tasks(job, stages.TOKENIZE) == [0]
+    start_work(job.model_copy(update={"versions": job.versions | {"pyarrow": "1.0"}}), {})
+    assert stages.finished_tasks(job, stages.TOKENIZE) == []

@@ -17,7 +17,9 @@ _TEXTS_PER_CALL = 256  # an `Encoding` takes over a hundred bytes for each piece
 
 
 def require_transformers() -> None:
-    require(find_spec("transformers"), "Hugging Face models need: pip install 'gramshard[bert]'.")
+    require(
+        find_spec("transformers"), "transformers is an extra. In a clone: pip install '.[bert]'."
+    )
 
 
 @contextmanager

@@ -133,10 +133,10 @@ def _is_finished(state: RunState, settings: TrainSettings) -> bool:
 
 
 def _seed(seed: int, device: torch.device) -> None:
-    on_gpu = device.type == "cuda"
-    (
-        torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
-    ).manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)
 
 
 def replicate(model: Model, group: Group) -> torch.nn.Module:
