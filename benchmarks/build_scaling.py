@@ -50,6 +50,9 @@ def measure(corpus, show_stages):
         if show_stages:
             for stage, (at, peak) in sorted(opened.items(), key=lambda item: item[1]):
                 print(f"  {stage:<14} opened at {at - started:6.1f} s, peak {peak / 1e6:.0f} MB")
+        inspect = [sys.executable, "-m", "gramshard.cli", "inspect", f"{folder}/out"]
+        subprocess.run(inspect, stdout=subprocess.DEVNULL, check=True)
+        print(f"  inspect took {time.time() - ended:.2f} s")
         driver = peaks.pop(process.pid)
         return ended - started, driver, max(peaks.values()), disk, bytes_in(folder)
 

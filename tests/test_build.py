@@ -71,7 +71,9 @@ def test_only_overwrite_replaces_and_only_our_own_files(corpus, tmp_path):
     with pytest.raises(GramshardError, match=r"^Only one class.*--label\.$"):
         build(one_class, output, overwrite=True)
     assert Dataset(output).manifest == old
-    assert find_faults(Dataset(output)) == []
+    assert [fault.partition(" is a stray")[0] for fault in find_faults(Dataset(output))] == sorted(
+        map(str, own_files)
+    )
 
     build(train, output, min_count=3, overwrite=True)
     assert Dataset(output).manifest.settings.min_count == 3

@@ -150,4 +150,4 @@ def replicate(model: Model, group: Group) -> torch.nn.Module:
     if all(name in outside or not x.requires_grad for name, x in model.named_parameters()):
         return model
     DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, outside)
-    return DistributedDataParallel(model, broadcast_buffers=False)
+    return DistributedDataParallel(model, forward_sync_buffers=False)
