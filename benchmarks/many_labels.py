@@ -6,7 +6,9 @@ The rows are made up: a few words that tell the label, among common ones. Labels
 """
 
 import argparse
+import json
 import tempfile
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -29,22 +31,32 @@ def write_corpus(path, labels, rows, words):
             sink.write(f"__label__c{label} {text}\n")
 
 
+def epoch_seconds(model):
+    """From the log, whose first entry is of one full batch, and whose last is the validation's."""
+    first, *_, last = map(json.loads, next(model.rglob("metrics.jsonl")).read_text().splitlines())
+    return last["time"] - first["time"] + 256 / first["rows_per_second"]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in {"labels": 5_000, "rows": 200_000, "words": 12, "rounds": 3}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folder, accuracy = Path(name), {}
+        folder, accuracy, epochs = Path(name), {}, defaultdict(list)
         write_corpus(folder / "rows.txt", args.labels, args.rows, args.words)
         build(folder / "rows.txt", folder / "dataset", valid_fraction=0.01)
 
         def epoch(loss):
             result = train(folder / "dataset", folder / loss, loss=loss, epochs=1, overwrite=True)
             accuracy[loss] = result.summary.valid_accuracy
+            epochs[loss].append(epoch_seconds(folder / loss))
 
         contenders = {loss: partial(epoch, loss) for loss in ("hierarchical", "softmax")}
+        print("The whole of `train`, with setting up and saving the model:")
         print_ratios(time_in_turns(contenders, args.rounds), args.rows)
+        print("The epoch, with its validation:")
+        print_ratios(epochs, args.rows)
         print("validation accuracy:", ", ".join(f"{loss} {x:.1%}" for loss, x in accuracy.items()))
 
 
