@@ -64,7 +64,8 @@ def _score(records: list[list[str]], mark: str, request: Request) -> _Score | No
     if width < 2 or (header is None and not _is_plausible(fit, mark, request)):
         return None
     has_labels = any(column.could_be_label for column in columns_of(rows, width))
-    return _Score(header is not None, round(10 * fit), has_labels)
+    # A word between commas in prose can pass for a header, but then other rows do not fit it.
+    return _Score(header is not None and fit > 0.5, round(10 * fit), has_labels)
 
 
 def _is_plausible(fit: float, mark: str, request: Request) -> bool:

@@ -260,3 +260,9 @@ def test_a_related_file_lends_its_columns(tmp_path):
     assert read_file(save(tmp_path, "x,the title,the body\n"), bare)[0] == [("the body", "x")]
     swapped = save(tmp_path, table(None, lambda at, t, y: (y, t)))
     assert read_file(swapped, columns(table(None)))[0] == ROWS
+
+
+def test_a_word_between_commas_in_a_tiny_tsv_is_no_header(tmp_path):
+    rows = [("Its mood, title, text, and cast pleased me", "pos"), ("Long, dull and cold", "neg")]
+    (tmp_path / "a.tsv").write_text("".join(f"{text}\t{label}\n" for text, label in rows))
+    assert read_file(tmp_path / "a.tsv") == (rows, [])
