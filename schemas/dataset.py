@@ -18,7 +18,7 @@ from gramshard.schemas.tables import table_from_bytes
 from gramshard.schemas.tokenizer_rules import Rules, parse_rules
 from gramshard.schemas.vocabulary import Vocabulary
 
-_LONGEST_READ = 2**20
+_LONGEST_READ = 4 * 2**20
 
 
 class Dataset:
