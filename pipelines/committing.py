@@ -32,9 +32,8 @@ def write_manifest(job: Job) -> None:
     if read != written:
         raise GramshardError(f"{read:,} rows were read, but {written:,} reached the shards.")
     tokenizer = store(job.data, "tokenizer.json", job.load_bytes(RULES_FILE))
-    data = job.load_bytes(VOCABULARY_FILE)
-    vocab = _store_vocabulary(job, data)
-    statistics = gather_statistics(job, Vocabulary.from_bytes(data)).model_dump_json()
+    vocabulary, vocab = _store_vocabulary(job)
+    statistics = gather_statistics(job, vocabulary).model_dump_json()
     settings = replace(job.settings, tokenizer=plan.tokenizer)
     content = [
         identity_of(settings),
@@ -64,9 +63,10 @@ def write_manifest(job: Job) -> None:
         commit(job.output, manifest)
 
 
-def _store_vocabulary(job: Job, data: bytes) -> VocabularyFile:
+def _store_vocabulary(job: Job) -> tuple[Vocabulary, VocabularyFile]:
+    data = job.load_bytes(VOCABULARY_FILE)
     vocabulary = Vocabulary.from_bytes(data)
-    return VocabularyFile(
+    return vocabulary, VocabularyFile(
         **store(job.data, "vocab.arrow", data).model_dump(),
         size=vocabulary.size,
         tokens=vocabulary.first_bigram - vocabulary.reserved,
@@ -95,10 +95,8 @@ def _describe_split(job: Job, reads: Reads, name: str) -> Split:
             blocks.append(pa.Table.from_pylist(entry, INDEX_SCHEMA))
             shards.append(written.shard)
             unknown_tokens += written.unknown_tokens
-    counted, rejected = (
-        census.splits[name],
-        reads.rejected.get(name, {}) | census.splits[name].dropped,
-    )
+    counted = census.splits[name]
+    rejected = reads.rejected.get(name, {}) | counted.dropped
     rows = sum(shard.rows for shard in shards)
     return Split(
         rows_read=rows + sum(rejected.values()),

@@ -1,4 +1,4 @@
-"""Tokenize each part once, less any duplicates, and tally the training tokens."""
+"""Tokenize each part once, mark the rows that `--dedupe` drops, and tally the training tokens."""
 
 import json
 from collections import Counter, defaultdict
