@@ -16,7 +16,7 @@ from gramshard.schemas.files import as_unicode
 from gramshard.schemas.ordering import draws, scramble
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.shards import ID_BYTES, ROW_BYTES
-from gramshard.schemas.tokenizer_rules import PieceRules
+from gramshard.schemas.tokenizer_rules import PieceRules, markers_of
 from gramshard.schemas.wording import listed
 
 # Shards are shuffled, so each stretch of rows costs a pass over the split. This bounds memory.
@@ -88,7 +88,7 @@ class _Decoder:
     def __init__(self, dataset: Dataset) -> None:
         self._manifest, self.words = dataset.manifest, dataset.vocabulary().tokens
         rules = dataset.rules()
-        self._markers = rules.markers if isinstance(rules, PieceRules) else (0, 0)
+        self._markers = markers_of(rules)
 
     def decode(self, rows: pa.Table) -> Iterator[dict[str, Any]]:
         names, (before, after) = self._manifest.labels, self._markers

@@ -17,6 +17,7 @@ from gramshard.pipelines.tokenizing import load_tokens, tally_rows, tally_shuffl
 from gramshard.schemas.ordering import scramble
 from gramshard.schemas.ragged import Ragged
 from gramshard.text.encoding import Encoder
+from gramshard.text.key_table import ABSENT, number_distinct
 
 
 def tally_ngrams(kind: str, job: Job, part: int) -> None:
@@ -24,10 +25,9 @@ def tally_ngrams(kind: str, job: Job, part: int) -> None:
     length, packed = KINDS.index(kind) + 1, Ragged.empty(len(rows), np.int64)
     if (rows["split"].to_numpy() == TRAIN).any():
         packed = _encoder(job, length - 1).candidates(tokens, length)
-    distinct = pa.array(packed.values).dictionary_encode()
-    counted = tally_rows(
-        job, packed.with_values(distinct.indices.to_numpy()), distinct.dictionary, rows
-    )
+    distinct, positions = number_distinct(packed.values)
+    counted = tally_rows(job, packed.with_values(positions), pa.array(distinct), rows)
+    counted = counted.filter(counted["ngram"].to_numpy() != ABSENT)
     shuffle = tally_shuffle(job, kind)
     shuffle.scatter(part, counted, scramble(counted["ngram"].to_numpy()) % shuffle.targets)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from itertools import pairwise
 from typing import BinaryIO, Self
 
 import numpy as np
@@ -19,8 +20,10 @@ from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import as_unicode
 from gramshard.schemas.ragged import Array
 from gramshard.text.scripts import count_unspaced
+from gramshard.text.spans import Spans, byte_set
 
 DROPPED_AS_SHORT = "shorter than --min-chars"
+_NO_BLANK = byte_set(r"[^ \t\n]")
 
 
 class RowTally(BaseModel):
@@ -111,10 +114,12 @@ class PartWriter:
             self.tally.unspaced_letters += letters
             self.tally.characters += characters
         labels, rows = split_labels(part["label"], self._job.settings.labels == "several")
-        drawn = pa.table({"label": labels, "draw": part["draw"].take(rows)})
-        groups = drawn.group_by("label", use_threads=False)
-        for group in groups.aggregate([("draw", "count"), ("draw", "max")]).to_pylist():
-            self.tally.add_label(group["label"], group["draw_count"], group["draw_max"])
+        spellings = labels.dictionary_encode()
+        ids, highest = spellings.indices.to_numpy(), np.zeros(len(spellings.dictionary))
+        np.maximum.at(highest, ids, part["draw"].to_numpy()[rows])
+        found = spellings.dictionary.to_pylist(), np.bincount(ids).tolist(), highest.tolist()
+        for label, count, draw in zip(*found, strict=True):
+            self.tally.add_label(label, count, draw)
 
 
 def _drop_short(rows: Rows, min_chars: int) -> Rows:
@@ -127,6 +132,7 @@ def _drop_short(rows: Rows, min_chars: int) -> Rows:
 
 def _draws(rows: Rows) -> Array:
     """For each row, a number in [0, 1) that depends on its text alone, whitespace aside."""
-    fields = zip(*(text.cast(pa.binary()).to_pylist() for text in rows.texts), strict=True)
-    hashes = (xxhash.xxh3_64_intdigest(b"".join(row).translate(None, b" \t\n")) for row in fields)
+    texts = rows.texts[0] if len(rows.texts) == 1 else pc.binary_join_element_wise(*rows.texts, "")
+    data, offsets = Spans.of(texts).packed(_NO_BLANK)
+    hashes = (xxhash.xxh3_64_intdigest(data.data[a:b]) for a, b in pairwise(offsets.tolist()))
     return (np.fromiter(hashes, np.uint64) >> 11) / 2**53

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gramshard.pipelines.job import Job
+from gramshard.pipelines.job import Job, kept_for_stage
 from gramshard.pipelines.parts import PartWriter, RowTally
 from gramshard.pipelines.sources import Input, ReadTask, load_sources
 from gramshard.readers.formats import detect_layout
@@ -90,7 +90,7 @@ def _read(job: Job, read: int, task: ReadTask) -> None:
     with atomic_file(job.work / rejects_file(read)) as rejects:
         parts = PartWriter(job, read, inputs[task.first].split, rejects)
         for at in range(task.first, task.first + task.files):
-            whole = _detect(job, at, inputs[at])
+            whole = _detect(job, at)
             if whole and (layout := layout_of_piece(whole, task.piece)):
                 files[at] = _describe(inputs[at], whole)
                 class_names = class_names or list(whole.class_names)
@@ -119,7 +119,9 @@ def _read_rows(job: Job, layout: Layout, at: int, parts: PartWriter) -> range:
     return records_in(layout, count)
 
 
-def _detect(job: Job, at: int, source: Input) -> Layout | None:
+@kept_for_stage  # for the next piece of the file
+def _detect(job: Job, at: int) -> Layout | None:
+    source = load_sources(job).inputs[at]
     like = job.columns if at or job.has_vocabulary else None
     try:
         return detect_layout(

@@ -3,11 +3,14 @@
 In one hop, each target would read from each part, and reads would grow with the square of the
 corpus. Here parts sort their rows into a few bands of targets. A merge takes one band from a group
 of parts and sorts it by target, and a target reads one merged file for each group.
+
+Up to some hundred megabytes of text, the reads of one hop cost less than the copy, so there is one.
 """
 
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +18,10 @@ import pyarrow as pa
 from gramshard.pipelines.job import Job
 from gramshard.schemas.paths import fetch_each
 from gramshard.schemas.ragged import Array
+from gramshard.schemas.tables import take_rows
 
 PARTS_PER_TASK = 8  # a merge, and a target, hold about this many parts' worth of rows
+_MOST_PARTS_FOR_ONE_HOP = 128
 
 
 @dataclass(frozen=True)
@@ -28,16 +33,19 @@ class Shuffle:
 
     @property
     def merges(self) -> int:
-        return self._groups * self._bands
+        return 0 if self._is_direct else self._groups * self._bands
 
     def scatter(self, part: int, rows: pa.RecordBatch, targets: Array) -> None:
+        if self._is_direct:
+            self._save(self._part_file(part), rows, targets, self.targets)
+            return
         aimed = rows.append_column("target", pa.array(targets.astype(np.int32)))
-        self._save(f"{self.name}/{part}.arrow", aimed, targets % self._bands, self._bands)
+        self._save(self._part_file(part), aimed, targets % self._bands, self._bands)
 
     def merge(self, task: int, combine: Callable[[pa.Table], pa.Table] = lambda rows: rows) -> None:
         group, band = divmod(task, self._bands)
         parts = range(self.parts)[group * self._group_size :][: self._group_size]
-        rows = combine(self._load((f"{self.name}/{part}.arrow" for part in parts), band))
+        rows = combine(self._load(map(self._part_file, parts), band))
         places = rows["target"].to_numpy() // self._bands
         merged = pa.record_batch(
             {name: rows[name].combine_chunks() for name in rows.schema.names if name != "target"}
@@ -47,8 +55,14 @@ class Shuffle:
 
     def gather(self, target: int) -> pa.Table:
         """All of a target's rows, in no order to rely on."""
+        if self._is_direct:
+            return self._load(map(self._part_file, range(self.parts)), target)
         place, band = divmod(target, self._bands)
         return self._load(map(self._merged_file, range(band, self.merges, self._bands)), place)
+
+    @property
+    def _is_direct(self) -> bool:
+        return self.parts <= _MOST_PARTS_FOR_ONE_HOP
 
     @property
     def _bands(self) -> int:
@@ -63,13 +77,18 @@ class Shuffle:
     def _groups(self) -> int:
         return math.ceil(self.parts / self._group_size)
 
+    def _part_file(self, part: int) -> str:
+        # The stages remove `name` once the merges are done, and `merged-name` after the gathering.
+        return self._merged_file(part) if self._is_direct else f"{self.name}/{part}.arrow"
+
     def _merged_file(self, task: int) -> str:
         return f"merged-{self.name}/{task}.arrow"
 
     def _save(self, file: str, rows: pa.RecordBatch, places: Array, count: int) -> None:
         order = np.argsort(places.astype(np.min_scalar_type(count)), kind="stable")
         bounds = np.searchsorted(places[order], np.arange(1, count))
-        batches = [rows] if count == 1 else map(rows.take, np.split(order, bounds))
+        rows = rows if count == 1 else take_rows(rows, order)
+        batches = (rows[start:stop] for start, stop in pairwise([0, *bounds.tolist(), len(rows)]))
         self.job.save_batches(file, rows.schema, batches)
 
     def _load(self, files: Iterable[str], place: int) -> pa.Table:

@@ -4,10 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gramshard.runtime.compiled import Ints, Longs, OutIntMatrix, compiled
 from gramshard.schemas.ragged import Array, Ragged, run_starts
+from gramshard.schemas.vocabulary import pack_pairs
+from gramshard.text.key_table import number_distinct
 
 # Rows added to both sides of the contrast. With two even classes, this is add-one smoothing.
 _SMOOTHING = 2.0
+_COLUMNS = ("ngram", "label", "count", "documents")
 
 
 def tally(ids: Ragged, ngrams: pa.Array, labels: Array, counted: Array) -> pa.RecordBatch:
@@ -15,24 +19,35 @@ def tally(ids: Ragged, ngrams: pa.Array, labels: Array, counted: Array) -> pa.Re
 
     `ids` holds positions in `ngrams`.
     """
-    # With the rows ranked by label, one sort groups by n-gram, then by label, then by row.
-    by_label = np.argsort(labels, kind="stable")
-    row_ranks = np.empty_like(by_label)
-    row_ranks[by_label] = np.arange(len(labels))
-    keys = (ids.values.astype(np.int64) << 32) | np.repeat(row_ranks, ids.lengths)
-    keys = np.sort(keys[np.repeat(counted, ids.lengths)])
+    rows = np.flatnonzero(counted)
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    entries = np.empty((len(ids.values) + 1, len(_COLUMNS)), np.int32)
+    latest = np.full((len(ngrams), 2), -1, np.int32)
+    size = _tally(ids.values, ids.offsets, rows, labels, latest, entries)
+    columns = dict(zip(_COLUMNS, entries[:size].T.copy(), strict=True))
+    return pa.record_batch(columns | {"ngram": ngrams.take(columns["ngram"])})
 
-    documents = run_starts(keys)
-    ngram, label = keys[documents] >> 32, labels[by_label][keys[documents] & 0xFFFFFFFF]
-    groups = run_starts((ngram << 32) | label)
-    return pa.record_batch(
-        {
-            "ngram": ngrams.take(ngram[groups]),
-            "label": label[groups],
-            "count": np.diff(documents[groups], append=len(keys)).astype(np.int32),
-            "documents": np.diff(groups, append=len(documents)).astype(np.int32),
-        }
-    )
+
+@compiled
+def _tally(
+    ids: Ints, offsets: Longs, rows: Longs, labels: Ints, latest: OutIntMatrix, entries: OutIntMatrix
+) -> int:
+    """`rows` come label by label. `latest` has each n-gram's newest entry, and its newest row."""
+    size = label_start = 0
+    for at, row in enumerate(rows):
+        if at and labels[row] != labels[rows[at - 1]]:
+            label_start = size
+        for ngram in ids[offsets[row] : offsets[row + 1]]:
+            own = latest[np.uint32(ngram)]
+            entries[size, 0], entries[size, 1] = ngram, labels[row]  # kept only if it is new
+            entries[size, 2] = entries[size, 3] = 0
+            is_new = own[0] < label_start
+            entry = size if is_new else own[0]
+            size += is_new
+            entries[np.uint32(entry), 2] += 1
+            entries[np.uint32(entry), 3] += own[1] != row
+            own[0], own[1] = entry, row
+    return size
 
 
 def tally_several(
@@ -51,26 +66,37 @@ def tally_several(
 
 def combine(tallies: pa.Table) -> pa.Table:
     """One row for each n-gram and label, so that a common n-gram cannot swamp its range."""
-    groups = tallies.group_by(["ngram", "label"], use_threads=False)
-    summed = groups.aggregate([("target", "first"), ("count", "sum"), ("documents", "sum")])
-    return summed.rename_columns([name.partition("_")[0] for name in summed.schema.names])
+    _, ids = _number(tallies["ngram"])
+    keys, groups = number_distinct(pack_pairs(ids, tallies["label"].to_numpy()))
+    members = np.empty(len(keys), np.int64)
+    members[groups] = np.arange(len(groups))
+    summed = tallies.take(members)
+    for name in ("count", "documents"):
+        sums = np.bincount(groups, tallies[name].to_numpy()).astype(np.int64)
+        summed = summed.set_column(summed.schema.get_field_index(name), name, pa.array(sums))
+    return summed
+
+
+def _number(ngrams: pa.ChunkedArray) -> tuple[pa.Array, Array]:
+    """The distinct ones, and the position of each among them."""
+    if pa.types.is_string(ngrams.type):
+        encoded = ngrams.combine_chunks().dictionary_encode()
+        return encoded.dictionary, encoded.indices.to_numpy()
+    distinct, ids = number_distinct(ngrams.to_numpy())
+    return pa.array(distinct), ids
 
 
 def add_up(
     tallies: pa.Table, label_shares: Array, min_count: int
 ) -> tuple[pa.RecordBatch, pa.RecordBatch]:
     """Each n-gram that occurs `min_count` times: its statistics, and its documents by label."""
-    encoded = tallies["ngram"].combine_chunks().dictionary_encode()
-    ids = encoded.indices.to_numpy().astype(np.int64)
+    dictionary, ids = _number(tallies["ngram"])
     counts = np.bincount(ids, tallies["count"].to_numpy()).astype(np.int64)
-    frequent = counts[ids] >= min_count
-
-    keys = ((ids << 32) | tallies["label"].to_numpy())[frequent]
-    order = np.argsort(keys)
-    starts = run_starts(keys[order])
-    ngram, label = np.divmod(keys[order[starts]], 1 << 32)
-    documents = tallies["documents"].to_numpy()[frequent][order].astype(np.int64)
-    in_label = np.add.reduceat(documents, starts)
+    keys, groups = number_distinct(pack_pairs(ids, tallies["label"].to_numpy()))
+    frequent = np.flatnonzero(counts[keys >> 32] >= min_count)
+    order = frequent[np.argsort(keys[frequent])]
+    ngram, label = keys[order] >> 32, keys[order] & 0xFFFFFFFF
+    in_label = np.bincount(groups, tallies["documents"].to_numpy())[order].astype(np.int64)
 
     firsts = run_starts(ngram)
     labels_seen = np.diff(firsts, append=len(ngram))
@@ -83,14 +109,14 @@ def add_up(
     largest = np.flatnonzero(ratios == np.repeat(contrast, labels_seen))
     statistics = pa.record_batch(
         {
-            "ngram": encoded.dictionary.take(ngram[firsts]),
+            "ngram": dictionary.take(ngram[firsts]),
             "count": counts[ngram[firsts]],
             "documents": in_all,
             "contrast": np.maximum(contrast, 0).astype(np.float32),
             "contrast_label": label[largest[run_starts(ngram[largest])]].astype(np.int32),
         }
     )
-    ngrams = pa.DictionaryArray.from_arrays(ngram, encoded.dictionary)
+    ngrams = pa.DictionaryArray.from_arrays(ngram, dictionary)
     return statistics, pa.record_batch({"ngram": ngrams, "label": label, "documents": in_label})
 
 

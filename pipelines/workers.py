@@ -86,8 +86,7 @@ def workers_of(job: Job) -> Workers:
 @contextmanager
 def local_workers(job: Job, count: int, progress: Progress) -> Iterator[None]:
     """Run the job's steps in `count` processes, and raise a step's first error as it was."""
-    # spaCy imports torch if it can, which triples its start-up time and is of no use here.
-    with process_pool(count, hidden_modules=["torch"]) as pool:
+    with process_pool(count, hidden_modules=["torch", "pandas"]) as pool:
         workers = _pools[job.work] = _PooledWorkers(job, pool, progress)
         for _ in range(count):  # they start up while this process imports Beam
             pool.submit(_warm_up, job)

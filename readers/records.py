@@ -15,6 +15,7 @@ from gramshard.schemas.paths import AnyPath
 _QUOTED_TEXT = r'[^"]*+(?:""[^"]*+)*+'
 _QUOTED_LINE = r'[^"\n]*+(?:""[^"\n]*+)*+'
 _NOTHING = "(?!)"
+_OPENING = re.compile(r'[\t\n] *+"')
 _VOTING_RECORDS = 200
 
 
@@ -154,7 +155,12 @@ class RecordSplitter:
             return None
         votes: list[bool] = []
         at = 0
-        while len(votes) < _VOTING_RECORDS and (record := self._record_at(text, at, final)):
+        while len(votes) < _VOTING_RECORDS:
+            if not text.startswith(('"', " "), at):  # skip the lines in which no cell could open
+                opening = _OPENING.search(text, at)
+                at = max(at, text.rfind("\n", at, opening.end() if opening else len(text)) + 1)
+            if not (record := self._record_at(text, at, final)):
+                break
             source = text[at : record.end - 1]
             if source.startswith('"') or '\t"' in source:
                 votes.append(not record.bare_quote and not _is_several_rows(source))

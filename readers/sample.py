@@ -69,9 +69,10 @@ class Column:
 
     @cached_property
     def could_be_label(self) -> bool:
-        repeats = len(self.values) <= max(2, 0.75 * len(self.cells))
         return (
-            2 * len(self.cells) > self.rows and repeats and self.mean_length <= _LONGEST_USUAL_LABEL
+            2 * len(self.cells) > self.rows
+            and self.mean_length <= _LONGEST_USUAL_LABEL
+            and len(self.values) <= max(2, 0.75 * len(self.cells))
         )
 
     @cached_property

@@ -12,9 +12,18 @@ from contextlib import contextmanager
 from loky import ProcessPoolExecutor as ProcessPool
 from loky import cpu_count
 
+from gramshard.runtime.imports import hide
 from gramshard.schemas.errors import PassingError
 
 __all__ = ["ProcessPool", "exit_with_parent", "process_pool", "usable_cores"]
+
+_ENVIRONMENT = {
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or it takes a vocabulary for a leak, and restarts
+    "OPENBLAS_NUM_THREADS": "1",  # idle ones spin while NumPy is imported
+    # glibc would hand each large array back to the kernel, and pay page faults for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
+}
 
 
 def usable_cores() -> int:
@@ -25,7 +34,8 @@ def usable_cores() -> int:
 @contextmanager
 def process_pool(workers: int, hidden_modules: Sequence[str] = ()) -> Iterator[ProcessPool]:
     """A pool whose workers are killed on leaving. They cannot import `hidden_modules`."""
-    pool = ProcessPool(workers, initializer=_start_worker, initargs=(os.getpid(), hidden_modules))
+    start = (os.getpid(), hidden_modules)
+    pool = ProcessPool(workers, initializer=_start_worker, initargs=start, env=_ENVIRONMENT)
     try:
         yield pool
     except BrokenExecutor as error:
@@ -40,8 +50,7 @@ def process_pool(workers: int, hidden_modules: Sequence[str] = ()) -> Iterator[P
 def _start_worker(parent: int, hidden_modules: Sequence[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     exit_with_parent(parent)
-    for name in hidden_modules:
-        sys.modules[name] = None  # type: ignore[assignment]
+    hide(*hidden_modules)
 
 
 def exit_with_parent(parent: int) -> None:

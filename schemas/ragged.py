@@ -1,5 +1,6 @@
 """Rows of unequal length, held as two flat arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -21,6 +22,22 @@ def offsets_of(lengths: Array) -> Array:
 def run_starts(keys: Array) -> Array:
     """Where each run of equal keys begins."""
     return np.flatnonzero(np.concatenate([[len(keys) > 0], keys[1:] != keys[:-1]]))
+
+
+class GrowingArray:
+    """An array to append to. What `values` gave earlier stays as it was."""
+
+    def __init__(self, dtype: type, first: Sequence[int] = ()) -> None:
+        self._room: Array = np.array(first, dtype)
+        self.values = self._room
+
+    def extend(self, values: Array) -> None:
+        size, needed = len(self.values), len(self.values) + len(values)
+        if needed > len(self._room):
+            self._room = np.empty(2 * needed, self._room.dtype)
+            self._room[:size] = self.values
+        self._room[size:needed] = values
+        self.values = self._room[:needed]
 
 
 @dataclass(frozen=True)
@@ -65,11 +82,6 @@ class Ragged:
         """Each row, followed by the same row of `other`."""
         ends = np.repeat(self.offsets[1:], other.lengths)
         return Ragged(np.insert(self.values, ends, other.values), self.offsets + other.offsets)
-
-    def expand(self, rows: "Ragged") -> "Ragged":
-        """`rows`, with each value replaced by all of this one's row of that number."""
-        taken = self.take(rows.values)
-        return Ragged(taken.values, taken.offsets[rows.offsets])
 
     def cut(self, longest: int, last_kept: int = 0) -> "Ragged":
         """Rows of at most `longest` values: their first ones, and their `last_kept`."""

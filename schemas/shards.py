@@ -1,6 +1,7 @@
 """Shards: Arrow IPC or tar files, made of blocks that can be read and checked alone."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from gramshard.schemas import tar_rows
 from gramshard.schemas.files import StoredFile, store
 from gramshard.schemas.paths import AnyPath
 from gramshard.schemas.ragged import Array
+from gramshard.schemas.tables import take_rows
 
 ROW_SCHEMA = pa.schema(
     [
@@ -54,9 +56,10 @@ def write_shard(
     folder: AnyPath, stem: str, rows: pa.RecordBatch, order: Array, shard_format: str
 ) -> tuple[StoredFile, list[Block]]:
     """The rows go in this order. The blocks' `shard` is 0 until the split's shards are listed."""
-    chosen = np.split(order, _block_starts(rows, order))
+    bounds = list(pairwise([0, *_block_starts(rows, order).tolist(), len(order)]))
+    rows = take_rows(rows, order)
     # Joining trims each buffer, whose spare bytes would otherwise be written as padding.
-    batches = (pa.concat_batches([rows.take(block)]) for block in chosen)
+    batches = (pa.concat_batches([rows[start:stop]]) for start, stop in bounds)
     sink = pa.BufferOutputStream()
     is_arrow = shard_format == "arrow"
     spans = list(
@@ -64,8 +67,8 @@ def write_shard(
     )
     data = memoryview(sink.getvalue())
     blocks = [
-        Block(0, end - size, size, len(block), xxh3_64_intdigest(data[end - size : end]))
-        for (end, size), block in zip(spans, chosen, strict=True)
+        Block(0, end - size, size, stop - start, xxh3_64_intdigest(data[end - size : end]))
+        for (end, size), (start, stop) in zip(spans, bounds, strict=True)
     ]
     return store(folder, f"{stem}.{'arrow' if is_arrow else 'tar'}", data), blocks
 

@@ -44,6 +44,11 @@ class PieceRules(Record):
 Rules = TokenizerRules | BasicRules | PieceRules
 
 
+def markers_of(rules: Rules) -> tuple[int, int]:
+    """How many tokens the tokenizer itself puts before a text, and after it."""
+    return rules.markers if isinstance(rules, PieceRules) else (0, 0)
+
+
 def parse_rules(settings: TextSettings, data: bytes) -> Rules:
     if settings.tokenizer == "basic-english":
         return BasicRules()

@@ -1,108 +1,101 @@
 """spaCy's tokens for chunks: runs of text with no whitespace."""
 
+import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from gramshard.schemas.ragged import Array, offsets_of
+from gramshard.schemas.ragged import Array, GrowingArray, Ragged
 from gramshard.schemas.tokenizer_rules import TokenizerRules
+from gramshard.text.id_rows import expand
+from gramshard.text.shapes import Shaper
 from gramshard.text.spacy_rules import spacy_tokenizer
+from gramshard.text.spans import Spans
+from gramshard.text.string_table import StringTable
 
-# Our cache and spaCy's string store are dropped together at this size, which bounds memory.
-_CACHE_CHUNKS = 500_000
-_CALL_CHUNKS = 2_000  # each call builds a Doc, so each takes many
-_PLAIN_WORD = r"^[A-Za-z]+$"
-# spaCy keeps the dot after a lone capital, as in `B.`, so the word must end in lower case.
-_WORD_AND_MARK = r'^[A-Za-z]*[a-z][.,;:!?)"]$'
+# Our cache and spaCy's string store are dropped together at either size, which bounds memory.
+_CACHE_SHAPES, _CACHE_BYTES = 500_000, 2**25
+_CALL_SHAPES = 2_000  # each call builds a Doc, so each takes many
+# spaCy keeps the dot after a lone capital, as in `B.`, so such a word must end in lower case.
+_WORD_AND_MARK = re.compile(r"""([A-Za-z]+)(?:(?<=[a-z])([.,;:!?)"]|'s))?""")
 
 
 class ChunkTokenizer:
-    """Calls spaCy once for each chunk, and not at all where its English rules leave no doubt."""
+    """Calls spaCy once for each shape, and not at all where its English rules leave no doubt."""
 
-    def __init__(self, rules: TokenizerRules, lowercase: bool) -> None:
-        self._rules = rules
-        self._lowercase = lowercase
-        self._special_cases = pa.array(list(rules.special_cases), pa.string())
-        self._spacy: Callable[[str], Any] | None = None
-        self._cache: dict[str, str] = {}
+    def __init__(self, rules: TokenizerRules) -> None:
+        self._rules, self._shape = rules, Shaper(rules)
         self._lock = threading.Lock()  # a server predicts from many threads
+        self._forget()
 
-    def __call__(self, chunks: pa.StringArray) -> pa.ListArray:
-        """The tokens of each chunk. Give each distinct chunk once."""
-        plain, marked = self._find_simple(chunks)
-        groups = [np.flatnonzero(mask) for mask in (plain, marked, ~(plain | marked))]
-        simple = pc.ascii_lower(chunks) if self._lowercase else chunks
-        tokens = pa.concat_arrays(
-            [
-                _as_lists(simple.take(groups[0])),
-                _as_lists(*_split_last_character(simple.take(groups[1]))),
-                self._ask_spacy(chunks.take(groups[2]).to_pylist()),
-            ]
-        )
-        return tokens.take(np.argsort(np.concatenate(groups), kind="stable"))
-
-    def _find_simple(self, chunks: pa.StringArray) -> tuple[Array, Array]:
-        """Masks of the chunks that are one word, and of those that are a word and a mark."""
-        ordinary = (
-            (self._rules.language == "en")  # other languages have rules that split plain words
-            & (pc.binary_length(chunks).to_numpy() <= self._rules.max_chunk_chars)
-            & ~self._is_special(chunks)
-        )
-        plain = ordinary & np.asarray(pc.match_substring_regex(chunks, _PLAIN_WORD))
-        marked = ordinary & np.asarray(pc.match_substring_regex(chunks, _WORD_AND_MARK))
-        words, _ = _split_last_character(chunks.filter(marked))
-        marked[marked] = ~self._is_special(words)
-        return plain, marked
-
-    def _is_special(self, chunks: pa.StringArray) -> Array:
-        return np.asarray(pc.is_in(chunks, self._special_cases))
-
-    def _ask_spacy(self, chunks: list[str]) -> pa.ListArray:
+    def __call__(self, chunks: Spans) -> tuple[Spans, Array]:
+        """The tokens; and the offsets of each chunk's among them. Give each distinct chunk once."""
+        shapes, origins = self._shape(chunks)
         with self._lock:
-            if len(self._cache) > _CACHE_CHUNKS:
-                self._cache, self._spacy = {}, None
-            new = [chunk for chunk in chunks if chunk not in self._cache]
-            for batch in (new[at : at + _CALL_CHUNKS] for at in range(0, len(new), _CALL_CHUNKS)):
-                self._cache.update(zip(batch, self._tokenize(batch), strict=True))
-            joined = pa.array([self._cache[chunk] for chunk in chunks], pa.string())
-        return _without_empty(pc.split_pattern(joined, " "))
+            if len(self._shapes) > _CACHE_SHAPES or self._shapes.bytes > _CACHE_BYTES:
+                self._forget()
+            try:
+                numbers = self._learn(shapes)
+            except BaseException:  # such as Ctrl-C, which may leave a shape without its cuts
+                self._forget()
+                raise
+            known = Ragged(self._cuts.values, self._cut_offsets.values)
+        cuts = expand(known, Ragged(numbers, np.arange(len(numbers) + 1)))
+        firsts, lasts = origins[cuts.values + np.repeat(shapes.starts, cuts.lengths)].reshape(-1, 2).T
+        return Spans(chunks.data, firsts.copy(), lasts + 1), cuts.offsets // 2
 
-    def _tokenize(self, chunks: list[str]) -> list[str]:
-        """Each chunk's tokens, joined by spaces."""
+    def _forget(self) -> None:
+        self._spacy: Callable[[str], Any] | None = None
+        self._shapes = StringTable()
+        # For each shape, the first and the last byte of each of its tokens.
+        self._cuts, self._cut_offsets = GrowingArray(np.int32), GrowingArray(np.int64, [0])
+
+    def _learn(self, shapes: Spans) -> Array:
+        """The number of each shape."""
+        known = len(self._shapes)
+        numbers = self._shapes.add(shapes)
+        for at in range(known, len(self._shapes), _CALL_SHAPES):
+            new = self._shapes.spans(at, at + _CALL_SHAPES).to_arrow().to_pylist()
+            simple = list(map(self._simple_tokens, new))
+            asked = iter(self._ask_spacy([x for x, y in zip(new, simple, strict=True) if not y]))
+            cuts = [list(_cuts_of(x, y or next(asked))) for x, y in zip(new, simple, strict=True)]
+            self._cut_offsets.extend(len(self._cuts.values) + np.cumsum(list(map(len, cuts))))
+            self._cuts.extend(np.array([cut for own in cuts for cut in own], np.int32))
+        return numbers
+
+    def _simple_tokens(self, shape: str) -> list[str] | None:
+        """Where these serve for a whole text, a program need not even import spaCy."""
+        rules = self._rules
+        if rules.language != "en" or len(shape) > rules.max_chunk_chars:
+            return None
+        if shape in rules.special_cases:
+            return rules.special_cases[shape] if shape.isascii() and shape.isprintable() else None
+        match = _WORD_AND_MARK.fullmatch(shape)
+        if match and match[1] not in rules.special_cases:
+            return list(filter(None, match.groups()))
+        return None
+
+    def _ask_spacy(self, shapes: list[str]) -> list[list[str]]:
+        if not shapes:
+            return []
         self._spacy = self._spacy or spacy_tokenizer(self._rules)
         # A line break or a tab is a token to spaCy, so no rule reaches across it as over a space.
-        text = "\n".join([self._cut(chunk) for chunk in chunks])
+        text = "\n".join([self._cut(shape) for shape in shapes])
         tokens = " ".join([token.text for token in self._spacy(text)])
-        lines = (tokens.lower() if self._lowercase else tokens).split("\n")
-        return [" ".join(line.split()) for line in lines]
+        return [line.split() for line in tokens.split("\n")]
 
     def _cut(self, chunk: str) -> str:
         size = self._rules.max_chunk_chars
         if len(chunk) <= size:
             return chunk
-        runs = chunk.split()  # Arrow has split at ASCII whitespace alone
+        runs = chunk.split()  # a chunk ends at ASCII whitespace alone
         return "\t".join(run[at : at + size] for run in runs for at in range(0, len(run), size))
 
 
-def _without_empty(lists: pa.ListArray) -> pa.ListArray:
-    filled = pc.binary_length(lists.values).to_numpy() > 0
-    return pa.ListArray.from_arrays(
-        offsets_of(filled)[lists.offsets.to_numpy()].astype(np.int32), lists.values.filter(filled)
-    )
-
-
-def _split_last_character(chunks: pa.StringArray) -> tuple[pa.StringArray, pa.StringArray]:
-    return pc.utf8_slice_codeunits(chunks, 0, -1), pc.utf8_slice_codeunits(chunks, -1)
-
-
-def _as_lists(*columns: pa.StringArray) -> pa.ListArray:
-    """Row `i` is `[column[i] for column in columns]`."""
-    width, rows = len(columns), len(columns[0])
-    interleaved = pa.concat_arrays(columns).take(
-        np.arange(width * rows).reshape(width, -1).T.ravel()
-    )
-    return pa.ListArray.from_arrays(np.arange(rows + 1, dtype=np.int32) * width, interleaved)
+def _cuts_of(shape: str, tokens: list[str]) -> Iterator[int]:
+    data, end = shape.encode(), 0
+    for token in map(str.encode, tokens):
+        end = data.index(token, end) + len(token)
+        yield from (end - len(token), end - 1)

@@ -6,8 +6,12 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from html.entities import html5
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from gramshard.schemas.ragged import Array
+from gramshard.text.spans import Spans, byte_set
 
 # Elements whose names are as common in code (`<map>`, `<object>`, `<time>`) are left out.
 _TAG_NAMES = (
@@ -28,6 +32,16 @@ _PIECE = re.compile(r"(?s).{1,500}\S{0,500}")
 # AG News has a space where an entity's `&` was: `Haiti #39;s`.
 _BROKEN_ENTITY = r"(?:^| )(#[0-9]{2,4}|quot|amp|apos|lt|gt|nbsp|hellip|[mn]dash|[lr][sd]quo);"
 
+# One pass over the bytes shows which rows each step could change. Most steps then have none.
+_AMPERSAND, _BRACKET, _UNPRINTED, _NOT_ASCII, _PAST_LATIN = 1, 2, 4, 8, 16
+_SIGNS = (
+    _AMPERSAND * byte_set("&")
+    + _BRACKET * byte_set("<")
+    + _UNPRINTED * byte_set(r"[\x00-\x08\x0e-\x1f\x7f\xc2\xe2\xef]")  # or their first bytes
+    + _NOT_ASCII * byte_set(r"[\x80-\xff]")
+    + _PAST_LATIN * byte_set(r"[\xcc-\xff]")  # below U+0300, every character is composed
+)
+
 
 def clean(fields: Sequence[pa.StringArray], mode: str) -> pa.StringArray:
     """Join each row's text fields with spaces, and clean the result."""
@@ -36,10 +50,15 @@ def clean(fields: Sequence[pa.StringArray], mode: str) -> pa.StringArray:
     texts = fields[0] if len(fields) == 1 else pc.binary_join_element_wise(*fields, " ")
     if mode == "none":
         return texts
-    texts = _rewrite_rows(texts, pc.match_substring_regex(texts, _ENTITY), _decode_entities)
-    texts = pc.replace_substring_regex(texts, _ANY_TAG if mode == "news" else _KNOWN_TAG, " ")
-    texts = pc.replace_substring_regex(texts, _CONTROL, " ")
-    texts = _rewrite_rows(texts, pc.invert(pc.string_is_ascii(texts)), _compose_accents)
+    signs = Spans.of(texts).bits(_SIGNS)
+    if (signs & _AMPERSAND).any():
+        has_entity = np.asarray(pc.match_substring_regex(texts, _ENTITY))
+        texts = _rewrite_rows(texts, has_entity, _decode_entities)
+        signs[has_entity] = Spans.of(texts).take(has_entity).bits(_SIGNS)
+    tag = _ANY_TAG if mode == "news" else _KNOWN_TAG
+    texts = _blank_out(texts, signs & _BRACKET > 0, tag)
+    texts = _blank_out(texts, signs & _UNPRINTED > 0, _CONTROL)
+    texts = _rewrite_rows(texts, signs & _PAST_LATIN > 0, _compose_accents)
     return pc.replace_substring_regex(texts, _NO_LETTER, " ") if mode == "letters" else texts
 
 
@@ -53,13 +72,35 @@ def _repair_news_fields(fields: Sequence[pa.StringArray]) -> list[pa.StringArray
     ]
 
 
+def lower_case(tokens: pa.StringArray) -> pa.StringArray:
+    """As Python's. Arrow's own differs for a few letters, such as a final sigma."""
+    lowered = pc.ascii_lower(tokens)
+    return _rewrite_rows(lowered, Spans.of(tokens).bits(_SIGNS) & _NOT_ASCII > 0, str.lower)
+
+
+def _blank_out(texts: pa.StringArray, chosen: Array, pattern: str) -> pa.StringArray:
+    """Only the chosen rows can hold the pattern."""
+    if not (share := np.count_nonzero(chosen) / max(len(texts), 1)):
+        return texts
+    if share > 0.5:
+        return pc.replace_substring_regex(texts, pattern, " ")
+    return _with_rows(texts, chosen, pc.replace_substring_regex(texts.filter(chosen), pattern, " "))
+
+
 def _rewrite_rows(
-    texts: pa.StringArray, chosen: pa.BooleanArray, rewrite: Callable[[str], str]
+    texts: pa.StringArray, chosen: Array, rewrite: Callable[[str], str]
 ) -> pa.StringArray:
-    if not chosen.true_count:
+    if not chosen.any():
         return texts
     rewritten = [rewrite(text) for text in texts.filter(chosen).to_pylist()]
-    return pc.replace_with_mask(texts, chosen, pa.array(rewritten, pa.string()))
+    return _with_rows(texts, chosen, pa.array(rewritten, pa.string()))
+
+
+def _with_rows(texts: pa.StringArray, chosen: Array, rows: pa.StringArray) -> pa.StringArray:
+    """Several times as fast as Arrow's `replace_with_mask`."""
+    places = np.arange(len(texts))
+    places[chosen] = len(texts) + np.arange(len(rows))
+    return pa.concat_arrays([texts, rows]).take(places)
 
 
 def _decode_entities(text: str) -> str:

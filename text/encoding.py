@@ -1,93 +1,113 @@
 """Tokens to vocabulary ids. An n-gram is a pair: the ids of its start and of its last token."""
 
 import numpy as np
+import pyarrow as pa
 
+from gramshard.runtime.compiled import Bools, Ints, Longs, OutLongs, compiled
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.vocabulary import END, SENTENCE, START, UNKNOWN, Vocabulary, pack_pairs
+from gramshard.text.id_rows import expand, present, translate
+from gramshard.text.key_table import ABSENT, KeyTable
+from gramshard.text.spans import Spans
+from gramshard.text.string_table import StringTable
 from gramshard.text.subwords import subword_ids
 from gramshard.text.tokenizing import TokenRows
-
-_ABSENT = -1
 
 
 class Encoder:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         # Reserved ids have no entry: a text that holds `<end>` gets an ordinary token.
-        tokens = vocabulary.tokens[vocabulary.reserved :].to_pylist()
-        self._token_ids = {token: at for at, token in enumerate(tokens, vocabulary.reserved)}
-        pairs = vocabulary.pairs()
-        order = np.argsort(pairs)
-        self._pairs = pairs[order]
-        self._pair_ids = (order + vocabulary.first_bigram).astype(np.int32)
+        self._tokens = StringTable(vocabulary.first_bigram)
+        numbers = self._tokens.add(Spans.of(vocabulary.tokens[vocabulary.reserved :]))
+        self._token_ids = np.full(len(numbers) + 1, UNKNOWN, np.int32)  # `ABSENT` takes the last
+        self._token_ids[numbers] = np.arange(vocabulary.reserved, vocabulary.first_bigram)
+        self._pairs = KeyTable(len(vocabulary) - vocabulary.first_bigram)
+        self._pairs.add(vocabulary.pairs())
         self._has_trigrams = vocabulary.trigrams > 0
 
     def encode(self, rows: TokenRows) -> tuple[Ragged, Ragged]:
         """Each row's token ids; and the ids of its bigrams, its trigrams, and its unknown tokens'
         character n-grams, as far as the vocabulary has them."""
-        tokens = self.token_ids(rows)
+        tokens, first = self.token_ids(rows), self.vocabulary.first_bigram
         extras = Ragged.empty(len(tokens), np.int32)
         if len(self._pairs):
             pairs = self._neighbours(tokens, rows.new_sentence)
             bigrams = self._look_up(pairs)
-            extras = _present(bigrams)
+            extras = present(bigrams, first)
             if self._has_trigrams:
-                extras = extras.joined(_present(self._look_up(_extend(bigrams, pairs))))
+                extras = extras.joined(present(self._look_up(self._extend(bigrams, pairs)), first))
         if self.vocabulary.subwords:
             extras = extras.joined(self._unknown_subwords(rows, tokens))
         return tokens, extras
 
     def token_ids(self, rows: TokenRows) -> Ragged:
-        ids = [self._token_ids.get(token, UNKNOWN) for token in rows.dictionary.to_pylist()]
-        return rows.ids.with_values(np.array(ids, np.int32)[rows.ids.values])
+        return translate(rows.ids, self.ids_of(rows.dictionary))
+
+    def ids_of(self, tokens: pa.StringArray) -> Array:
+        ids: Array = self._token_ids[self._tokens.find(Spans.of(tokens))]
+        return ids
+
+    def ids_of_pairs(self, packed: Array) -> Array:
+        """`ABSENT` for those that the vocabulary lacks."""
+        numbers = self._pairs.find(packed)
+        return np.where(numbers == ABSENT, ABSENT, numbers + self.vocabulary.first_bigram)
 
     def candidates(self, rows: TokenRows, length: int) -> Ragged:
-        """The packed n-grams of this length whose shorter parts are in the vocabulary."""
+        """The packed n-grams of this length. One with a part that the vocabulary lacks is `ABSENT`."""
         pairs = self._neighbours(self.token_ids(rows), rows.new_sentence)
-        return _present(pairs if length == 2 else _extend(self._look_up(pairs), pairs))
+        return pairs if length == 2 else self._extend(self._look_up(pairs), pairs)
 
     def _neighbours(self, tokens: Ragged, new_sentence: Array) -> Ragged:
         """Packed pairs, with a marker at each end of a row and between sentences."""
         if not self.vocabulary.reserved:  # word pieces bring their own markers
             pairs = tokens.with_values(pack_pairs(tokens.values, np.roll(tokens.values, -1)))
             return _without_last(pairs)
-        sentence_starts = np.flatnonzero(new_sentence)
-        ids = np.insert(tokens.values, sentence_starts, SENTENCE)
-        offsets = tokens.offsets + np.searchsorted(sentence_starts, tokens.offsets)
-        left, right = np.insert(ids, offsets[:-1], START), np.insert(ids, offsets[1:], END)
-        packed = np.where((left == UNKNOWN) | (right == UNKNOWN), _ABSENT, pack_pairs(left, right))
-        return Ragged(packed, offsets + np.arange(len(offsets)))
+        count = len(tokens.values) + np.count_nonzero(new_sentence) + len(tokens)
+        pairs = Ragged(np.empty(count, np.int64), np.zeros(len(tokens) + 1, np.int64))
+        _pair_up(tokens.values, tokens.offsets, new_sentence, pairs.values, pairs.offsets)
+        return pairs
 
     def _look_up(self, pairs: Ragged) -> Ragged:
-        ids = np.full(len(pairs.values), _ABSENT, np.int32)
-        if len(self._pairs):
-            order = np.argsort(pairs.values)  # a search for sorted keys stays in the CPU's cache
-            wanted = pairs.values[order]
-            places = np.minimum(np.searchsorted(self._pairs, wanted), len(self._pairs) - 1)
-            ids[order] = np.where(self._pairs[places] == wanted, self._pair_ids[places], _ABSENT)
-        return pairs.with_values(ids)
+        """Positions among the vocabulary's pairs."""
+        return pairs.with_values(self._pairs.find(pairs.values))
+
+    def _extend(self, bigrams: Ragged, pairs: Ragged) -> Ragged:
+        """Each bigram's id, packed with the token that follows it."""
+        following = np.roll(pairs.values, -1)
+        is_whole = (bigrams.values != ABSENT) & (following != ABSENT)
+        packed = pack_pairs(bigrams.values + self.vocabulary.first_bigram, following & 0xFFFFFFFF)
+        return _without_last(bigrams.with_values(np.where(is_whole, packed, ABSENT)))
 
     def _unknown_subwords(self, rows: TokenRows, tokens: Ragged) -> Ragged:
         """A model finds those of a known token from its id."""
         unknown = rows.ids.keep_values(tokens.values == UNKNOWN)
         distinct, places = np.unique(unknown.values, return_inverse=True)
         of_words = subword_ids(rows.dictionary.take(distinct), self.vocabulary)
-        return of_words.expand(unknown.with_values(places))
-
-
-def _extend(bigrams: Ragged, pairs: Ragged) -> Ragged:
-    """Each bigram's id, packed with the token that follows it."""
-    following = np.roll(pairs.values, -1)
-    is_whole = (bigrams.values != _ABSENT) & (following != _ABSENT)
-    packed = np.where(is_whole, pack_pairs(bigrams.values, following & 0xFFFFFFFF), _ABSENT)
-    return _without_last(bigrams.with_values(packed))
+        return expand(of_words, unknown.with_values(places))
 
 
 def _without_last(packed: Ragged) -> Ragged:
     """What follows a row's last place belongs to the next row."""
-    packed.values[packed.offsets[1:][packed.lengths > 0] - 1] = _ABSENT
+    packed.values[packed.offsets[1:][packed.lengths > 0] - 1] = ABSENT
     return packed
 
 
-def _present(ids: Ragged) -> Ragged:
-    return ids.keep_values(ids.values != _ABSENT)
+@compiled
+def _pack(left: int, right: int) -> int:
+    return ABSENT if left == UNKNOWN or right == UNKNOWN else left << 32 | right
+
+
+@compiled
+def _pair_up(ids: Ints, rows: Longs, new_sentence: Bools, pairs: OutLongs, offsets: OutLongs) -> None:
+    size = np.uint64(0)
+    for row in range(len(rows) - 1):
+        left = START
+        for at in range(np.uint64(rows[row]), np.uint64(rows[row + 1])):
+            pairs[size] = _pack(left, SENTENCE)  # overwritten, unless a sentence opens here
+            size += np.uint64(new_sentence[at])
+            pairs[size] = _pack(SENTENCE if new_sentence[at] else left, ids[at])
+            size, left = size + np.uint64(1), ids[at]
+        pairs[size] = _pack(left, END)
+        size += np.uint64(1)
+        offsets[row + 1] = size

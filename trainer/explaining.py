@@ -10,6 +10,7 @@ import torch
 
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.settings import require
+from gramshard.schemas.tokenizer_rules import markers_of
 from gramshard.text.tokenizing import TokenRows
 from gramshard.trainer.classifier import Classifier
 from gramshard.trainer.models.bag import Bag
@@ -63,7 +64,7 @@ def _added_up(classifier: Classifier, row: TokenRows) -> Explanation:
 
 def _left_out(classifier: Classifier, row: TokenRows) -> Explanation:
     """A token's weight is what the log-odds lose when the text is read without it."""
-    markers = getattr(classifier.model.spec.rules, "markers", (0, 0))
+    markers = markers_of(classifier.model.spec.rules)
     inner = row.ids.values[markers[0] : len(row.ids.values) - markers[1]]
     tokens = list(dict.fromkeys(inner.tolist()))[:_MOST_LEFT_OUT]
     whole = _log_scores(classifier, row, np.ones(len(row.ids.values), bool))

@@ -1,0 +1,88 @@
+"""Loops that numba compiles: on first use, once for each installation, and without the GIL.
+
+numba takes a third of a second to import, so only a process that calls such a loop imports it.
+"""
+
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Annotated, Any, Generic, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+from gramshard.schemas.ragged import Array
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Layout(NamedTuple):
+    dtype: type
+    dimensions: int = 1
+    writable: bool = False
+
+
+# A loop's annotations are its one signature. What it only reads is converted to that if need be.
+Bools = Annotated[Array, Layout(np.bool_)]
+Bytes = Annotated[Array, Layout(np.uint8)]
+Ints = Annotated[Array, Layout(np.int32)]
+Longs = Annotated[Array, Layout(np.int64)]
+LongMatrix = Annotated[Array, Layout(np.int64, 2)]
+Floats = Annotated[Array, Layout(np.float32)]
+Matrix = Annotated[Array, Layout(np.float32, 2)]
+OutBools = Annotated[Array, Layout(np.bool_, writable=True)]
+OutBytes = Annotated[Array, Layout(np.uint8, writable=True)]
+OutInts = Annotated[Array, Layout(np.int32, writable=True)]
+OutIntMatrix = Annotated[Array, Layout(np.int32, 2, writable=True)]
+OutLongs = Annotated[Array, Layout(np.int64, writable=True)]
+OutLongMatrix = Annotated[Array, Layout(np.int64, 2, writable=True)]
+OutFloats = Annotated[Array, Layout(np.float32, writable=True)]
+OutMatrix = Annotated[Array, Layout(np.float32, 2, writable=True)]
+
+_compiling = threading.RLock()
+
+
+class compiled(Generic[P, T]):
+    """A decorator. The loop checks no bounds, and may call other loops of its own file.
+
+    Only a change to its own file renews the cache, so it takes nothing that may change from another.
+    """
+
+    def __init__(self, function: Callable[P, T]) -> None:
+        self._function = function
+        parameters = inspect.signature(function).parameters.values()
+        self._kinds = [getattr(x.annotation, "__metadata__", [x.annotation])[0] for x in parameters]
+        self._dtypes = [
+            kind.dtype if isinstance(kind, Layout) and not kind.writable else None
+            for kind in self._kinds
+        ]
+        self._dispatcher: Any = None
+
+    def __call__(self, *arguments: P.args, **_: P.kwargs) -> T:
+        converted = [
+            np.ascontiguousarray(argument, dtype) if dtype else argument
+            for argument, dtype in zip(arguments, self._dtypes, strict=True)
+        ]
+        result: T = (self._dispatcher or self._load())(*converted)
+        return result
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What numba asks of a name that it meets in another loop."""
+        return self._load()._numba_type_
+
+    def _load(self) -> Any:
+        from gramshard.runtime.machine_code import compile_loop
+
+        with _compiling:
+            self._dispatcher = self._dispatcher or compile_loop(self._function, self._kinds)
+        return self._dispatcher
+
+
+def prefetch(array: Array, at: Any) -> None:
+    """In a compiled loop, start loading the cache line of this place in the flattened array."""
+
+
+def word_at(data: Array, at: Any) -> np.uint64:
+    """Eight bytes as one number, the first of them lowest. All eight must lie in `data`."""
+    return np.uint64(int.from_bytes(data[at : at + 8].tobytes(), "little"))

@@ -1,0 +1,51 @@
+"""spaCy's sentencizer: a sentence opens at the first word after an ender such as `.`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gramshard.runtime.compiled import Bytes, Ints, Longs, OutBools, compiled
+from gramshard.schemas.ragged import Array, Ragged
+from gramshard.text.spans import Spans, byte_set
+from gramshard.text.string_table import StringTable
+
+_PUNCTUATION, _WORD, _ENDER = range(3)
+_NOT_ASCII = 2
+_BYTE_KINDS = _WORD * byte_set(r"[\x00- $+0-9<=>A-Z^`a-z|~\x7f]") + _NOT_ASCII * byte_set(
+    r"[\x80-\xff]"
+)
+
+
+class Sentencizer:
+    def __init__(self, enders: Sequence[str]) -> None:
+        self._enders = StringTable()
+        self._enders.add(Spans.of(pa.array(enders, pa.string())))
+
+    def __call__(self, dictionary: pa.StringArray, ids: Ragged) -> Array:
+        """For each id, whether it opens a sentence other than its row's first."""
+        opens = np.empty(len(ids.values), bool)
+        _find_openings(self._kinds(dictionary), ids.values, ids.offsets, opens)
+        return opens
+
+    def _kinds(self, dictionary: pa.StringArray) -> Array:
+        tokens = Spans.of(dictionary)
+        bits = tokens.bits(_BYTE_KINDS)
+        kinds = np.where(bits | (tokens.starts == tokens.ends), _WORD, _PUNCTUATION)
+        # The pattern takes longer to compile than a short text to tokenize, so it comes last.
+        if (in_doubt := bits == _NOT_ASCII).any():
+            is_punctuation = pc.match_substring_regex(dictionary.filter(in_doubt), r"^\pP+$")
+            kinds[in_doubt] = np.where(is_punctuation, _PUNCTUATION, _WORD)
+        kinds[self._enders.find(tokens) >= 0] = _ENDER
+        return kinds
+
+
+@compiled
+def _find_openings(kinds: Bytes, ids: Ints, offsets: Longs, opens: OutBools) -> None:
+    for row in range(len(offsets) - 1):
+        has_ended = False
+        for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            kind = kinds[np.uint32(ids[at])]
+            opens[at] = has_ended & (kind == _WORD)
+            has_ended = (kind == _ENDER) | (has_ended & (kind == _PUNCTUATION))
