@@ -1,5 +1,6 @@
 """`gramshard build`."""
 
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,8 @@ from gramshard.cli.flags import (
     with_flags,
 )
 from gramshard.cli.terminal import note, say_json, suggest
+from gramshard.runtime.imports import hidden
+from gramshard.schemas.recipes import with_recipe
 from gramshard.runtime.signals import sigterm_as_ctrl_c
 from gramshard.schemas.wording import counted
 
@@ -49,7 +52,9 @@ def build_dataset(
     from gramshard.cli.reports import describe_build
 
     keywords = keywords_of(flags, READ_FLAGS, BUILD_FLAGS)
-    with sigterm_as_ctrl_c():
+    chosen = with_recipe(recipe, "build", keywords)
+    is_plain = not (chosen.get("beam_options") or chosen.get("tokenizer", "").startswith("hf:"))
+    with sigterm_as_ctrl_c(), hidden("pandas") if is_plain else nullcontext():
         summary = pipelines.build(
             train, output, recipe=recipe, overwrite=overwrite, progress=True, **keywords
         )

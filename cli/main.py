@@ -10,6 +10,7 @@ import typer
 
 from gramshard.cli import building, evaluating, inspecting, predicting, training, vectors
 from gramshard.cli.terminal import note
+from gramshard.runtime.imports import collect_garbage_rarely, keep_pandas_from_arrow
 from gramshard.schemas.errors import GramshardError, UsageError
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -27,6 +28,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 
 
 def main() -> None:
+    collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     app = typer.Typer(
@@ -53,6 +55,7 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def guarded(**arguments: Any) -> None:
         try:
+            keep_pandas_from_arrow()
             command(**arguments)
             sys.stdout.flush()
         except BrokenPipeError:

@@ -14,6 +14,7 @@ from gramshard.pipelines.job import Job
 from gramshard.pipelines.stages import Stage, stages_of
 from gramshard.pipelines.workers import workers_of
 
+_ALL = 0  # the key of every finished task, so that grouping them gives one element once all have come
 _NO_TASK = -1  # keeps the line going through a stage that has nothing to do
 
 
@@ -34,27 +35,21 @@ def run_pipeline(job: Job, runner: Any, options: PipelineOptions, lanes: int = 1
 
 def add_build_steps(pipeline: beam.Pipeline, job: Job, lanes: int) -> None:
     """Dask spreads every later step over no more partitions than the first has elements."""
-    finished = pipeline | "Start" >> beam.Create(range(lanes))
+    finished = pipeline | "Start" >> beam.Create([(_ALL, lane) for lane in range(lanes)])
     for stage in stages_of(job):
         finished |= stage.name.title().replace(" ", "") >> RunStage(job, stage)
-    _ = finished | "AwaitShards" >> AwaitAll() | "CommitManifest" >> beam.Map(_commit, job)
+    _ = finished | "AwaitShards" >> beam.GroupByKey() | "CommitManifest" >> beam.Map(_commit, job)
 
 
 @beam.ptransform_fn  # type: ignore[untyped-decorator]
 def RunStage(finished: beam.PCollection, job: Job, stage: Stage) -> beam.PCollection:
     return (
         finished
-        | "Await" >> AwaitAll()
+        | "Await" >> beam.GroupByKey()
         | "ListTasks" >> beam.FlatMap(_list_tasks, job, stage)
         | "Spread" >> beam.GroupByKey()
         | "Run" >> beam.Map(_run_task, job, stage)
     )
-
-
-@beam.ptransform_fn  # type: ignore[untyped-decorator]
-def AwaitAll(finished: beam.PCollection) -> beam.PCollection:
-    """One element, once all have come."""
-    return finished | "Key" >> beam.Map(lambda task: (0, task)) | "Gather" >> beam.GroupByKey()
 
 
 def _list_tasks(_: object, job: Job, stage: Stage) -> Iterator[tuple[int, int]]:
@@ -62,11 +57,11 @@ def _list_tasks(_: object, job: Job, stage: Stage) -> Iterator[tuple[int, int]]:
         yield task, 0
 
 
-def _run_task(group: Any, job: Job, stage: Stage) -> int:
+def _run_task(group: Any, job: Job, stage: Stage) -> tuple[int, int]:
     task: int = group[0]
     if task != _NO_TASK:
         workers_of(job).run_task(stage, task)
-    return task
+    return _ALL, task
 
 
 def _commit(_: object, job: Job) -> int:

@@ -84,7 +84,8 @@ class Runner:
                 dask_clusters.run_on_dask(job, self.options, self.scheduler, threads)
         elif self.uses_pool:
             embedded = {"direct_running_mode": "in_memory", "direct_num_workers": threads}
-            run_pipeline(job, FnApiRunner(), PipelineOptions(list(self.options), **embedded))
+            options = PipelineOptions(list(self.options), pipeline_type_check=False, **embedded)
+            run_pipeline(job, FnApiRunner(), options)
         else:
             run_pipeline(job, None, PipelineOptions(list(self.options)))
 

@@ -4,6 +4,8 @@ That costs a job up to two seconds, for nothing. A library remembers what it did
 gramshard's own processes hide anything, and never a program that imports gramshard.
 """
 
+import atexit
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +33,12 @@ def hidden(*names: str) -> Iterator[None]:
         yield
     finally:
         sys.meta_path.remove(_Refusal(names))
+
+
+def collect_garbage_rarely() -> None:
+    """Imports make millions of lasting objects, and a fifth of their time went to searching them."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # the end of the process frees them all
 
 
 def keep_pandas_from_arrow() -> None:

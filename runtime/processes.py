@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from loky import ProcessPoolExecutor as ProcessPool
 from loky import cpu_count
 
-from gramshard.runtime.imports import hide
+from gramshard.runtime.imports import collect_garbage_rarely, hide
 from gramshard.schemas.errors import PassingError
 
 __all__ = ["ProcessPool", "exit_with_parent", "process_pool", "usable_cores"]
@@ -51,6 +51,7 @@ def _start_worker(parent: int, hidden_modules: Sequence[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     exit_with_parent(parent)
     hide(*hidden_modules)
+    collect_garbage_rarely()
 
 
 def exit_with_parent(parent: int) -> None:
