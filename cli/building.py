@@ -1,6 +1,5 @@
 """`gramshard build`."""
 
-from contextlib import nullcontext
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +15,6 @@ from gramshard.cli.flags import (
     with_flags,
 )
 from gramshard.cli.terminal import note, say_json, suggest
-from gramshard.runtime.imports import hidden
-from gramshard.schemas.recipes import with_recipe
 from gramshard.runtime.signals import sigterm_as_ctrl_c
 from gramshard.schemas.wording import counted
 
@@ -52,9 +49,7 @@ def build_dataset(
     from gramshard.cli.reports import describe_build
 
     keywords = keywords_of(flags, READ_FLAGS, BUILD_FLAGS)
-    chosen = with_recipe(recipe, "build", keywords)
-    is_plain = not (chosen.get("beam_options") or chosen.get("tokenizer", "").startswith("hf:"))
-    with sigterm_as_ctrl_c(), hidden("pandas") if is_plain else nullcontext():
+    with sigterm_as_ctrl_c():
         summary = pipelines.build(
             train, output, recipe=recipe, overwrite=overwrite, progress=True, **keywords
         )

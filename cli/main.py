@@ -10,7 +10,7 @@ import typer
 
 from gramshard.cli import building, evaluating, inspecting, predicting, training, vectors
 from gramshard.cli.terminal import note
-from gramshard.runtime.imports import collect_garbage_rarely, keep_pandas_from_arrow
+from gramshard.runtime.tuning import tune_process
 from gramshard.schemas.errors import GramshardError, UsageError
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -28,7 +28,6 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 
 
 def main() -> None:
-    collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     app = typer.Typer(
@@ -55,7 +54,7 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def guarded(**arguments: Any) -> None:
         try:
-            keep_pandas_from_arrow()
+            tune_process()
             command(**arguments)
             sys.stdout.flush()
         except BrokenPipeError:

@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict
-from itertools import zip_longest
+from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from gramshard.trainer import Classifier, Prediction
     from gramshard.trainer.explaining import Explanation
 
-_REASONS_SHOWN = 8
 
 
 @with_flags(READ_FLAGS)
@@ -57,9 +56,10 @@ def predict(
     require(not output or (file and not json), "-o writes CSV: it needs --file, and no --json.")
     require(not (output and explain), "--explain prints its answers. Leave -o out.")
     reading = ReadSettings(**keywords_of(flags, READ_FLAGS))
+    from gramshard.cli.answer_lines import answer_lines
     from gramshard.schemas.paths import as_path
-    from gramshard.trainer import explaining, load_model
     from gramshard.trainer.answer_files import write_answers
+    from gramshard.trainer.serving import load_model
 
     classifier = load_model(model, code)
     if file and output:
@@ -67,13 +67,11 @@ def predict(
         count = write_answers(classifier, layouts, as_path(output), top_k, threshold, overwrite)
         note(f"Wrote {counted(count, 'answer')} to {output}.")
         return
-    for fields in _batches(classifier, texts, file, reading):
-        reasons = explaining.explain(classifier, fields) if explain else ()
-        for answer, why in zip_longest(
-            classifier.predict_fields(fields, top_k, threshold), reasons
-        ):
-            _print(answer, why, json)
-        sys.stdout.flush()
+    answer = partial(answer_lines, classifier, top_k, threshold, explain, json)
+    batches = _batches(classifier, texts, file, reading)
+    # A line of a pipe must not wait for the next.
+    for lines in classifier.map(answer, batches) if file else map(answer, batches):
+        print(lines, end="", flush=True)
 
 
 def _batches(
@@ -108,26 +106,3 @@ def _layouts(classifier: "Classifier", path: str, reading: ReadSettings) -> list
     return layouts
 
 
-def _print(answer: "Prediction", why: "Explanation | None", json: bool) -> None:
-    if json:
-        say_json(asdict(answer) | ({"explanation": asdict(why)} if why else {}))
-        return
-    print(_as_line(answer))
-    if why:
-        how = "which the n-grams and a bias add up to" if why.exact else "less without each token"
-        say(f"  log-odds of {why.log_odds:.2f} against {why.against or 'its absence'}, {how}:")
-        strongest = sorted(why.ngrams, key=lambda reason: -abs(reason.weight))[:_REASONS_SHOWN]
-        for reason in (reason for reason in why.ngrams if reason in strongest):
-            say(f"  {reason.weight:+7.2f}  {reason.ngram}")
-
-
-def _as_line(prediction: "Prediction") -> str:
-    from gramshard.trainer.predictions import FilledText, LabelSet
-
-    choices, cells = prediction.top, []
-    if isinstance(prediction, FilledText):
-        cells.append(printable(prediction.text))
-        choices = choices if len(choices) > 1 else []
-    elif isinstance(prediction, LabelSet) and len(choices) == 1:
-        choices = prediction.labels
-    return "\t".join([*cells, *(f"{printable(c.label)}\t{c.probability:.4f}" for c in choices)])

@@ -39,6 +39,8 @@ def print_evaluation(result: AnyEvaluation) -> None:
     if isinstance(result, Evaluation):
         say()
         _print_confusion(result)
+        say()
+        say(f"Expected calibration error {result.calibration_error:.3f}")
 
 
 def _print_scores(title: str, scores: Mapping[str, ClassScores]) -> None:

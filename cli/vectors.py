@@ -34,7 +34,7 @@ def vectors(
     if everything:
         for number, (words, found) in enumerate(classifier.vocabulary_vectors()):
             if number == 0 and not json:
-                vocabulary = classifier.model.spec.vocabulary
+                vocabulary = classifier.stored.vocabulary
                 print(vocabulary.first_bigram - vocabulary.reserved, found.shape[1])
             _print(words, found, json, named=True)
         return

@@ -13,7 +13,7 @@ from gramshard.pipelines.room import check_room
 from gramshard.pipelines.runners import Runner
 from gramshard.pipelines.stages import TOKENIZE, finished_tasks, task_sizes
 from gramshard.pipelines.work_folder import tidy_after_earlier_build, using_work_folder
-from gramshard.runtime.processes import usable_cores
+from gramshard.runtime.threads import usable_cores
 from gramshard.runtime.progress import Progress
 from gramshard.schemas.errors import PassingError, UsageError
 from gramshard.schemas.manifest import Manifest

@@ -86,7 +86,7 @@ def workers_of(job: Job) -> Workers:
 @contextmanager
 def local_workers(job: Job, count: int, progress: Progress) -> Iterator[None]:
     """Run the job's steps in `count` processes, and raise a step's first error as it was."""
-    with process_pool(count, hidden_modules=["torch", "pandas"]) as pool:
+    with process_pool(count) as pool:
         workers = _pools[job.work] = _PooledWorkers(job, pool, progress)
         for _ in range(count):  # they start up while this process imports Beam
             pool.submit(_warm_up, job)

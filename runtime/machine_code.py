@@ -1,4 +1,4 @@
-"""All that touches numba: compiling a loop, and two instructions that it has no function for."""
+"""All that touches numba: compiling a loop, and the few instructions that it has no name for."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,9 +8,10 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
-from gramshard.runtime.compiled import Layout, prefetch, word_at
+from gramshard.runtime.compiled import Layout, add_scaled, prefetch, word_at
 
 _READ, _KEEP_IN_ALL_CACHES, _DATA = 0, 3, 1
 _OPTIONS = {
@@ -58,6 +59,28 @@ def _emit_word_at(context: Any, builder: Any, signature: Any, arguments: Any) ->
     return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
 
 
+def _emit_add_scaled(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """LLVM's own vector loop starts at 32 floats, after a test for overlap. An embedding has 16."""
+    target, source = (
+        context.make_array(kind)(context, builder, value)
+        for kind, value in zip(signature.args[:2], arguments, strict=False)
+    )
+    size, done = target.nitems, target.nitems.type(0)
+    for lanes in (16, 4, 1):
+        kind, end = ir.VectorType(ir.FloatType(), lanes), builder.and_(size, size.type(-lanes))
+        scales = builder.shuffle_vector(
+            builder.insert_element(kind(ir.Undefined), arguments[2], size.type(0)),
+            kind(ir.Undefined),
+            ir.VectorType(ir.IntType(32), lanes)(None),
+        )
+        with cgutils.for_range_slice(builder, done, end, size.type(lanes)) as (at, _):
+            to, of = (builder.bitcast(builder.gep(x.data, [at]), kind.as_pointer()) for x in (target, source))
+            product = builder.fmul(builder.load(of, align=4), scales)
+            builder.store(builder.fadd(builder.load(to, align=4), product), to, align=4)
+        done = end
+    return context.get_dummy_value()
+
+
 def _teach(function: Callable[..., Any], result: Any, emit: Callable[..., Any]) -> None:
     type_callable(function)(lambda _: lambda array, at: result(array, types.int64))
     lower_builtin(function, types.Array, types.int64)(emit)
@@ -65,3 +88,5 @@ def _teach(function: Callable[..., Any], result: Any, emit: Callable[..., Any]) 
 
 _teach(prefetch, types.void, _emit_prefetch)
 _teach(word_at, types.uint64, _emit_word_at)
+type_callable(add_scaled)(lambda _: lambda to, of, scale: types.void(to, of, types.float32))
+lower_builtin(add_scaled, types.Array, types.Array, types.float32)(_emit_add_scaled)

@@ -10,32 +10,20 @@ from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 
 from loky import ProcessPoolExecutor as ProcessPool
-from loky import cpu_count
 
-from gramshard.runtime.imports import collect_garbage_rarely, hide
+from gramshard.runtime.tuning import tune_process
 from gramshard.schemas.errors import PassingError
 
-__all__ = ["ProcessPool", "exit_with_parent", "process_pool", "usable_cores"]
+__all__ = ["ProcessPool", "exit_with_parent", "process_pool"]
 
-_ENVIRONMENT = {
-    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or it takes a vocabulary for a leak, and restarts
-    "OPENBLAS_NUM_THREADS": "1",  # idle ones spin while NumPy is imported
-    # glibc would hand each large array back to the kernel, and pay page faults for the next.
-    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
-    "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
-}
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, after affinity masks and container quotas."""
-    return int(cpu_count())
+# Or loky takes a worker's vocabulary for a leak, and restarts it with a warning.
+_ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 
 
 @contextmanager
-def process_pool(workers: int, hidden_modules: Sequence[str] = ()) -> Iterator[ProcessPool]:
-    """A pool whose workers are killed on leaving. They cannot import `hidden_modules`."""
-    start = (os.getpid(), hidden_modules)
-    pool = ProcessPool(workers, initializer=_start_worker, initargs=start, env=_ENVIRONMENT)
+def process_pool(workers: int) -> Iterator[ProcessPool]:
+    """A pool whose workers are killed on leaving."""
+    pool = ProcessPool(workers, initializer=_start_worker, initargs=(os.getpid(),), env=_ENVIRONMENT)
     try:
         yield pool
     except BrokenExecutor as error:
@@ -47,11 +35,10 @@ def process_pool(workers: int, hidden_modules: Sequence[str] = ()) -> Iterator[P
         pool.shutdown(kill_workers=True)
 
 
-def _start_worker(parent: int, hidden_modules: Sequence[str]) -> None:
+def _start_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     exit_with_parent(parent)
-    hide(*hidden_modules)
-    collect_garbage_rarely()
+    tune_process()
 
 
 def exit_with_parent(parent: int) -> None:

@@ -22,10 +22,17 @@ class TrainingSummary(Record):
     remarks: Sequence[NamingText] = ()  # such as how many words the pretrained vectors cover
 
 
+class Quantized(Record):
+    """Of the model that `export --quantize` made this one from."""
+
+    source_vocab: str  # its vocabulary's checksum
+    source_ids: int
+
+
 class ModelManifest(Document):
     KIND: ClassVar[str] = "model"
     FILE_NAME: ClassVar[str] = "model.json"
-    VERSION: ClassVar[int] = 2
+    VERSION: ClassVar[int] = 3
 
     format: Literal["gramshard-model"] = "gramshard-model"
     dataset_fingerprint: str
@@ -37,6 +44,7 @@ class ModelManifest(Document):
     labels_to_a_row: str = "one"
     label_separator: str | None = None
     config: dict[str, Any] | None = None  # what else the model needs to rebuild itself
+    quantized: Quantized | None = None
     tokenizer: StoredFile
     vocab: StoredFile
     weights: StoredFile

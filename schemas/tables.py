@@ -13,7 +13,9 @@ def table_to_bytes(table: pa.Table) -> memoryview:
 
 
 def table_from_bytes(data: bytes) -> pa.Table:
-    return pa.ipc.open_file(data).read_all()
+    table = pa.ipc.open_file(data).read_all()
+    table.validate(full=True)  # compiled loops trust its offsets
+    return table
 
 
 def take_rows(rows: pa.RecordBatch, order: Array) -> pa.RecordBatch:

@@ -33,12 +33,11 @@ _PIECE = re.compile(r"(?s).{1,500}\S{0,500}")
 _BROKEN_ENTITY = r"(?:^| )(#[0-9]{2,4}|quot|amp|apos|lt|gt|nbsp|hellip|[mn]dash|[lr][sd]quo);"
 
 # One pass over the bytes shows which rows each step could change. Most steps then have none.
-_AMPERSAND, _BRACKET, _UNPRINTED, _NOT_ASCII, _PAST_LATIN = 1, 2, 4, 8, 16
+_AMPERSAND, _BRACKET, _UNPRINTED, _PAST_LATIN = 1, 2, 4, 8
 _SIGNS = (
     _AMPERSAND * byte_set("&")
     + _BRACKET * byte_set("<")
     + _UNPRINTED * byte_set(r"[\x00-\x08\x0e-\x1f\x7f\xc2\xe2\xef]")  # or their first bytes
-    + _NOT_ASCII * byte_set(r"[\x80-\xff]")
     + _PAST_LATIN * byte_set(r"[\xcc-\xff]")  # below U+0300, every character is composed
 )
 
@@ -70,12 +69,6 @@ def _repair_news_fields(fields: Sequence[pa.StringArray]) -> list[pa.StringArray
         pc.replace_substring(pc.replace_substring_regex(field, _BROKEN_ENTITY, r"&\1;"), "\\", " ")
         for field in repaired
     ]
-
-
-def lower_case(tokens: pa.StringArray) -> pa.StringArray:
-    """As Python's. Arrow's own differs for a few letters, such as a final sigma."""
-    lowered = pc.ascii_lower(tokens)
-    return _rewrite_rows(lowered, Spans.of(tokens).bits(_SIGNS) & _NOT_ASCII > 0, str.lower)
 
 
 def _blank_out(texts: pa.StringArray, chosen: Array, pattern: str) -> pa.StringArray:

@@ -5,14 +5,16 @@ import numpy as np
 from gramshard.runtime.compiled import Ints, Longs, OutInts, OutLongs, compiled
 from gramshard.schemas.ragged import Array, Ragged
 
+_COPIED = 4
+
 
 def expand(lists: Ragged, rows: Ragged) -> Ragged:
     """`rows`, with each value replaced by all of the list of that number."""
     offsets = np.zeros(len(rows) + 1, np.int64)
     _measure(lists.offsets, rows.values, rows.offsets, offsets)
-    values = np.empty(offsets[-1], np.int32)
-    _expand(lists.values, lists.offsets, rows.values[: rows.offsets[-1]], values)
-    return Ragged(values, offsets)
+    values = np.empty(offsets[-1] + _COPIED, np.int32)
+    _expand(lists.values, lists.offsets, rows.values, values)
+    return Ragged(values[:-_COPIED], offsets)
 
 
 def translate(rows: Ragged, ids: Array) -> Ragged:
@@ -40,15 +42,17 @@ def _measure(list_offsets: Longs, numbers: Ints, rows: Longs, offsets: OutLongs)
 
 @compiled
 def _expand(listed: Ints, list_offsets: Longs, numbers: Ints, values: OutInts) -> None:
-    size = np.uint64(0)
+    """Copying a fixed number, of which the next list overwrites the spare, saves a branch."""
+    size = 0
     for number in numbers:
-        at = np.uint64(list_offsets[np.uint32(number)])
-        stop = np.uint64(list_offsets[np.uint32(number + 1)])
-        while at < stop:  # most lists hold one value, so a vectorised `for` would only cost time
-            values[size] = listed[at]
-            size, at = size + np.uint64(1), at + np.uint64(1)
-            if size == len(values):
-                return
+        start, stop = list_offsets[np.uint32(number)], list_offsets[np.uint32(number + 1)]
+        if stop - start <= _COPIED and start + _COPIED <= len(listed):
+            for at in range(_COPIED):
+                values[np.uint64(size + at)] = listed[np.uint64(start + at)]
+        else:
+            for at in range(stop - start):
+                values[size + at] = listed[start + at]
+        size += stop - start
 
 
 @compiled

@@ -8,14 +8,13 @@ import pyarrow.compute as pc
 
 from gramshard.runtime.compiled import Bytes, Ints, Longs, OutBools, compiled
 from gramshard.schemas.ragged import Array, Ragged
-from gramshard.text.spans import Spans, byte_set
+from gramshard.text.spans import NOT_ASCII, Spans, byte_set
 from gramshard.text.string_table import StringTable
 
 _PUNCTUATION, _WORD, _ENDER = range(3)
-_NOT_ASCII = 2
-_BYTE_KINDS = _WORD * byte_set(r"[\x00- $+0-9<=>A-Z^`a-z|~\x7f]") + _NOT_ASCII * byte_set(
-    r"[\x80-\xff]"
-)
+_UNSURE = 2
+# Bit 0 is for ASCII that Unicode does not count as punctuation.
+_BYTE_KINDS = byte_set(r"[\x00- $+0-9<=>A-Z^`a-z|~\x7f]") + _UNSURE * NOT_ASCII
 
 
 class Sentencizer:
@@ -34,7 +33,7 @@ class Sentencizer:
         bits = tokens.bits(_BYTE_KINDS)
         kinds = np.where(bits | (tokens.starts == tokens.ends), _WORD, _PUNCTUATION)
         # The pattern takes longer to compile than a short text to tokenize, so it comes last.
-        if (in_doubt := bits == _NOT_ASCII).any():
+        if (in_doubt := bits == _UNSURE).any():
             is_punctuation = pc.match_substring_regex(dictionary.filter(in_doubt), r"^\pP+$")
             kinds[in_doubt] = np.where(is_punctuation, _PUNCTUATION, _WORD)
         kinds[self._enders.find(tokens) >= 0] = _ENDER

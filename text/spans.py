@@ -50,6 +50,17 @@ class Spans(NamedTuple):
         _gather_bits(*self, byte_bits, found)
         return found
 
+    def lower(self) -> "Spans":
+        """As Python's, which sees to all that is not ASCII."""
+        lowered = self._replace(data=np.frombuffer(self.data.tobytes().lower(), np.uint8))
+        if not len(others := np.flatnonzero(self.bits(NOT_ASCII))):
+            return lowered
+        strings = self.take(others).to_arrow().to_pylist()
+        rest = Spans.of(pa.array([string.lower() for string in strings], pa.string()))
+        starts, ends = self.starts.copy(), self.ends.copy()
+        starts[others], ends[others] = rest.starts + len(self.data), rest.ends + len(self.data)
+        return Spans(np.concatenate([lowered.data, rest.data]), starts, ends)
+
     def packed(self, members: Array | None = None) -> tuple[Array, Array]:
         """The strings' bytes side by side, or only those among `members`; and their offsets."""
         data, offsets = np.empty(self.bytes, np.uint8), np.zeros(len(self.starts) + 1, np.int32)
@@ -61,7 +72,7 @@ class Spans(NamedTuple):
         return pa.StringArray.from_buffers(len(self.starts), offsets, data)
 
 
-_ALL = np.ones(256, np.uint8)
+_ALL, NOT_ASCII = np.ones(256, np.uint8), byte_set(r"[\x80-\xff]")
 
 
 @compiled

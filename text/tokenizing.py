@@ -13,7 +13,7 @@ from gramshard.schemas.settings import TextSettings
 from gramshard.schemas.tokenizer_rules import markers_of, BasicRules, PieceRules, Rules, TokenizerRules
 from gramshard.text.basic_english import split_basic_english
 from gramshard.text.chunks import ChunkTokenizer
-from gramshard.text.cleaning import clean, lower_case
+from gramshard.text.cleaning import clean
 from gramshard.text.id_rows import expand
 from gramshard.text.sentences import Sentencizer
 from gramshard.text.spans import Spans, byte_set
@@ -71,7 +71,7 @@ class _SpacyChunks:
         chunks, chunk_numbers = distinct_strings(all_chunks)
         tokens, chunk_offsets = self._tokenize_chunks(chunks)
         if self._lowercase:
-            tokens = Spans.of(lower_case(tokens.to_arrow()))
+            tokens = tokens.lower()
         dictionary, positions = distinct_strings(tokens)
         ids = expand(Ragged(positions, chunk_offsets), Ragged(chunk_numbers, row_offsets))
         return dictionary.to_arrow(), ids

@@ -5,13 +5,12 @@ import io
 
 from gramshard.readers.labels import is_number
 from gramshard.readers.layout import Layout
-from gramshard.readers.rows import read_rows
+from gramshard.readers.rows import Rows, read_rows
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import atomic_file
 from gramshard.schemas.paths import AnyPath
 from gramshard.trainer.classifier import Classifier
 from gramshard.trainer.predictions import FilledText, LabelSet, Prediction
-from gramshard.trainer.serving import MaskFiller
 
 _ANSWER_COLUMNS = ("predicted_label", "probability")
 
@@ -27,16 +26,20 @@ def write_answers(
     """Returns the number of rows. Several inputs' columns are matched by name."""
     _check_output(output, layouts, overwrite)
     keys = list(dict.fromkeys(key for layout in layouts for key in _column_keys(layout)))
-    top_k = min(top_k, classifier.model.head.labels)
+    top_k = min(top_k, classifier.network.outputs)
     ranks = ["", *(f"_{rank + 1}" for rank in range(1, top_k))]
     header = [name for name, _ in keys] + [
         name + rank for rank in ranks for name in _ANSWER_COLUMNS
     ]
-    if isinstance(classifier, MaskFiller):
+    if classifier.fills_masks:
         header.append("filled_text")
-    elif classifier.model.spec.several_labels:
+    elif classifier.stored.several_labels:
         header.append("predicted_labels")
     count = 0
+
+    def answered(rows: Rows) -> tuple[Rows, list[Prediction]]:
+        return rows, classifier.predict_fields(rows.texts, top_k, threshold)
+
     with atomic_file(output) as sink:
         # Excel takes a file for UTF-8 only if it has a byte-order mark.
         text = io.TextIOWrapper(sink, "utf-8-sig", newline="", write_through=True)
@@ -44,10 +47,9 @@ def write_answers(
         writer.writerow(map(_as_text, header))
         for layout in layouts:
             own_keys = _column_keys(layout)
-            for rows in read_rows(layout, every_column=True):
+            for rows, answers in classifier.map(answered, read_rows(layout, every_column=True)):
                 own = dict(zip(own_keys, rows.cells, strict=True))
                 columns = [own[k].to_pylist() if k in own else [""] * len(rows) for k in keys]
-                answers = classifier.predict_fields(rows.texts, top_k, threshold)
                 for answer, *cells in zip(answers, *columns, strict=True):
                     writer.writerow([*map(_as_text, cells), *_answer_cells(answer, top_k)])
                 count += len(rows)

@@ -8,26 +8,7 @@ import pyarrow as pa
 import torch
 
 from gramshard.schemas.ragged import Array, Ragged
-from gramshard.schemas.shards import ROW_SCHEMA
-
-
-@dataclass(frozen=True)
-class LoadedRows:
-    """Whole blocks in memory. Many batches draw on them."""
-
-    numbers: Array
-    labels: Ragged
-    tokens: Ragged
-    bigrams: Ragged
-
-    @classmethod
-    def from_blocks(cls, blocks: list[pa.RecordBatch]) -> Self:
-        rows = pa.concat_batches(blocks) if blocks else pa.RecordBatch.from_pylist([], ROW_SCHEMA)
-        tokens, bigrams = Ragged.from_arrow(rows["tokens"]), Ragged.from_arrow(rows["bigrams"])
-        labels = Ragged(rows["label"].to_numpy(), np.arange(len(rows) + 1))
-        if "labels" in rows.schema.names:
-            labels = Ragged.from_arrow(rows["labels"])
-        return cls(rows["row"].to_numpy(), labels, tokens, bigrams)
+from gramshard.trainer.loaded_rows import LoadedRows
 
 
 @dataclass(frozen=True)

@@ -1,50 +1,56 @@
 """A trained model, loaded from its folder, that answers for raw text."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import safetensors.torch
-import torch
 
 from gramshard.readers.cells import string_array
 from gramshard.readers.labels import label_key
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import read_stored
-from gramshard.schemas.model_manifest import ModelManifest
-from gramshard.schemas.paths import AnyPath, StrPath, as_path
+from gramshard.runtime.threads import map_ahead, usable_cores
+from gramshard.schemas.paths import StrPath, as_path
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.settings import MODELS, require, require_at_least
-from gramshard.schemas.tokenizer_rules import parse_rules
-from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.text.encoding import Encoder
 from gramshard.text.tokenizing import Tokenizer
-from gramshard.trainer.models import model_class
-from gramshard.trainer.models.base import Model, Spec
+from gramshard.trainer.linear_network import LinearNetwork, is_linear
 from gramshard.trainer.predictions import Prediction, label_sets, likeliest
+from gramshard.trainer.stored_model import StoredModel
+
+if TYPE_CHECKING:
+    from gramshard.trainer.models.base import Model
+    from gramshard.trainer.torch_network import TorchNetwork
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 THRESHOLD = 0.5
 _BATCH_ROWS = 4_096
-_PADDED_TOKENS = 4_096  # in one call of a model that pads
 _MOST_PROBABILITIES = 2**22  # at a time, however many labels there are
+_MOST_THREADS = 8  # one thread reads the file, and cannot feed more
 
 
 class Classifier:
     def __init__(self, folder: StrPath, code: str | None = None) -> None:
-        self.root = as_path(folder)
-        self.manifest = ModelManifest.load(self.root)
-        self.labels = self.manifest.labels
+        self.root, self._code = as_path(folder), code
         # All is read now, so that a server keeps answering when its folder is overwritten.
-        self.model = _rebuild(self.root, self.manifest, code)
+        self.stored = stored = StoredModel.load(self.root)
+        self.manifest, self.labels = stored.manifest, stored.manifest.labels
+        self.fills_masks = self.manifest.settings.model == "fill-mask"
+        _check_code(stored, code)
+        self.network: LinearNetwork | TorchNetwork = (
+            LinearNetwork(stored) if is_linear(self.manifest.settings) else self._torch_network
+        )
 
     def predict(
         self, texts: Iterable[str], top_k: int = 1, threshold: float = THRESHOLD
     ) -> list[Prediction]:
         """One answer for each text, in order. No answer depends on the other texts."""
-        batches = _batches(texts)
-        return [x for batch in batches for x in self.predict_fields([batch], top_k, threshold)]
+        answers = self.map(lambda x: self.predict_fields([x], top_k, threshold), _batches(texts))
+        return list(chain.from_iterable(answers))
 
     def predict_fields(
         self, fields: Sequence[pa.StringArray], top_k: int = 1, threshold: float = THRESHOLD
@@ -52,59 +58,59 @@ class Classifier:
         """The same for rows given as one array for each of their text columns."""
         require_at_least("--top-k", top_k, 1)
         check_threshold(threshold)
-        pieces = self.probabilities(self.features(*self.encode(fields)))
-        if self.model.spec.several_labels:
+        pieces = self.probabilities(*self.encode(fields))
+        if self.stored.several_labels:
             return [x for piece in pieces for x in label_sets(piece, self.labels, top_k, threshold)]
         return [x for piece in pieces for x in likeliest(piece, self.labels, top_k)]
+
+    def map(self, work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
+        """`work` on each batch, in order. The first runs alone, and loads what all of them need.
+
+        The others then share the cores, unless torch does that within each.
+        """
+        remaining = iter(batches)
+        yield from map(work, islice(remaining, 1))
+        if not isinstance(self.network, LinearNetwork):
+            yield from map(work, remaining)
+        elif second := list(islice(remaining, 1)):
+            threads = min(usable_cores(), _MOST_THREADS)
+            yield from map_ahead(work, chain(second, remaining), threads, depth=threads + 1)
 
     def sentence_vectors(self, texts: Iterable[str]) -> Array:
         """[texts, width]: what the output layer is given for each."""
         batches = list(_batches(texts)) or [string_array([])]
-        return torch.cat([self.features(*self.encode([batch])) for batch in batches]).cpu().numpy()
+        return np.concatenate([self.network.features(*self.encode([batch])) for batch in batches])
 
     def word_vectors(self, words: Iterable[str]) -> Array:
         """[words, width]. An unseen word has one only from its character n-grams."""
         vectors = []
         for batch in list(_batches(words)) or [string_array([])]:
             tokens, extras = self.encode([batch])
-            subwords = extras.keep_values(extras.values >= len(self.model.spec.vocabulary))
-            with torch.no_grad():
-                vectors.append(self.model.embed_words(tokens, subwords))
-        return torch.cat(vectors).cpu().numpy()
+            subwords = extras.keep_values(extras.values >= len(self.stored.vocabulary))
+            vectors.append(self._embed_words(tokens, subwords))
+        return np.concatenate(vectors)
 
-    @torch.no_grad()
     def vocabulary_vectors(self) -> Iterator[tuple[list[str], Array]]:
         """Every token with its vector, in batches."""
-        vocabulary = self.model.spec.vocabulary
+        vocabulary = self.stored.vocabulary
         for start in range(vocabulary.reserved, vocabulary.first_bigram, _BATCH_ROWS):
             words = vocabulary.tokens[start : start + _BATCH_ROWS].to_pylist()
             places = np.arange(len(words) + 1)
             tokens = Ragged((start + places[:-1]).astype(np.int32), places)
-            vectors = self.model.embed_words(tokens, Ragged.empty(len(words), np.int32))
-            yield words, vectors.cpu().numpy()
+            yield words, self._embed_words(tokens, Ragged.empty(len(words), np.int32))
 
     def encode(self, fields: Sequence[pa.StringArray]) -> tuple[Ragged, Ragged]:
         """Token ids and n-gram ids, by the code and the rules that built the training rows."""
         return self.encoder.encode(self.tokenize(fields))
 
-    @torch.no_grad()
-    def features(self, tokens: Ragged, bigrams: Ragged) -> torch.Tensor:
-        """[rows, width]"""
-        model = self.model
-        if not model.PADS:
-            return model.encode(*model.on_device(model.prepare(tokens, bigrams)))
-        groups, vectors = like_lengths(tokens.lengths), []
-        for rows in groups:
-            inputs = model.prepare(tokens.take(rows), bigrams.take(rows))
-            vectors.append(model.encode(*model.on_device(inputs))[: len(rows)])
-        return torch.cat(vectors)[np.argsort(np.concatenate(groups))]
-
-    @torch.no_grad()
-    def probabilities(self, features: torch.Tensor) -> Iterator[torch.Tensor]:
+    def probabilities(self, tokens: Ragged, extras: Ragged) -> Iterator[Array]:
         """[rows, outputs], in pieces."""
-        size = max(1, _MOST_PROBABILITIES // self.model.head.labels)
-        for at in range(0, len(features), size):
-            yield self.model.head.probabilities(features[at : at + size]).cpu()
+        return self._in_pieces(self.network.encode(tokens, extras))
+
+    @property
+    def model(self) -> "Model":
+        """The torch module."""
+        return self._torch_network.model
 
     @cached_property
     def known_labels(self) -> dict[str, str]:
@@ -115,23 +121,43 @@ class Classifier:
 
     @cached_property
     def tokenize(self) -> Tokenizer:
-        return Tokenizer(self.manifest.text, self.model.spec.rules)
+        return Tokenizer(self.manifest.text, self.stored.rules)
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.model.spec.vocabulary)
+        return Encoder(self.stored.vocabulary)
+
+    @cached_property
+    def _torch_network(self) -> "TorchNetwork":
+        from gramshard.trainer.torch_network import TorchNetwork
+
+        network = getattr(self, "network", None)
+        return TorchNetwork(self.stored, self._code, network and network.weights)
+
+    def _embed_words(self, tokens: Ragged, subwords: Ragged) -> Array:
+        if isinstance(self.network, LinearNetwork):
+            return self.network.features(tokens, subwords)
+        return self.network.word_vectors(tokens, subwords)
+
+    def _in_pieces(self, features: Array) -> Iterator[Array]:
+        size = max(1, _MOST_PROBABILITIES // self.network.outputs)
+        for at in range(0, len(features), size):
+            yield self.network.probabilities(features[at : at + size])
 
 
 def check_threshold(threshold: float) -> None:
     require(0 <= threshold <= 1, "--threshold must be from 0 to 1.")
 
 
-def like_lengths(lengths: Array) -> list[Array]:
-    """Groups of rows, at least one, that each pad to few tokens."""
-    order, starts = np.argsort(-lengths, kind="stable"), [0]
-    while starts[-1] < len(order):
-        starts.append(starts[-1] + max(1, _PADDED_TOKENS // max(1, lengths[order[starts[-1]]])))
-    return np.split(order, starts[1:-1])
+def _check_code(stored: StoredModel, code: str | None) -> None:
+    name = stored.manifest.settings.model
+    require(
+        (name in MODELS) == (code is None),
+        f"{stored.root} is of a built-in model, and takes no --code."
+        if code
+        else f"{stored.root} was trained with {name}. Opening a model runs no code unasked, so "
+        "name that class yourself, with --code FILE.py:CLASS.",
+    )
 
 
 def _batches(texts: Iterable[str]) -> Iterator[pa.StringArray]:
@@ -140,35 +166,3 @@ def _batches(texts: Iterable[str]) -> Iterator[pa.StringArray]:
     while batch := list(islice(remaining, _BATCH_ROWS)):
         require(all(isinstance(text, str) for text in batch), "Each text must be a string.")
         yield string_array(batch)
-
-
-def _rebuild(root: AnyPath, manifest: ModelManifest, code: str | None) -> Model:
-    name = manifest.settings.model
-    require(
-        (name in MODELS) == (code is None),
-        f"{root} is of a built-in model, and takes no --code."
-        if code
-        else f"{root} was trained with {name}. Opening a model runs no code unasked, so name that "
-        "class yourself, with --code FILE.py:CLASS.",
-    )
-    spec = Spec(
-        settings=manifest.settings,
-        vocabulary=Vocabulary.from_bytes(read_stored(root, manifest.vocab)),
-        rules=parse_rules(manifest.text, read_stored(root, manifest.tokenizer)),
-        labels=len(manifest.labels),
-        several_labels=manifest.labels_to_a_row == "several",
-        config=manifest.config,
-    )
-    with torch.random.fork_rng([]):
-        model = model_class(code or name)(spec)
-    try:
-        model.load_state_dict(
-            safetensors.torch.load(read_stored(root, manifest.weights)), assign=True
-        )
-    except RuntimeError as error:
-        detail = " ".join(str(error).split())[:300]
-        raise GramshardError(
-            f"The weights in {root} do not fit {code or name}: {detail}"
-        ) from error
-    # A sum of embeddings is quicker than the copy to a GPU would be.
-    return model.to("cuda" if model.PADS and torch.cuda.is_available() else "cpu").eval()

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -20,13 +20,18 @@ from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.paths import AnyPath, StrPath, as_path
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.settings import ReadSettings, require, require_at_least
+from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.trainer.classifier import THRESHOLD, Classifier, check_threshold
-from gramshard.trainer.scorers import Rows, Source, score_label_sets, score_labels, score_masks
+from gramshard.trainer.scorers import Rows, Source, score_label_sets, score_labels
 from gramshard.trainer.scores import AnyEvaluation
-from gramshard.trainer.serving import MaskFiller, load_model
-from gramshard.trainer.stream import ShardStream
+from gramshard.trainer.serving import load_model
+from gramshard.trainer.loaded_rows import LoadedRows
+from gramshard.trainer.pruning import IdChange
 
-_BATCH_ROWS = 1_024
+if TYPE_CHECKING:
+    from gramshard.trainer.mask_filler import MaskFiller
+
+_BLOCKS_AT_A_TIME = 8
 
 
 def evaluate(
@@ -54,9 +59,9 @@ def evaluate(
             require(split is None, f"--split is for a dataset, and {path} is not one.")
             usual: dict[str, Any] = {"label_separator": classifier.manifest.label_separator}
             source = _file_source(classifier, path, ReadSettings(**usual | reading), bars)
-        if isinstance(classifier, MaskFiller):
-            return score_masks(classifier, source)
-        if classifier.model.spec.several_labels:
+        if classifier.fills_masks:
+            return cast("MaskFiller", classifier).score(source)
+        if classifier.stored.several_labels:
             return score_label_sets(classifier, source, top_k, threshold)
         return score_labels(classifier, source)
 
@@ -67,15 +72,20 @@ def _split_source(
     _check_same_ids(classifier, dataset)
     name = split or _held_out_split(dataset)
     progress.start("Evaluate", dataset.split(name).rows, "rows")
+    index, vocabulary, change = dataset.blocks(name), classifier.stored.vocabulary, None
+    if classifier.manifest.quantized:
+        vocabulary = dataset.vocabulary()
+        change = IdChange(vocabulary, classifier.encoder)
 
     def batches() -> Iterator[Rows]:
-        for batch in ShardStream(dataset.root, name, _BATCH_ROWS, rank=0, world_size=1):
-            sets = batch.label_sets
-            labels = [dataset.manifest.label_values[label][0] for label in sets.values.tolist()]
-            numbers, tokens = batch.rows.numpy(), batch.tokens
-            quote = partial(_quote_stored, classifier, name, numbers, tokens)
-            yield Rows(numbers, tokens, batch.bigrams, labels, sets.value_rows(), quote)
-            progress.advance(batch.global_rows)
+        for at in range(0, len(index), _BLOCKS_AT_A_TIME):
+            blocks = dataset.read_blocks(name, index[at : at + _BLOCKS_AT_A_TIME])
+            rows = LoadedRows.from_blocks(list(blocks))
+            labels = [dataset.manifest.label_values[x][0] for x in rows.labels.values.tolist()]
+            ids = change(rows.tokens, rows.bigrams) if change else (rows.tokens, rows.bigrams)
+            quote = partial(_quote_stored, vocabulary, name, rows.numbers, rows.tokens)
+            yield Rows(rows.numbers, *ids, labels, rows.labels.value_rows(), quote)
+            progress.advance(len(rows.numbers))
 
     return Source(name, batches(), Counter(dataset.split(name).rejected_by_reason))
 
@@ -83,19 +93,20 @@ def _split_source(
 def _file_source(
     classifier: Classifier, path: AnyPath, settings: ReadSettings, progress: Progress
 ) -> Source:
-    mode = "none" if isinstance(classifier, MaskFiller) else classifier.manifest.labels_to_a_row
+    mode = "none" if classifier.fills_masks else classifier.manifest.labels_to_a_row
     layouts = detect_layouts(expand(path), settings, classifier.manifest.columns, labels=mode)
     progress.start("Evaluate", None, "rows")
     rejects: Counter[str] = Counter()
 
     def batches() -> Iterator[Rows]:
         done, examples = 0, list[str]()
-        for file, rows in ((layout.path, rows) for layout in layouts for rows in read_rows(layout)):
+        read = ((layout.path, rows) for layout in layouts for rows in read_rows(layout))
+        for file, rows, ids in classifier.map(lambda x: (*x, classifier.encode(x[1].texts)), read):
             labels, label_rows = split_labels(rows.batch["label"], mode == "several")
             quote = partial(_quote_read, file, rows.texts, rows.batch["record"])
             numbers = done + np.arange(len(rows.batch))
             yield Rows(
-                numbers, *classifier.encode(rows.texts), labels.to_pylist(), label_rows, quote
+                numbers, *ids, labels.to_pylist(), label_rows, quote
             )
             done += len(numbers)
             rejects.update(reject.reason for reject in rows.rejects)
@@ -111,9 +122,9 @@ def _file_source(
 
 
 def _quote_stored(
-    classifier: Classifier, split: str, numbers: Array, tokens: Ragged, at: int
+    vocabulary: Vocabulary, split: str, numbers: Array, tokens: Ragged, at: int
 ) -> tuple[str, str]:
-    words = classifier.model.spec.vocabulary.tokens.take(tokens.slice(at, at + 1).values)
+    words = vocabulary.tokens.take(tokens.slice(at, at + 1).values)
     return " ".join(words.to_pylist()), f"{split} row {numbers[at]}"
 
 
@@ -135,7 +146,8 @@ def _held_out_split(dataset: Dataset) -> str:
 
 def _check_same_ids(classifier: Classifier, dataset: Dataset) -> None:
     own, other = classifier.manifest, dataset.manifest
-    if (own.vocab.checksum, own.tokenizer.checksum, own.text) != (
+    vocabulary = own.quantized.source_vocab if own.quantized else own.vocab.checksum
+    if (vocabulary, own.tokenizer.checksum, own.text) != (
         other.vocab.checksum,
         other.tokenizer.checksum,
         other.settings.text_settings,
@@ -146,7 +158,7 @@ def _check_same_ids(classifier: Classifier, dataset: Dataset) -> None:
             f"itself, or build it with --vocab-from {classifier.root}."
         )
     mode = other.settings.labels
-    if not isinstance(classifier, MaskFiller) and mode not in ("one", own.labels_to_a_row):
+    if not classifier.fills_masks and mode not in ("one", own.labels_to_a_row):
         raise GramshardError(
             f"{dataset.root} was built with --labels {mode}, so {classifier.root} cannot be "
             "scored on it."

@@ -81,7 +81,7 @@ def _left_out(classifier: Classifier, row: TokenRows) -> Explanation:
 def _log_scores(classifier: Classifier, row: TokenRows, kept: Array) -> torch.Tensor:
     ids: Ragged = row.ids.keep_values(kept)
     encoded = classifier.encoder.encode(replace(row, ids=ids, new_sentence=row.new_sentence[kept]))
-    (probabilities,) = classifier.probabilities(classifier.features(*encoded))
+    (probabilities,) = map(torch.from_numpy, classifier.probabilities(*encoded))
     if classifier.model.spec.several_labels:
         return probabilities[0].logit(eps=1e-7)
     return probabilities[0].clamp(min=1e-30).log()

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import torch
 
+from gramshard.runtime.threads import map_ahead
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.ragged import Array
 from gramshard.trainer.batch import Batch
 from gramshard.trainer.group import Group
 from gramshard.trainer.models.base import Model, Tensors
-from gramshard.trainer.read_ahead import read_ahead
+from gramshard.trainer.models.fused_step import feeding_threads
 from gramshard.trainer.stream import ShardStream
 
 _BATCHES_AHEAD = 4
@@ -42,17 +43,14 @@ def feed(
         inputs, targets = model.example(batch, epoch)
         if encoded is not None:
             inputs = (torch.tensor(encoded[batch.rows.numpy()]),)
-        return Step(batch, inputs, targets)
+        if device.type != "cuda":
+            return Step(batch, inputs, targets)
+        torch.cuda.set_device(device)  # a new thread starts on GPU 0
+        return Step(batch, inputs, targets).mapped(torch.Tensor.pin_memory)
 
-    steps, device = (prepare(batch) for batch in stream), model.device
-    if device.type == "cuda":
-        return _copy_to_gpu(read_ahead(_pin(steps, device), _BATCHES_AHEAD), device)
-    return read_ahead(steps, _BATCHES_AHEAD)
-
-
-def _pin(steps: Iterator[Step], device: torch.device) -> Iterator[Step]:
-    torch.cuda.set_device(device)  # a new thread starts on GPU 0
-    yield from (step.mapped(torch.Tensor.pin_memory) for step in steps)
+    threads, device = 1 if model.PADS else feeding_threads(), model.device
+    steps = map_ahead(prepare, stream, threads, depth=_BATCHES_AHEAD * threads)
+    return _copy_to_gpu(steps, device) if device.type == "cuda" else steps
 
 
 def _copy_to_gpu(steps: Iterator[Step], device: torch.device) -> Iterator[Step]:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from gramshard.runtime.processes import usable_cores
+from gramshard.runtime.threads import usable_cores
 from gramshard.schemas.errors import GramshardError
 
 # A dead process is noticed at once. This is for a machine that vanishes, and it must outlast the

@@ -75,12 +75,12 @@ def _fit(
     group: Group,
     monitor: Monitor,
 ) -> None:
-    settings, replica = model.spec.settings, replicate(model, group)
+    settings = model.spec.settings
     assert settings.epochs and settings.lr
     rows, epoch_steps = stream.dataset.split("train").rows, len(stream)
     bf16 = torch.autocast(group.device.type, torch.bfloat16, enabled=settings.precision == "bf16")
-    is_plain = (group.size, group.device.type, settings.precision) == (1, "cpu", "fp32")
-    fused_step = model.fused_step() if is_plain and not settings.clip else None
+    is_plain = (group.device.type, settings.precision, settings.clip) == ("cpu", "fp32", None)
+    replica, fused_step = replicate(model, group), model.fused_step() if is_plain else None
     while not _is_finished(monitor.state, settings):
         epoch, done = monitor.state.epochs_done, monitor.state.step
         stream.load_state_dict(stream.state_at(epoch, done - epoch * epoch_steps))

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
+import numpy as np
+
+from gramshard.schemas.ragged import Array
 
 
 @dataclass(frozen=True)
@@ -32,19 +34,30 @@ class FilledText(Prediction):
     masks: list[Prediction]
 
 
-def likeliest(probabilities: torch.Tensor, names: Sequence[str], top_k: int) -> list[Prediction]:
-    best = probabilities.topk(min(top_k, len(names)))
+def rank(probabilities: Array, top_k: int) -> tuple[Array, Array]:
+    """[rows, top_k]: the likeliest outputs, in order, and their probabilities."""
+    if top_k == 1:
+        ids = probabilities.argmax(axis=1)[:, None]
+    else:
+        top_k = min(top_k, probabilities.shape[1])
+        ids = np.sort(np.argpartition(-probabilities, top_k - 1)[:, :top_k])
+        order = np.argsort(-np.take_along_axis(probabilities, ids, 1), kind="stable")
+        ids = np.take_along_axis(ids, order, 1)
+    return ids, probabilities[np.arange(len(ids))[:, None], ids]
+
+
+def likeliest(probabilities: Array, names: Sequence[str], top_k: int) -> list[Prediction]:
     predictions = []
-    for ids, values in zip(best.indices.tolist(), best.values.tolist(), strict=True):
+    for ids, values in zip(*(x.tolist() for x in rank(probabilities, top_k)), strict=True):
         top = [Choice(names[at], value) for at, value in zip(ids, values, strict=True)]
         predictions.append(Prediction(top[0].label, top[0].probability, top))
     return predictions
 
 
 def label_sets(
-    probabilities: torch.Tensor, names: Sequence[str], top_k: int, threshold: float
+    probabilities: Array, names: Sequence[str], top_k: int, threshold: float
 ) -> list[Prediction]:
-    counts = (probabilities >= threshold).sum(dim=1).tolist()
+    counts = (probabilities >= threshold).sum(axis=1).tolist()
     ranked = likeliest(probabilities, names, max(top_k, *counts))
     return [
         LabelSet(x.label, x.probability, x.top[:top_k], x.top[:count])

@@ -6,13 +6,12 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from gramshard.readers.labels import commonest_spellings, label_key, sort_labels
 from gramshard.schemas.ragged import Array, Ragged
-from gramshard.trainer.classifier import Classifier, like_lengths
-from gramshard.trainer.scores import Evaluation, LabelSetEvaluation, MaskEvaluation, Mistake
-from gramshard.trainer.serving import MaskFiller
+from gramshard.trainer.classifier import Classifier
+from gramshard.trainer.scores import Evaluation, LabelSetEvaluation, Mistake, Reliability
+from gramshard.trainer.predictions import rank
 
 _MISTAKES, _QUOTED_CHARS = 50, 1_000
 
@@ -35,14 +34,31 @@ class Source(NamedTuple):
 def score_labels(classifier: Classifier, source: Source) -> Evaluation:
     answers: Counter[tuple[str, int]] = Counter()  # by the source's label and the model's output
     mistakes: list[Mistake] = []
+    reliability = Reliability()
     for rows in filter(lambda rows: rows.labels, source.batches):
-        pieces = classifier.probabilities(classifier.features(rows.tokens, rows.bigrams))
-        sureness, outputs = map(
-            torch.cat, zip(*(piece.max(dim=1) for piece in pieces), strict=True)
-        )
+        ranked = [rank(piece, 1) for piece in classifier.probabilities(rows.tokens, rows.bigrams)]
+        outputs, sureness = (np.concatenate(x)[:, 0] for x in zip(*ranked, strict=True))
+        names = {x: classifier.known_labels.get(label_key(x), x) for x in set(rows.labels)}
+        pairs = [(names[x], classifier.labels[y]) for x, y in zip(rows.labels, outputs, strict=True)]
+        is_right = np.array([label == answer for label, answer in pairs])
         answers.update(zip(rows.labels, outputs.tolist(), strict=True))
-        mistakes += islice(_mistakes(classifier, rows, sureness, outputs.tolist()), _MISTAKES)
+        reliability.add(sureness, is_right)
+        wrong = np.flatnonzero(~is_right)
+        for at in wrong[np.argsort(-sureness[wrong], kind="stable")[:_MISTAKES]].tolist():
+            if len(mistakes) < _MISTAKES or sureness[at] > mistakes[_MISTAKES - 1].probability:
+                text, place = rows.quote(at)
+                mistakes.append(Mistake(*pairs[at], float(sureness[at]), text[:_QUOTED_CHARS], place))
         mistakes = sorted(mistakes, key=lambda mistake: -mistake.probability)[:_MISTAKES]
+    return _evaluation(classifier, source, answers, mistakes, reliability.error)
+
+
+def _evaluation(
+    classifier: Classifier,
+    source: Source,
+    answers: Counter[tuple[str, int]],
+    mistakes: list[Mistake],
+    calibration_error: float,
+) -> Evaluation:
     spellings: Counter[str] = Counter()
     for (spelling, _), count in answers.items():
         spellings[spelling] += count
@@ -50,35 +66,22 @@ def score_labels(classifier: Classifier, source: Source) -> Evaluation:
     pairs: Counter[tuple[str, str]] = Counter()
     for (spelling, output), count in answers.items():
         pairs[names[label_key(spelling)], classifier.labels[output]] += count
-    return Evaluation(
-        source.name, classifier.labels + unseen, unseen, pairs, source.rejects.total(), mistakes
-    )
-
-
-def _mistakes(
-    classifier: Classifier, rows: Rows, sureness: torch.Tensor, outputs: list[int]
-) -> Iterator[Mistake]:
-    """The surest first."""
-    names = {x: classifier.known_labels.get(label_key(x), x) for x in set(rows.labels)}
-    for at in sureness.argsort(descending=True, stable=True).tolist():
-        label, answer = names[rows.labels[at]], classifier.labels[outputs[at]]
-        if label != answer:
-            text, place = rows.quote(at)
-            yield Mistake(label, answer, float(sureness[at]), text[:_QUOTED_CHARS], place)
+    labels, rejected = classifier.labels + unseen, source.rejects.total()
+    return Evaluation(source.name, labels, unseen, pairs, rejected, mistakes, calibration_error)
 
 
 def score_label_sets(
     classifier: Classifier, source: Source, top_k: int, threshold: float
 ) -> LabelSetEvaluation:
-    counts = torch.zeros(3, len(classifier.labels), dtype=torch.int64)  # right, answered, true
-    right_at_rank = torch.zeros(min(top_k, len(classifier.labels)), dtype=torch.int64)
+    counts = np.zeros((3, len(classifier.labels)), np.int64)  # right, answered, true
+    right_at_rank = np.zeros(min(top_k, len(classifier.labels)), np.int64)
     unseen: Counter[str] = Counter()
     total = exact = 0
     for piece, true in _with_true_labels(classifier, source, unseen):
         known, answered = true[:, :-1], piece >= threshold
-        counts += torch.stack([known & answered, answered, known]).sum(dim=1)
-        right_at_rank += known.gather(1, piece.topk(len(right_at_rank)).indices).sum(dim=0)
-        exact += int(((known == answered).all(dim=1) & ~true[:, -1]).sum())
+        counts += np.stack([known & answered, answered, known]).sum(axis=1)
+        right_at_rank += np.take_along_axis(known, rank(piece, top_k)[0], 1).sum(axis=0)
+        exact += int(((known == answered).all(axis=1) & ~true[:, -1]).sum())
         total += len(piece)
     names, unseen_labels = _name_labels(classifier, unseen)
     missed = Counter(names[label_key(spelling)] for spelling in unseen.elements())
@@ -97,7 +100,7 @@ def score_label_sets(
 
 def _with_true_labels(
     classifier: Classifier, source: Source, unseen: Counter[str]
-) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+) -> Iterator[tuple[Array, Array]]:
     """Probabilities, and the truth in their shape. One more column stands for all `unseen`."""
     outputs = {label: at for at, label in enumerate(classifier.labels)}
     places = {key: outputs[label] for key, label in classifier.known_labels.items()}
@@ -107,31 +110,12 @@ def _with_true_labels(
         unseen.update(label for (_, key), label in spellings.items() if key not in places)
         pairs = np.array([(row, places.get(key, len(outputs))) for row, key in spellings])
         done = 0
-        for piece in classifier.probabilities(classifier.features(rows.tokens, rows.bigrams)):
-            true = torch.zeros(len(piece), len(outputs) + 1, dtype=torch.bool)
+        for piece in classifier.probabilities(rows.tokens, rows.bigrams):
+            true = np.zeros((len(piece), len(outputs) + 1), bool)
             own = pairs[(pairs[:, 0] >= done) & (pairs[:, 0] < done + len(piece))]
             true[own[:, 0] - done, own[:, 1]] = True
             done += len(piece)
             yield piece, true
-
-
-@torch.no_grad()
-def score_masks(filler: MaskFiller, source: Source) -> MaskEvaluation:
-    model, total, ranks = filler.model, 0, Counter[int]()
-    for rows in source.batches:
-        total += len(rows.tokens)
-        for chosen in like_lengths(rows.tokens.lengths):
-            inputs, (pieces, weights) = model.masked(
-                rows.tokens.take(chosen), rows.numbers[chosen], None
-            )
-            features = model.encode(*model.on_device(inputs))
-            best = [piece.topk(5).indices for piece in filler.probabilities(features)]
-            if best:
-                is_right = (torch.cat(best) == pieces[:, None])[weights > 0]
-                ranks.update(torch.where(is_right.any(1), is_right.int().argmax(1), 5).tolist())
-    masks = ranks.total()
-    first, first_five = ranks[0] / max(masks, 1), (masks - ranks[5]) / max(masks, 1)
-    return MaskEvaluation(source.name, total, source.rejects.total(), masks, first, first_five)
 
 
 def _name_labels(

@@ -8,6 +8,12 @@ from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
+from gramshard.schemas.ragged import Array
+
+_BINS = 10  # of equal width
+
 
 @dataclass(frozen=True)
 class ClassScores:
@@ -20,6 +26,22 @@ class ClassScores:
     def of(cls, right: int, answered: int, support: int) -> "ClassScores":
         f1 = 2 * right / max(answered + support, 1)
         return cls(right / max(answered, 1), right / max(support, 1), f1, support)
+
+
+class Reliability:
+    """The expected calibration error: how far, on average, a probability is from being right."""
+
+    def __init__(self) -> None:
+        self._gaps, self._answers = np.zeros(_BINS), 0
+
+    def add(self, probabilities: Array, is_right: Array) -> None:
+        bins = np.minimum(np.nan_to_num(probabilities) * _BINS, _BINS - 1).astype(int)
+        self._gaps += np.bincount(bins, probabilities - is_right, _BINS)
+        self._answers += len(bins)
+
+    @property
+    def error(self) -> float:
+        return float(np.abs(self._gaps).sum() / max(self._answers, 1))
 
 
 @dataclass(frozen=True)
@@ -39,6 +61,7 @@ class Evaluation:
     pairs: Counter[tuple[str, str]]  # rows by true label and answer
     rejected: int  # malformed rows of the source, which no score includes
     mistakes: Sequence[Mistake] = ()  # the most confident
+    calibration_error: float = 0.0
 
     @property
     def rows(self) -> int:
@@ -72,7 +95,8 @@ class Evaluation:
     def to_json(self) -> dict[str, Any]:
         names = ("source", "rows", "rejected", "accuracy", "macro_f1", "labels", "unseen_labels")
         return {name: getattr(self, name) for name in (*names, "confusion")} | {
-            "classes": {label: asdict(scores) for label, scores in self.classes.items()}
+            "calibration_error": self.calibration_error,
+            "classes": {label: asdict(scores) for label, scores in self.classes.items()},
         }
 
 

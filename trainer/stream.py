@@ -8,14 +8,15 @@ import numpy as np
 import torch.distributed as dist
 from torch.utils.data import IterableDataset
 
+from gramshard.runtime.threads import map_ahead
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.paths import StrPath
 from gramshard.schemas.ragged import Array
 from gramshard.schemas.settings import require
-from gramshard.trainer.batch import Batch, LoadedRows
+from gramshard.trainer.batch import Batch
+from gramshard.trainer.loaded_rows import LoadedRows
 from gramshard.trainer.position import Point, Position
-from gramshard.trainer.read_ahead import read_ahead
 from gramshard.trainer.schedule import BucketBlocks, Schedule, Selection, count_steps
 
 
@@ -90,13 +91,12 @@ class ShardStream(IterableDataset[Batch]):
 
     def _batches(self, epoch: int, steps: range) -> Iterator[Batch]:
         schedule = Schedule(self._buckets, self.batch_size, self.seed, epoch)
-        visits = schedule.visits(steps)
-        selections = (
-            schedule.select(window, columns, self.rank, self.world_size)
-            for window, columns in visits.items()
-        )
+
+        def load(visit: tuple[int, Array]) -> tuple[LoadedRows, deque[Array]]:
+            return self._load(schedule.select(*visit, self.rank, self.world_size))
+
         # As many as there are buckets, whose windows all run out at about the same time.
-        loaded = read_ahead(map(self._load, selections), depth=len(self._buckets))
+        loaded = map_ahead(load, schedule.visits(steps).items(), 1, depth=len(self._buckets))
         open_windows: dict[int, tuple[LoadedRows, deque[Array]]] = {}
         for step in steps:
             window = int(schedule.step_windows[step])

@@ -7,9 +7,9 @@ from torch import Tensor
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.ragged import Ragged
 from gramshard.trainer.models.base import Model, Spec, Tensors
-from gramshard.trainer.models.features import Bags, mean_bags
+from gramshard.trainer.bags import mean_bags
 from gramshard.trainer.models.pretrained_vectors import fill_table
-from gramshard.trainer.models.sparse_table import SparseTable
+from gramshard.trainer.models.sparse_table import SparseTable, TensorBags
 
 
 class Bag(Model):
@@ -26,7 +26,7 @@ class Bag(Model):
         return fill_table(self.table, self.spec, dataset)
 
     def prepare(self, tokens: Ragged, bigrams: Ragged) -> Tensors:
-        return mean_bags(tokens)
+        return TensorBags.of(mean_bags(tokens))
 
     def encode(self, *inputs: Tensor) -> Tensor:
-        return self.table.sum(Bags(*inputs))
+        return self.table.sum(TensorBags(*inputs))

@@ -95,7 +95,7 @@ class Model(nn.Module):
         return TorchOptimizer(self, self.spec.settings)
 
     def fused_step(self) -> FusedStep | None:
-        """A quicker way to the same update, for one rank on a CPU with no clipping."""
+        """A quicker way to the same update, on CPUs, in fp32 and with no clipping."""
         return None
 
     def embed_words(self, tokens: Ragged, subwords: Ragged) -> Tensor:

@@ -12,21 +12,18 @@ from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.settings import TrainSettings
-from gramshard.text.subwords import subword_ids
+from gramshard.trainer.features import Features, feature_weights
 from gramshard.trainer.models.base import FusedStep, Model, Spec, Tensors
-from gramshard.trainer.models.features import Bags, feature_weights, make_bags, mean_bags
-from gramshard.trainer.models.heads import HierarchicalSoftmax, Softmax
-from gramshard.trainer.models.sparse_table import SparseTable
-from gramshard.trainer.updates import Optimizer, merged_gradient
+from gramshard.trainer.models.fused_step import FusedDescent
+from gramshard.trainer.models.descent import Descent
+from gramshard.trainer.models.heads import Softmax
+from gramshard.trainer.models.sparse_table import SparseTable, TensorBags
+from gramshard.trainer.updates import Optimizer
 
 # All chosen on validation rows: see docs/models.md.
 _BATCH_SIZE = 256
 _EPOCHS, _SMALL_CORPUS_EPOCHS, _SMALL_CORPUS_ROWS = 5, 15, 3_000
 _ADAM_RATE = 0.02
-# Every row of a batch pushes on the head, but only a few on any one embedding. Were the head's
-# steps not shrunk and capped, it and the table would feed each other until the loss overflowed.
-_HEAD_RATE = 0.002
-_LONGEST_HEAD_STEP = 0.05
 
 
 class FastText(Model):
@@ -58,83 +55,33 @@ class FastText(Model):
 
     @torch.no_grad()
     def initialize(self, dataset: Dataset) -> list[str]:
-        vocabulary, rows = self.spec.vocabulary, dataset.split("train").rows
-        subwords = self._subwords if vocabulary.subwords else None
-        self.feature_weights.copy_(torch.from_numpy(feature_weights(vocabulary, rows, subwords)))
+        weights = feature_weights(self.spec.vocabulary, dataset.split("train").rows)
+        self.feature_weights.copy_(torch.from_numpy(weights))
         self.table.weight.zero_()
         torch.default_generator.manual_seed(self.spec.settings.seed)
-        if self._is_weighted or not isinstance(self.head, Softmax):
+        if self.spec.settings.feature_weights is not False or not isinstance(self.head, Softmax):
             self.head.spread()
         else:
             nn.init.xavier_uniform_(self.head.weight)
         return []
 
     def prepare(self, tokens: Ragged, bigrams: Ragged) -> Tensors:
-        features = [tokens, bigrams]
-        if self.spec.vocabulary.subwords:
-            features.append(self._subwords.expand(tokens))
-        if self._is_weighted:
-            return make_bags(features, self._host_weights)
-        return mean_bags(*(ids.keep_values(self._host_weights[ids.values] > 0) for ids in features))
+        return TensorBags.of(self._features.bags(tokens, bigrams))
 
     def encode(self, *inputs: Tensor) -> Tensor:
-        return self.table.sum(Bags(*inputs))
+        return self.table.sum(TensorBags(*inputs))
 
     def optimizer(self) -> Optimizer:
-        return (
-            _Descent(self) if self.spec.settings.optimizer in (None, "sgd") else super().optimizer()
-        )
+        return Descent(self.table, self.head) if self._is_sgd else super().optimizer()
 
     def fused_step(self) -> FusedStep | None:
-        is_sgd = self.spec.settings.optimizer in (None, "sgd")
-        return self._tree_step if is_sgd and isinstance(self.head, HierarchicalSoftmax) else None
-
-    def _tree_step(self, inputs: Tensors, targets: Tensors, lr: float, decay: float) -> Tensor:
-        from gramshard.trainer.models import tree_step  # numba takes half a second to import
-
-        table, nodes = (weights.detach().numpy() for weights in self.parameters())
-        bags = [tensor.numpy() for tensor in inputs]
-        loss, gradients = tree_step.descend_tree(
-            nodes,
-            tree_step.sum_bags(table, *bags),
-            *(tensor.numpy() for tensor in targets[1:]),
-            lr * _HEAD_RATE * decay,
-            _LONGEST_HEAD_STEP * decay,
-        )
-        tree_step.add_to_bags(table, *bags, gradients * np.float32(-lr * decay))
-        return torch.tensor(loss)
+        is_fusable = self._is_sgd and not self.spec.several_labels
+        return FusedDescent(self.table, self.head) if is_fusable else None
 
     @property
-    def _is_weighted(self) -> bool:
-        return self.spec.settings.feature_weights is not False
+    def _is_sgd(self) -> bool:
+        return self.spec.settings.optimizer in (None, "sgd")
 
     @cached_property
-    def _host_weights(self) -> Array:
-        return self.feature_weights.cpu().numpy()
-
-    @cached_property
-    def _subwords(self) -> Ragged:
-        """By token id. A reserved id has none."""
-        vocabulary = self.spec.vocabulary
-        ids = subword_ids(vocabulary.tokens, vocabulary)
-        return ids.keep_values(np.arange(len(ids.values)) >= ids.offsets[vocabulary.reserved])
-
-
-class _Descent(Optimizer):
-    """SGD with a rate for each row, as fastText's. It touches only the embeddings in use."""
-
-    sums_rows = True
-
-    def __init__(self, model: FastText) -> None:
-        self._table, self._head = model.table.weight, list(model.head.parameters())
-
-    @torch.no_grad()
-    def step(self, lr: float, decay: float) -> None:
-        assert self._table.grad is not None
-        self._table.add_(self._table.grad, alpha=-lr * decay)
-        gradients = [merged_gradient(parameter) for parameter in self._head]
-        norm = nn.utils.get_total_norm(gradients)
-        rate = (_LONGEST_HEAD_STEP / norm).clamp(max=lr * _HEAD_RATE) * decay
-        for parameter, gradient in zip(self._head, gradients, strict=True):
-            gradient.mul_(rate)
-            parameter.sub_(parameter.grad)  # type: ignore[arg-type]
+    def _features(self) -> Features:
+        return Features(self.spec.vocabulary, self.spec.settings, self.feature_weights.cpu().numpy())

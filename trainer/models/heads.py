@@ -31,7 +31,7 @@ class Head(nn.Module):
         raise NotImplementedError
 
     def targets(self, labels: Ragged) -> tuple[Tensor, ...]:
-        is_known = labels.values < self.labels
+        is_known = (labels.values >= 0) & (labels.values < self.labels)
         known = np.where(is_known, labels.values, 0).astype(np.int64)
         return torch.from_numpy(known), torch.from_numpy(self.class_weights[known] * is_known)
 

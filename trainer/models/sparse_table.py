@@ -4,14 +4,27 @@ NCCL cannot all-reduce a sparse tensor. The gradient is fully described by a bat
 vector for each row, so the ranks gather those, as dense tensors, and each expands the whole.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.functional import embedding_bag, pad
 
-from gramshard.trainer.models.features import Bags
+from gramshard.trainer.bags import Bags
+
+_LINE = 16  # floats in a cache line
+
+
+class TensorBags(NamedTuple):
+    ids: torch.Tensor  # [features]
+    weights: torch.Tensor  # [features]
+    offsets: torch.Tensor  # [rows + 1]
+
+    @classmethod
+    def of(cls, bags: Bags) -> "TensorBags":
+        return cls(*map(torch.from_numpy, bags))
 
 
 class SparseTable(nn.Module):
@@ -21,16 +34,19 @@ class SparseTable(nn.Module):
 
     def __init__(self, ids: int, dim: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(ids, dim))
+        # NumPy asks for huge pages and torch does not. They save a seventh of the fused step.
+        room = torch.from_numpy(np.empty(ids * dim + _LINE, np.float32))
+        start = -room.data_ptr() // room.itemsize % _LINE
+        self.weight = nn.Parameter(torch.from_numpy(room.numpy()[start:][: ids * dim]).view(ids, dim))
         self.world_size = 1
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         """A vector for each id, in their shape."""
         offsets = torch.arange(ids.numel() + 1, dtype=torch.int32, device=ids.device)
-        alone = Bags(ids.flatten().int(), torch.ones(ids.numel(), device=ids.device), offsets)
+        alone = TensorBags(ids.flatten().int(), torch.ones(ids.numel(), device=ids.device), offsets)
         return self.sum(alone).view(*ids.shape, self.weight.shape[1])
 
-    def sum(self, bags: Bags) -> torch.Tensor:
+    def sum(self, bags: TensorBags) -> torch.Tensor:
         """[rows, dim]"""
         sums: torch.Tensor = _SumEmbeddings.apply(self.weight, bags, self.world_size)  # type: ignore[no-untyped-call]
         return sums
@@ -38,7 +54,7 @@ class SparseTable(nn.Module):
 
 class _SumEmbeddings(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, table: torch.Tensor, bags: Bags, world_size: int) -> torch.Tensor:
+    def forward(ctx: Any, table: torch.Tensor, bags: TensorBags, world_size: int) -> torch.Tensor:
         ctx.bags, ctx.shape, ctx.world_size = bags, table.shape, world_size
         return embedding_bag(
             bags.ids,
