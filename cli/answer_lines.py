@@ -60,7 +60,9 @@ def _as_line(prediction: Prediction) -> str:
 
 def _reasons(why: "Explanation") -> Iterator[str]:
     how = "which the n-grams and a bias add up to" if why.exact else "less without each token"
-    yield printable(f"  log-odds of {why.log_odds:.2f} against {why.against or 'its absence'}, {how}:")
+    yield printable(
+        f"  log-odds of {why.log_odds:.2f} against {why.against or 'its absence'}, {how}:"
+    )
     strongest = sorted(why.ngrams, key=lambda reason: -abs(reason.weight))[:_REASONS_SHOWN]
     for reason in (reason for reason in why.ngrams if reason in strongest):
         yield printable(f"  {reason.weight:+7.2f}  {reason.ngram}")

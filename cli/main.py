@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from gramshard.cli import building, evaluating, inspecting, predicting, training, vectors
+from gramshard.cli import building, evaluating, exporting, inspecting, predicting, training, vectors
 from gramshard.cli.terminal import note
 from gramshard.runtime.tuning import tune_process
 from gramshard.schemas.errors import GramshardError, UsageError
@@ -23,6 +23,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": training.train,
     "eval": evaluating.evaluate,
     "predict": predicting.predict,
+    "export": exporting.export,
     "vectors": vectors.vectors,
 }
 

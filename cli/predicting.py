@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,15 +16,13 @@ from gramshard.cli.flags import (
     keywords_of,
     with_flags,
 )
-from gramshard.cli.terminal import note, say, say_json
+from gramshard.cli.terminal import note
 from gramshard.schemas.settings import ReadSettings, require
-from gramshard.schemas.wording import counted, printable
+from gramshard.schemas.wording import counted
 
 if TYPE_CHECKING:
     from gramshard.readers.layout import Layout
-    from gramshard.trainer import Classifier, Prediction
-    from gramshard.trainer.explaining import Explanation
-
+    from gramshard.trainer import Classifier
 
 
 @with_flags(READ_FLAGS)
@@ -104,5 +101,3 @@ def _layouts(classifier: "Classifier", path: str, reading: ReadSettings) -> list
     for summary in dict.fromkeys(layout.columns.summary() for layout in layouts):
         note(f"{path}: {summary}")
     return layouts
-
-

@@ -115,6 +115,8 @@ def _dataset_charts(manifest: Manifest, statistics: Statistics | None) -> Iterat
 
 
 def _learning_curves(root: AnyPath, model: ModelManifest) -> Iterator[Chart]:
+    if not model.metrics:  # an exported model has none
+        return
     entries = list(map(json.loads, read_stored(root, model.metrics[0]).splitlines()))
 
     def points(name: str) -> list[tuple[float, float]]:

@@ -16,7 +16,7 @@ from gramshard.schemas.files import as_unicode
 from gramshard.schemas.ordering import draws, scramble
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.shards import ID_BYTES, ROW_BYTES
-from gramshard.schemas.tokenizer_rules import PieceRules, markers_of
+from gramshard.schemas.tokenizer_rules import markers_of
 from gramshard.schemas.wording import listed
 
 # Shards are shuffled, so each stretch of rows costs a pass over the split. This bounds memory.

@@ -40,7 +40,8 @@ def dataset_facts(manifest: Manifest) -> list[str]:
 def model_facts(model: ModelManifest) -> list[str]:
     summary, score = model.training, model.training.valid_accuracy
     return [
-        f"a {model.settings.model} model, format version {model.format_version}, of "
+        f"a {'quantized ' * bool(model.quantized)}{model.settings.model} model, "
+        f"format version {model.format_version}, of "
         f"{decimal(sum(file.bytes for file in model.files()))}",
         f"trained on the dataset {model.dataset_fingerprint}, with {model.columns.summary()}",
         f"{counted(len(model.labels), 'label')}: {listed(model.labels)}",

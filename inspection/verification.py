@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from gramshard.runtime.processes import usable_cores
 from gramshard.runtime.progress import Progress
+from gramshard.runtime.threads import usable_cores
 from gramshard.schemas import vocabulary
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.document import Document

@@ -34,6 +34,9 @@ class Lender:
         source: Manifest | ModelManifest
         if (root / ModelManifest.FILE_NAME).is_file():
             source = ModelManifest.load(root)
+            require(
+                not source.quantized, f"--vocab-from needs the full model. {root} is quantized."
+            )
             text, mode, columns = source.text, source.labels_to_a_row, source.columns
         elif (root / Manifest.FILE_NAME).is_file():
             source = Manifest.load(root)

@@ -14,7 +14,9 @@ from gramshard.pipelines.job import Job
 from gramshard.pipelines.stages import Stage, stages_of
 from gramshard.pipelines.workers import workers_of
 
-_ALL = 0  # the key of every finished task, so that grouping them gives one element once all have come
+_ALL = (
+    0  # the key of every finished task, so that grouping them gives one element once all have come
+)
 _NO_TASK = -1  # keeps the line going through a stage that has nothing to do
 
 

@@ -13,8 +13,8 @@ from gramshard.pipelines.room import check_room
 from gramshard.pipelines.runners import Runner
 from gramshard.pipelines.stages import TOKENIZE, finished_tasks, task_sizes
 from gramshard.pipelines.work_folder import tidy_after_earlier_build, using_work_folder
-from gramshard.runtime.threads import usable_cores
 from gramshard.runtime.progress import Progress
+from gramshard.runtime.threads import usable_cores
 from gramshard.schemas.errors import PassingError, UsageError
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.object_store import ObjectPath

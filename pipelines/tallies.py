@@ -30,7 +30,12 @@ def tally(ids: Ragged, ngrams: pa.Array, labels: Array, counted: Array) -> pa.Re
 
 @compiled
 def _tally(
-    ids: Ints, offsets: Longs, rows: Longs, labels: Ints, latest: OutIntMatrix, entries: OutIntMatrix
+    ids: Ints,
+    offsets: Longs,
+    rows: Longs,
+    labels: Ints,
+    latest: OutIntMatrix,
+    entries: OutIntMatrix,
 ) -> int:
     """`rows` come label by label. `latest` has each n-gram's newest entry, and its newest row."""
     size = label_start = 0

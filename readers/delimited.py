@@ -55,7 +55,9 @@ def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]
             if mended:
                 table = pa.concat_tables([table, pa.Table.from_pylist(mended, table.schema)])
                 table = table.sort_by("record")
-            yield _to_cells(table.filter(_is_row(table, layout)), malformed, layout, wanted)
+            if not (is_row := _is_row(table, layout)).all():
+                table = table.filter(is_row)
+            yield _to_cells(table, malformed, layout, wanted)
 
 
 def splitter_of(layout: Layout) -> RecordSplitter:
@@ -152,10 +154,14 @@ def _is_row(table: pa.Table, layout: Layout) -> Array:
     return is_row
 
 
+def _as_array(column: pa.ChunkedArray) -> pa.StringArray:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # which copies
+
+
 def _to_cells(table: pa.Table, malformed: list[Reject], layout: Layout, wanted: list[int]) -> Cells:
     return Cells(
         records=table["record"].to_numpy(),
-        columns={at: table[at].combine_chunks() for at in wanted},
+        columns={at: _as_array(table[at]) for at in wanted},
         malformed=malformed,
         content=lambda at: layout.delimiter.join(cell[at].as_py() for cell in table.columns[:-1]),
     )

@@ -89,7 +89,7 @@ def _labelled(cells: Cells, layout: Layout) -> Rows:
         rejects += [Reject(int(cells.records[at]), reason, cells.content(at)) for at in lacking]
         kept &= has_it
     batch = pa.record_batch({"record": cells.records, "label": labels, **texts})
-    return Rows(batch.filter(kept), sorted(rejects))
+    return Rows(batch if kept.all() else batch.filter(kept), sorted(rejects))
 
 
 def _labels_of(cells: Cells, layout: Layout) -> pa.StringArray:

@@ -45,7 +45,7 @@ _compiling = threading.RLock()
 class compiled(Generic[P, T]):
     """A decorator. The loop checks no bounds, and may call other loops of its own file.
 
-    Only a change to its own file renews the cache, so it takes nothing that may change from another.
+    Only a change to its own file renews the cache, so what it takes from others must not change.
     """
 
     def __init__(self, function: Callable[P, T]) -> None:

@@ -50,7 +50,9 @@ def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -
     kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
     address = builder.bitcast(_address(context, builder, signature, arguments), pointer)
     hints = map(number, (_READ, _KEEP_IN_ALL_CACHES, _DATA))
-    builder.call(builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind), [address, *hints])
+    builder.call(
+        builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind), [address, *hints]
+    )
     return context.get_dummy_value()
 
 
@@ -74,7 +76,10 @@ def _emit_add_scaled(context: Any, builder: Any, signature: Any, arguments: Any)
             ir.VectorType(ir.IntType(32), lanes)(None),
         )
         with cgutils.for_range_slice(builder, done, end, size.type(lanes)) as (at, _):
-            to, of = (builder.bitcast(builder.gep(x.data, [at]), kind.as_pointer()) for x in (target, source))
+            to, of = (
+                builder.bitcast(builder.gep(x.data, [at]), kind.as_pointer())
+                for x in (target, source)
+            )
             product = builder.fmul(builder.load(of, align=4), scales)
             builder.store(builder.fadd(builder.load(to, align=4), product), to, align=4)
         done = end

@@ -2,10 +2,9 @@
 
 import os
 import signal
-import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 
@@ -23,7 +22,9 @@ _ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 @contextmanager
 def process_pool(workers: int) -> Iterator[ProcessPool]:
     """A pool whose workers are killed on leaving."""
-    pool = ProcessPool(workers, initializer=_start_worker, initargs=(os.getpid(),), env=_ENVIRONMENT)
+    pool = ProcessPool(
+        workers, initializer=_start_worker, initargs=(os.getpid(),), env=_ENVIRONMENT
+    )
     try:
         yield pool
     except BrokenExecutor as error:

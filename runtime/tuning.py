@@ -17,7 +17,10 @@ class _Refusal:
     @staticmethod
     def find_spec(name: str, *_: object) -> None:
         if name in _NEEDLESS:
-            callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+            callers = (
+                frame.f_globals.get("__name__", "")
+                for frame, _ in traceback.walk_stack(sys._getframe(1))
+            )
             importer = next((x for x in callers if "importlib" not in x), "")
             if importer.startswith(_NEEDLESS[name]):
                 raise ModuleNotFoundError(f"{importer} can do without {name}.", name=name)
@@ -30,6 +33,7 @@ def tune_process() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
+    sys.setswitchinterval(0.0002)  # a thread that leaves a compiled loop needs the GIL only briefly
     # Imports make millions of lasting objects, and a fifth of their time went to searching those.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

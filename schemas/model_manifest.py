@@ -26,7 +26,6 @@ class Quantized(Record):
     """Of the model that `export --quantize` made this one from."""
 
     source_vocab: str  # its vocabulary's checksum
-    source_ids: int
 
 
 class ModelManifest(Document):

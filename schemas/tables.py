@@ -5,9 +5,11 @@ import pyarrow as pa
 from gramshard.schemas.ragged import Array, Ragged
 
 
-def table_to_bytes(table: pa.Table) -> memoryview:
+def table_to_bytes(table: pa.Table, codec: pa.Codec | None = None) -> memoryview:
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, table.schema) as writer:
+    with pa.ipc.new_file(
+        sink, table.schema, options=pa.ipc.IpcWriteOptions(compression=codec)
+    ) as writer:
         writer.write_table(table.combine_chunks())
     return memoryview(sink.getvalue())
 

@@ -1,6 +1,9 @@
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from gramshard.text import cleaning
 from gramshard.text.cleaning import clean
 
 
@@ -63,3 +66,27 @@ def test_news_cleaning(fields, expected):
 
 def test_no_cleaning_only_joins_the_fields():
     assert cleaned("none", "a<br>&amp;", "e\u0301") == "a<br>&amp; e\u0301"
+
+
+PIECES = st.sampled_from(
+    [
+        "<b>",
+        "&lt;",
+        "b>",
+        "&#1;",
+        "&#769;",
+        "&#8203;",
+        "e",
+        " ",
+        *"\u0301\u200b\ufeff\x1b\x85\x7f<&",
+    ]
+)
+
+
+@given(st.lists(st.lists(PIECES | st.text(max_size=1), max_size=5).map("".join), max_size=6))
+def test_skipping_the_rows_that_a_step_cannot_change_changes_nothing(texts):
+    fields = [pa.array(texts, pa.string())]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cleaning, "_SIGNS", cleaning._SIGNS | 255)
+        expected = clean(fields, "standard")
+    assert clean(fields, "standard") == expected

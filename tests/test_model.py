@@ -9,11 +9,16 @@ from helpers import new_model
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gramshard.schemas.errors import DamagedFileError
 from gramshard.schemas.ragged import Ragged
+from gramshard.schemas.settings import TrainSettings
 from gramshard.trainer import ShardStream
-from gramshard.trainer.models.features import feature_weights, make_bags
+from gramshard.trainer.bags import weighted_bags
+from gramshard.trainer.creation import fill_defaults
+from gramshard.trainer.features import feature_weights
+from gramshard.trainer.models import fused_step
 from gramshard.trainer.models.heads import HierarchicalSoftmax
-from gramshard.trainer.models.sparse_table import SparseTable
+from gramshard.trainer.models.sparse_table import SparseTable, TensorBags
 from gramshard.trainer.updates import clip_gradients, rate_decay
 
 WEIGHT_OF = np.array([0, 0, 0.5, 1, 2, 3, 0.1, 4], np.float32)
@@ -25,7 +30,7 @@ ROWS = st.lists(
 
 def bags_of(rows):
     columns = (pa.array([row[at] for row in rows], pa.list_(pa.int32())) for at in (0, 1))
-    return make_bags(list(map(Ragged.from_arrow, columns)), WEIGHT_OF)
+    return TensorBags.of(weighted_bags(*map(Ragged.from_arrow, columns), WEIGHT_OF))
 
 
 @given(ROWS)
@@ -48,7 +53,7 @@ def test_sums_and_gradients_match_a_dense_product(rows):
 
 def test_telling_words_outweigh_filler_and_unknown_ones_weigh_nothing(dataset):
     vocabulary = dataset.vocabulary()
-    weights = feature_weights(vocabulary, dataset.split("train").rows, None)
+    weights = feature_weights(vocabulary, dataset.split("train").rows)
     weight_of = dict(zip(vocabulary.tokens.to_pylist(), weights, strict=False))
     assert weight_of["soup"] > 10 * weight_of["the"] > weight_of["<unk>"] == 0
 
@@ -91,9 +96,10 @@ def test_a_huffman_tree_gives_probabilities_that_match_its_loss(label_rows):
     assert np.bincount(targets[3]) @ label_rows == reference.huffman_cost(label_rows)
 
 
+@pytest.mark.parametrize("loss", ["softmax", "hierarchical"])
 @pytest.mark.parametrize("lr", [0.01, 40.0], ids=["free", "capped"])
-def test_the_compiled_tree_step_makes_autograds_update(dataset, lr):
-    chosen = {"loss": "hierarchical", "class_weights": "food=3"}
+def test_the_fused_step_makes_autograds_update(dataset, loss, lr):
+    chosen = {"loss": loss, "class_weights": "food=3", "dim": 21}
     plain, fused = new_model(dataset, **chosen), new_model(dataset, **chosen)
     for batch in islice(ShardStream(dataset.root, batch_size=50), 3):
         loss = plain(*plain.example(batch, 0))
@@ -104,6 +110,44 @@ def test_the_compiled_tree_step_makes_autograds_update(dataset, lr):
             loss.item(), rel=1e-4
         )
     torch.testing.assert_close(fused.state_dict(), plain.state_dict(), rtol=1e-4, atol=1e-4)
+
+
+def test_the_number_of_threads_changes_no_bit(dataset, monkeypatch):
+    monkeypatch.setattr(fused_step, "_FLOATS_PER_THREAD", 1)
+    states = []
+    for threads in (1, 6):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        step = (model := new_model(dataset)).fused_step()
+        assert step._team.size == max(threads // 2, 1)
+        for batch in ShardStream(dataset.root, batch_size=50):
+            step(*model.example(batch, 0), 0.5, 1.0)
+        states.append(model.state_dict())
+    torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+def test_a_long_row_with_many_repeats_gets_the_plain_bag():
+    rng = np.random.default_rng(0)
+    weight_of, ids = rng.random(40_000, np.float32), rng.zipf(1.1, 90_000) % 40_000
+    row = Ragged(ids.astype(np.int32), np.array([0, 30, len(ids)]))
+    bags = weighted_bags(row, Ragged.empty(2, np.int32), weight_of)
+    found = dict(zip(*(x[bags.offsets[1] :].tolist() for x in bags[:2]), strict=True))
+    assert found == pytest.approx(reference.bag(ids[30:].tolist(), weight_of), rel=1e-4)
+
+
+@pytest.mark.parametrize("wrong", [-1, 10**6])
+def test_an_id_outside_the_vocabulary_reaches_no_compiled_loop(dataset, wrong):
+    good, bad = (Ragged(np.array([x], np.int32), np.arange(2)) for x in (7, wrong))
+    for rows in ((good, bad), (bad, good)):
+        with pytest.raises(DamagedFileError, match="not in the vocabulary"):
+            new_model(dataset).prepare(*rows)
+
+
+@pytest.mark.parametrize(("labels", "dim"), [(3, 16), (100, 100), (400, 400), (5_000, 128)])
+def test_the_dimension_follows_the_labels_while_that_is_affordable(dataset, labels, dim):
+    names = [str(label) for label in range(labels)]
+    train = dataset.split("train").model_copy(update={"label_counts": dict.fromkeys(names, 9)})
+    manifest = dataset.manifest.model_copy(update={"labels": names, "splits": {"train": train}})
+    assert fill_defaults(TrainSettings(), manifest).dim == dim
 
 
 @pytest.mark.parametrize("pooling", ["mean", "ends"])

@@ -94,3 +94,23 @@ def test_a_dataset_with_another_vocabulary_is_refused(model, corpus, tmp_path):
     other = build_directly(tmp_path / "other", corpus / "test.csv")
     with pytest.raises(GramshardError, match="another vocabulary"):
         evaluate(model, other.root)
+
+
+def test_numpy_serves_what_torch_trained(model):
+    classifier = load_model(model)
+    rows = classifier.encode([pa.array([text for text, _ in topic_rows(50)] + [""])])
+    module = classifier.model
+    expected = module.head.probabilities(module.encode(*module.prepare(*rows)))
+    assert next(classifier.probabilities(*rows)) == pytest.approx(
+        expected.detach().numpy(), abs=1e-6
+    )
+
+
+def test_batches_on_several_threads_answer_in_order(model, monkeypatch):
+    texts = [f"({n}) {text}" for n, (text, _) in enumerate(topic_rows(300))]
+    expected = load_model(model).predict(texts)
+    monkeypatch.setattr("gramshard.trainer.classifier._BATCH_ROWS", 7)
+    found = load_model(model).predict(texts)
+    assert [x.probability for x in found] == pytest.approx(
+        [x.probability for x in expected], abs=1e-6
+    )

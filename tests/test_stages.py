@@ -39,6 +39,15 @@ def test_a_shuffle_delivers_each_row_once(tmp_path_factory, corpus, parts, targe
     assert len(list(job.work.glob("*rows/*"))) <= 1.2 * parts + 3
 
 
+def test_one_hop_and_two_give_the_same_bytes(train, tmp_path, monkeypatch):
+    chosen = {"sizes": SMALL, "dedupe": True, "ngrams": 3}
+    one = build_directly(tmp_path / "one", train, **chosen)
+    monkeypatch.setattr("gramshard.pipelines.shuffle._MOST_PARTS_FOR_ONE_HOP", 0)
+    two = build_directly(tmp_path / "two", train, **chosen)
+    assert content_of(one) == content_of(two)
+    assert one.manifest.statistics.checksum == two.manifest.statistics.checksum
+
+
 @pytest.mark.parametrize("ngrams", [1, 2])
 def test_starting_over_after_each_stage_changes_no_byte(train, tmp_path, ngrams):
     job = prepare_build(tmp_path / "out", train, sizes=SMALL, ngrams=ngrams)

@@ -13,7 +13,9 @@ from gramshard.schemas.settings import TextSettings
 from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.schemas.vocabulary import SENTENCE
 from gramshard.text import chunks
+from gramshard.text.shapes import Shaper
 from gramshard.text.spacy_rules import MAX_CHUNK_CHARS, installed_rules
+from gramshard.text.spans import Spans
 from gramshard.text.tokenizing import Tokenizer
 
 SPECIAL_CASES = sorted(installed_rules("spacy:en").special_cases)
@@ -24,6 +26,10 @@ PIECES = st.one_of(
     st.text("abDIOUSx", min_size=1, max_size=4),
     st.text(max_size=3),
 )
+WORDS = st.text("aqxAQX", min_size=1, max_size=7) | st.sampled_from(
+    ["km", "mph", "US", "s", "Mr", "don", "t", "com", "www", "http", "C", "x" * 62, "y" * 64, "é"]
+)
+MARKS = st.sampled_from([*".....,'-/:@$()\"!_5°’", "://", "--", "..."])
 TEXTS = st.lists(st.lists(PIECES, max_size=12).map("".join), max_size=6)
 
 
@@ -51,6 +57,19 @@ def test_long_chunks_get_spacys_tokens_too(pieces):
     assert tokens_of(["".join(pieces)]) == [reference.tokens("".join(pieces))]
 
 
+@settings(max_examples=1_000)
+@given(st.lists(WORDS | MARKS, min_size=1, max_size=7).map("".join))
+def test_a_chunk_is_cut_as_its_shape_is(chunk):
+    assert tokens_of([chunk]) == [reference.tokens(chunk)]
+
+
+def test_words_that_the_rules_cannot_tell_apart_share_a_shape():
+    chunks = ["(Hello,", "(Wonderful,", "(WonDerful,", "5km", "5kn", "wasn't", "e.g."]
+    shapes, _ = Shaper(installed_rules("spacy:en"))(Spans.of(pa.array(chunks)))
+    expected = ["(Qqqq,", "(Qqqq,", "(QQqq,", "5km", "5qq", "wasn't", "e.g."]
+    assert shapes.to_arrow().to_pylist() == expected
+
+
 @given(TEXTS)
 def test_case_is_lowered_after_tokenizing(texts):
     expected = [[token.lower() for token in reference.tokens(text)] for text in texts]
@@ -59,7 +78,8 @@ def test_case_is_lowered_after_tokenizing(texts):
 
 def test_shortcuts_hold_around_every_special_case():
     words = {case.rstrip('.,;:!?)"') for case in SPECIAL_CASES} | {"word", "B", "USA", "eBay"}
-    texts = [word + mark for word in sorted(words) for mark in ["", *'.,;:!?)"']]
+    texts = [word + mark for word in sorted(words) for mark in ["", *'.,;:!?)"', "'s"]]
+    texts += SPECIAL_CASES
     assert tokens_of(texts) == [reference.tokens(text) for text in texts]
 
 
@@ -116,7 +136,7 @@ def test_the_stored_rules_decide_and_not_the_installed_spacy():
 
 
 def test_threads_share_a_cache_that_keeps_being_dropped(monkeypatch):
-    monkeypatch.setattr(chunks, "_CACHE_CHUNKS", 20)
+    monkeypatch.setattr(chunks, "_CACHE_SHAPES", 20)
     batches = [[f"({n}-{k}x) it's" for k in range(15)] for n in range(8)]
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(tokens_of, batches))

@@ -43,7 +43,9 @@ class ChunkTokenizer:
                 raise
             known = Ragged(self._cuts.values, self._cut_offsets.values)
         cuts = expand(known, Ragged(numbers, np.arange(len(numbers) + 1)))
-        firsts, lasts = origins[cuts.values + np.repeat(shapes.starts, cuts.lengths)].reshape(-1, 2).T
+        firsts, lasts = (
+            origins[cuts.values + np.repeat(shapes.starts, cuts.lengths)].reshape(-1, 2).T
+        )
         return Spans(chunks.data, firsts.copy(), lasts + 1), cuts.offsets // 2
 
     def _forget(self) -> None:

@@ -54,7 +54,7 @@ class Encoder:
         return np.where(numbers == ABSENT, ABSENT, numbers + self.vocabulary.first_bigram)
 
     def candidates(self, rows: TokenRows, length: int) -> Ragged:
-        """The packed n-grams of this length. One with a part that the vocabulary lacks is `ABSENT`."""
+        """The packed n-grams of this length; `ABSENT` where the vocabulary lacks a part."""
         pairs = self._neighbours(self.token_ids(rows), rows.new_sentence)
         return pairs if length == 2 else self._extend(self._look_up(pairs), pairs)
 
@@ -99,7 +99,9 @@ def _pack(left: int, right: int) -> int:
 
 
 @compiled
-def _pair_up(ids: Ints, rows: Longs, new_sentence: Bools, pairs: OutLongs, offsets: OutLongs) -> None:
+def _pair_up(
+    ids: Ints, rows: Longs, new_sentence: Bools, pairs: OutLongs, offsets: OutLongs
+) -> None:
     size = np.uint64(0)
     for row in range(len(rows) - 1):
         left = START

@@ -17,7 +17,7 @@ from gramshard.schemas.ragged import Array
 ABSENT = -1
 # It changes no number, and leaves no input that is slow every time.
 _FACTOR = secrets.randbits(63) | 1
-_AHEAD = 16  # keys whose slots are on their way from memory
+_AHEAD = 40  # keys whose slots are on their way from memory
 _FEWEST_SLOTS = 1_024
 
 
@@ -34,9 +34,7 @@ class KeyTable:
         """The number of each key."""
         numbers, done = np.empty(len(keys), np.int32), 0
         while True:
-            added, self._size = _add(
-                self._slots, _FACTOR, self._size, keys[done:], numbers[done:]
-            )
+            added, self._size = _add(self._slots, _FACTOR, self._size, keys[done:], numbers[done:])
             if (done := done + added) == len(keys):
                 return numbers
             full, self._slots = self._slots, np.zeros((2 * len(self._slots), 2), np.int64)

@@ -39,7 +39,9 @@ class Shaper:
         room = chunks.bytes
         data, origins = np.empty(room, np.uint8), np.empty(room, np.int32)
         bounds = np.zeros(len(offsets), np.int32)
-        _write_shapes(*chunks, words.starts, words.ends, offsets, is_ordinary, data, origins, bounds)
+        _write_shapes(
+            *chunks, words.starts, words.ends, offsets, is_ordinary, data, origins, bounds
+        )
         return Spans(data, bounds[:-1], bounds[1:]), origins
 
 

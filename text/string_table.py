@@ -1,19 +1,16 @@
 """A hash table that numbers strings from 0.
 
-A string of up to seven bytes is its own key. A longer one's key is a hash, so its bytes are compared
-with those that hold the number, and it takes the next key if they differ.
+A string of up to seven bytes is its own key. A longer one's key is a hash, so its bytes are
+compared with those that hold the number, and it takes the next key if they differ.
 """
 
 import secrets
 
 import numpy as np
-import pyarrow as pa
 
 from gramshard.runtime.compiled import (
     Bytes,
     Ints,
-    Longs,
-    OutBytes,
     OutInts,
     OutLongs,
     compiled,
@@ -68,7 +65,9 @@ class StringTable:
             self._store(strings, numbers, known)
         if not len(long):
             return numbers
-        wrong = long[: _keep_wrong(*strings, numbers, self._data.values, self._offsets.values, long)]
+        wrong = long[
+            : _keep_wrong(*strings, numbers, self._data.values, self._offsets.values, long)
+        ]
         if len(wrong):
             each = np.arange(len(wrong), dtype=np.int32)
             numbers[wrong] = self._numbers(strings.take(wrong), keys[wrong] + 1, each, adding)
@@ -160,5 +159,3 @@ def _find_firsts(numbers: Ints, known: int, firsts: OutInts) -> None:
         if numbers[at] == known + count:
             firsts[count] = at
             count += 1
-
-

@@ -10,7 +10,13 @@ import pyarrow.compute as pc
 
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.settings import TextSettings
-from gramshard.schemas.tokenizer_rules import markers_of, BasicRules, PieceRules, Rules, TokenizerRules
+from gramshard.schemas.tokenizer_rules import (
+    BasicRules,
+    PieceRules,
+    Rules,
+    TokenizerRules,
+    markers_of,
+)
 from gramshard.text.basic_english import split_basic_english
 from gramshard.text.chunks import ChunkTokenizer
 from gramshard.text.cleaning import clean
@@ -52,9 +58,7 @@ class Tokenizer:
         truncated = np.zeros(len(ids), bool)
         if longest := self._settings.max_length:
             ids, truncated = ids.cut(longest, self._end_markers), ids.lengths > longest
-        return TokenRows(
-            dictionary, ids, self._find_new_sentences(dictionary, ids), truncated
-        )
+        return TokenRows(dictionary, ids, self._find_new_sentences(dictionary, ids), truncated)
 
 
 class _SpacyChunks:

@@ -13,8 +13,8 @@ from gramshard.runtime.compiled import (
     OutFloats,
     OutInts,
     OutMatrix,
-    compiled,
     add_scaled,
+    compiled,
     prefetch,
 )
 from gramshard.schemas.ragged import Array, Ragged
@@ -59,7 +59,13 @@ def weighted_bags(tokens: Ragged, extras: Ragged, weight_of: Array) -> Bags:
 
 @compiled
 def _count(
-    found: Ints, weight_of: Floats, slots: OutInts, ids: OutInts, counts: OutFloats, start: int, size: int
+    found: Ints,
+    weight_of: Floats,
+    slots: OutInts,
+    ids: OutInts,
+    counts: OutFloats,
+    start: int,
+    size: int,
 ) -> int:
     """Adds ids to the bag from `start` to `size`, and returns its new end.
 
@@ -93,7 +99,7 @@ def _make_bags(
     offsets: OutInts,
 ) -> None:
     for row in range(len(offsets) - 1):
-        start = np.int64(offsets[row])
+        start = int(offsets[row])
         own = tokens[token_offsets[row] : token_offsets[row + 1]]
         size = _count(own, weight_of, slots, ids, weights, start, start)
         own = extras[extra_offsets[row] : extra_offsets[row + 1]]
@@ -133,7 +139,14 @@ def sum_bags(table: Matrix, ids: Ints, weights: Floats, offsets: Ints, sums: Out
 
 @compiled
 def add_to_bags(
-    table: OutMatrix, ids: Ints, weights: Floats, offsets: Ints, changes: Matrix, share: int, shares: int, own: OutInts
+    table: OutMatrix,
+    ids: Ints,
+    weights: Floats,
+    offsets: Ints,
+    changes: Matrix,
+    share: int,
+    shares: int,
+    own: OutInts,
 ) -> None:
     """Adds each row's change to the embeddings of its bag, as far as they are in this share.
 

@@ -1,10 +1,9 @@
 """One rank's share of one step."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import torch
 
 from gramshard.schemas.ragged import Array, Ragged

@@ -64,17 +64,13 @@ class Classifier:
         return [x for piece in pieces for x in likeliest(piece, self.labels, top_k)]
 
     def map(self, work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
-        """`work` on each batch, in order. The first runs alone, and loads what all of them need.
-
-        The others then share the cores, unless torch does that within each.
-        """
+        """`work` on each batch, in order. Batches share the cores, unless torch does so in each."""
         remaining = iter(batches)
-        yield from map(work, islice(remaining, 1))
-        if not isinstance(self.network, LinearNetwork):
-            yield from map(work, remaining)
-        elif second := list(islice(remaining, 1)):
-            threads = min(usable_cores(), _MOST_THREADS)
-            yield from map_ahead(work, chain(second, remaining), threads, depth=threads + 1)
+        first = list(islice(remaining, 2))
+        if len(first) < 2 or not isinstance(self.network, LinearNetwork):
+            return map(work, chain(first, remaining))
+        threads = min(usable_cores(), _MOST_THREADS)
+        return map_ahead(work, chain(first, remaining), threads, depth=2 * threads)
 
     def sentence_vectors(self, texts: Iterable[str]) -> Array:
         """[texts, width]: what the output layer is given for each."""

@@ -73,7 +73,7 @@ def untrained_model(dataset: Dataset, settings: TrainSettings) -> tuple[Model, l
     torch.default_generator.manual_seed(settings.seed)
     model = kind(spec)
     if settings.model != "fill-mask":
-        model.head.learn_prior(_label_rows(manifest), dataset.split("train").rows)
+        model.head.learn_prior(label_rows(manifest), dataset.split("train").rows)
         model.head.class_weights = _class_weights(settings, manifest)
     return model, model.initialize(dataset)
 
@@ -89,20 +89,20 @@ def _check_labels(settings: TrainSettings, manifest: Manifest) -> None:
         mode == "one" or settings.loss == "softmax",
         "--loss hierarchical gives one label to a row, and this dataset has several.",
     )
-    if np.count_nonzero(_label_rows(manifest)) < 2:
+    if np.count_nonzero(label_rows(manifest)) < 2:
         raise GramshardError("The training rows hold only one class, and a classifier needs two.")
     _class_weights(settings, manifest)
 
 
-def _label_rows(manifest: Manifest) -> Array:
+def label_rows(manifest: Manifest) -> Array:
     return np.array([manifest.splits["train"].label_counts[x] for x in manifest.trained_labels])
 
 
 def _class_weights(settings: TrainSettings, manifest: Manifest) -> Array:
-    label_rows = _label_rows(manifest)
-    weights = np.ones(len(label_rows), np.float32)
+    rows = label_rows(manifest)
+    weights = np.ones(len(rows), np.float32)
     if settings.class_weights == "balanced":
-        weights[:] = label_rows.sum() / np.count_nonzero(label_rows) / np.maximum(label_rows, 1)
+        weights[:] = rows.sum() / np.count_nonzero(rows) / np.maximum(rows, 1)
     elif settings.class_weights:
         places = {label_key(label): at for at, label in enumerate(manifest.trained_labels)}
         for entry in settings.class_weights.split(","):

@@ -22,11 +22,11 @@ from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.settings import ReadSettings, require, require_at_least
 from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.trainer.classifier import THRESHOLD, Classifier, check_threshold
+from gramshard.trainer.loaded_rows import LoadedRows
+from gramshard.trainer.pruning import IdChange
 from gramshard.trainer.scorers import Rows, Source, score_label_sets, score_labels
 from gramshard.trainer.scores import AnyEvaluation
 from gramshard.trainer.serving import load_model
-from gramshard.trainer.loaded_rows import LoadedRows
-from gramshard.trainer.pruning import IdChange
 
 if TYPE_CHECKING:
     from gramshard.trainer.mask_filler import MaskFiller
@@ -105,9 +105,7 @@ def _file_source(
             labels, label_rows = split_labels(rows.batch["label"], mode == "several")
             quote = partial(_quote_read, file, rows.texts, rows.batch["record"])
             numbers = done + np.arange(len(rows.batch))
-            yield Rows(
-                numbers, *ids, labels.to_pylist(), label_rows, quote
-            )
+            yield Rows(numbers, *ids, labels.to_pylist(), label_rows, quote)
             done += len(numbers)
             rejects.update(reject.reason for reject in rows.rejects)
             examples += [

@@ -1,0 +1,76 @@
+"""`export`: a small copy of a model, for serving."""
+
+import json
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import safetensors.numpy
+
+from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.files import checksum, read_stored, store
+from gramshard.schemas.model_manifest import ModelManifest, Quantized
+from gramshard.schemas.output import commit, data_folder, needs_writing
+from gramshard.schemas.paths import AnyPath, StrPath, as_path
+from gramshard.schemas.settings import require, require_at_least
+from gramshard.schemas.tables import table_to_bytes
+from gramshard.trainer.quantizing import quantize_matrices, shrink_fasttext
+from gramshard.trainer.stored_model import StoredModel
+
+MAX_VOCAB = 250_000
+_CODEC = pa.Codec("zstd", compression_level=12)
+
+
+@dataclass(frozen=True)
+class ExportSummary:
+    source_bytes: int
+    bytes: int
+    source_ids: int
+    ids: int
+    up_to_date: bool  # the output already held this copy, and nothing was done
+
+
+def export(
+    model: StrPath, output: StrPath, *, max_vocab: int | None = None, overwrite: bool = False
+) -> ExportSummary:
+    """Quantize. Of a fastText model, keep the `max_vocab` ids that matter most, and their parts."""
+    require_at_least("--max-vocab", max_vocab, 1)
+    source, root = as_path(model), as_path(output)
+    require(source.resolve() != root.resolve(), "Give -o another folder. The full model stays.")
+    stored = StoredModel.load(source)
+    full = stored.manifest
+    if full.quantized:
+        raise GramshardError(f"{source} is quantized already. Export the full model.")
+    require(
+        not max_vocab or full.settings.model == "fasttext", "--max-vocab is for a fastText model."
+    )
+    key = checksum(json.dumps([full.key, full.weights.checksum, max_vocab]).encode())
+    if is_due := needs_writing(root, ModelManifest, key, overwrite):
+        commit(root, _write(stored, data_folder(root, key), key, max_vocab or MAX_VOCAB))
+    small = StoredModel.load(root)
+    sizes = [sum(file.bytes for file in x.manifest.files()) for x in (stored, small)]
+    return ExportSummary(
+        sizes[0], sizes[1], stored.vocabulary.size, small.vocabulary.size, not is_due
+    )
+
+
+def _write(stored: StoredModel, folder: AnyPath, key: str, max_vocab: int) -> ModelManifest:
+    full, vocabulary, settings = stored.manifest, stored.vocabulary, stored.manifest.settings
+    weights = stored.weights(safetensors.numpy.load)
+    if settings.model == "fasttext":
+        vocabulary, weights = shrink_fasttext(stored, weights, max_vocab)
+        settings = replace(settings, dim=weights["table.weight"].shape[1])
+    else:
+        weights = quantize_matrices(weights)
+    changes = {
+        "format_version": 3,
+        "key": key,
+        "settings": settings,
+        "quantized": Quantized(source_vocab=full.vocab.checksum),
+        "tokenizer": store(folder, "tokenizer.json", read_stored(stored.root, full.tokenizer)),
+        "vocab": store(folder, "vocab.arrow", table_to_bytes(vocabulary.table, _CODEC)),
+        "weights": store(
+            folder, "weights.safetensors.zst", _CODEC.compress(safetensors.numpy.save(weights))
+        ),
+        "metrics": [],
+    }
+    return full.model_copy(update=changes)

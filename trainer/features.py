@@ -1,6 +1,6 @@
 """The features of the fastText model: which a row has, and what each weighs. No torch is needed."""
 
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from gramshard.text.id_rows import expand
 from gramshard.text.subwords import subword_ids
 from gramshard.trainer.bags import Bags, mean_bags, weighted_bags
 
-# Lets an n-gram that is even across classes still count a little. Chosen on validation rows.
-_CONTRAST_FLOOR = 0.1
+# Chosen on held-out rows: see docs/models.md.
+_IDF_POWER, _CONTRAST_POWER = 1.5, 0.5
+_CONTRAST_FLOOR = 0.1  # lets an n-gram that is even across classes still count a little
+_NGRAM_SHARE = 0.7  # of what a token with its statistics would weigh
 _SUBWORD_SHARE = 0.25  # of its words' weight; a word has about twenty
 
 
@@ -38,14 +40,16 @@ class Features:
 
 
 def feature_weights(vocabulary: Vocabulary, training_rows: int) -> Array:
-    """For each id, the root of its IDF times its class contrast. Reserved ids weigh nothing.
+    """For each id, from its IDF and its class contrast. Reserved ids weigh nothing.
 
     A character n-gram's follows from the mean weight of the tokens that hold it.
     """
     documents = vocabulary.table["documents"].to_numpy()
     training_rows = max(training_rows, documents.max())  # a borrowed vocabulary counted others
     idf = 1 + np.log((1 + training_rows) / (1 + documents))
-    weights = np.sqrt(idf) * (vocabulary.table["contrast"].to_numpy() + _CONTRAST_FLOOR)
+    contrast = vocabulary.table["contrast"].to_numpy() + _CONTRAST_FLOOR
+    weights = idf**_IDF_POWER * contrast**_CONTRAST_POWER
+    weights[vocabulary.first_bigram :] *= _NGRAM_SHARE
     weights = np.where(documents > 0, weights, 0)
     if vocabulary.subwords:
         subwords = _subwords_by_token(vocabulary)

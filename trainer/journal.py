@@ -49,6 +49,10 @@ class Journal:
             name: t.to("cpu", copy=True) for name, t in self._model.trained_state().items()
         }
 
+    def restore_best(self) -> None:
+        self._model.load_state_dict(self._best, strict=False)  # it lacks what is frozen
+        self._best = {}
+
     def save(self, state: RunState, at_once: bool) -> None:
         if at_once or time.monotonic() - self._saved_at >= self._job.checkpoint_seconds:
             self.metrics.publish()
@@ -59,8 +63,7 @@ class Journal:
     def write_model(self, dataset: Dataset, summary: TrainingSummary) -> None:
         job, source = self._job, dataset.manifest
         labels = source.trained_labels
-        state = self._model.state_dict()
-        weights = {name: self._best.get(name, state[name]).cpu().contiguous() for name in state}
+        weights = {name: x.cpu().contiguous() for name, x in self._model.state_dict().items()}
         is_plain = job.settings.model == "fasttext" and not has_optional(job.settings)
         manifest = ModelManifest(
             format_version=source.format_version if is_plain else 2,

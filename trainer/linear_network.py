@@ -29,7 +29,9 @@ class LinearNetwork:
         }
         if {name: x.shape for name, x in weights.items() if x.dtype == np.float32} != shapes:
             raise DamagedFileError(f"The weights in {stored.root} do not fit its settings.")
-        self.bags = Features(stored.vocabulary, stored.manifest.settings, weights["feature_weights"]).bags
+        self.bags = Features(
+            stored.vocabulary, stored.manifest.settings, weights["feature_weights"]
+        ).bags
 
     def features(self, tokens: Ragged, extras: Ragged) -> Array:
         return self.bags(tokens, extras).sums(self.weights["table.weight"])

@@ -25,5 +25,3 @@ class LoadedRows:
         if "labels" in rows.schema.names:
             labels = Ragged.from_arrow(rows["labels"])
         return cls(rows["row"].to_numpy(), labels, tokens, bigrams)
-
-

@@ -20,7 +20,12 @@ from gramshard.trainer.loop import run_rank
 
 _START = "from gramshard.runtime.tuning import tune_process; tune_process()"
 # -P keeps the user's folder off the import path.
-_COMMAND = [sys.executable, "-P", "-c", f"{_START}; from {__name__} import serve_rank; serve_rank()"]
+_COMMAND = [
+    sys.executable,
+    "-P",
+    "-c",
+    f"{_START}; from {__name__} import serve_rank; serve_rank()",
+]
 _SECONDS_FOR_LAST_WORDS = 2.0
 Rank = subprocess.Popen[bytes]
 

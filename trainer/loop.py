@@ -1,9 +1,9 @@
 """The training loop, as each rank runs it."""
 
 import time
-from collections.abc import Mapping
 
 import torch
+import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from gramshard.runtime.progress import Progress
@@ -19,14 +19,13 @@ from gramshard.trainer.encoded_rows import encode_split
 from gramshard.trainer.feeding import feed, stream_of
 from gramshard.trainer.group import Group
 from gramshard.trainer.job import TrainJob
-from gramshard.trainer.journal import open_journal
+from gramshard.trainer.journal import Journal, open_journal
 from gramshard.trainer.models.base import Model
 from gramshard.trainer.models.sparse_table import SparseTable
 from gramshard.trainer.monitor import Monitor
 from gramshard.trainer.stream import ShardStream
 from gramshard.trainer.updates import Optimizer, clip_gradients, rate_decay
-
-_VALID_ROWS, _PADDED_VALID_ROWS = 1_024, 64
+from gramshard.trainer.validation import Validation
 
 
 def run_rank(job: TrainJob, group: Group) -> TrainingSummary:
@@ -49,8 +48,10 @@ def _run(job: TrainJob, group: Group, progress: Progress) -> TrainingSummary:
         monitor = Monitor(job, group, restored, journal, progress, stop)
         share_left = 1 - restored.step / (settings.epochs * len(stream))
         progress.start("Train", share_left * settings.epochs * dataset.split("train").rows, "rows")
-        _fit(model, optimizer, stream, encoded, group, monitor)
+        validation = Validation(model, dataset, encoded.get("valid"), group)
+        _fit(optimizer, stream, encoded.get("train"), validation, monitor)
         state = monitor.state
+        score = state.best and _settle(validation, journal, state.best)
         summary = TrainingSummary(
             steps=state.step,
             epochs=state.epochs_done,
@@ -58,7 +59,7 @@ def _run(job: TrainJob, group: Group, progress: Progress) -> TrainingSummary:
             loss=state.last_loss,
             seconds=time.monotonic() - started,
             best_epoch=state.best_epoch,
-            valid_accuracy=state.best.accuracy if state.best else None,
+            valid_accuracy=score.accuracy if score else None,
             device=group.device.type,
             nproc=group.size,
             remarks=remarks,
@@ -68,13 +69,13 @@ def _run(job: TrainJob, group: Group, progress: Progress) -> TrainingSummary:
 
 
 def _fit(
-    model: Model,
     optimizer: Optimizer,
     stream: ShardStream,
-    encoded: Mapping[str, Array],
-    group: Group,
+    encoded: Array | None,
+    validation: Validation,
     monitor: Monitor,
 ) -> None:
+    model, group = validation.model, validation.group
     settings = model.spec.settings
     assert settings.epochs and settings.lr
     rows, epoch_steps = stream.dataset.split("train").rows, len(stream)
@@ -85,7 +86,7 @@ def _fit(
         epoch, done = monitor.state.epochs_done, monitor.state.step
         stream.load_state_dict(stream.state_at(epoch, done - epoch * epoch_steps))
         model.train()
-        steps = monitor.timed(feed(stream, model, epoch, encoded.get("train")))
+        steps = monitor.timed(feed(stream, model, epoch, encoded))
         first_seed = int(draws(1, settings.seed, "dropout", group.rank)[0])
         for step, (batch, inputs, targets) in enumerate(steps, done):
             decay = rate_decay(settings.schedule, step / (settings.epochs * epoch_steps))
@@ -94,7 +95,7 @@ def _fit(
             else:
                 _seed(first_seed + step, group.device)  # a resumed run drops the same units
                 with bf16:
-                    loss = replica(inputs, targets, bool(encoded))
+                    loss = replica(inputs, targets, encoded is not None)
                 # DDP takes the mean over ranks. Rescale, so that every row weighs the same.
                 (loss * group.size / (1 if optimizer.sums_rows else batch.global_rows)).backward()
                 if settings.clip:
@@ -104,27 +105,20 @@ def _fit(
             monitor.end_step(loss, batch.global_rows, settings.lr * decay)
         monitor.report()
         finite = all(parameter.detach().sum().isfinite() for parameter in model.parameters())
-        monitor.end_epoch(rows, _validate(model, stream.dataset, encoded, group), finite)
+        monitor.end_epoch(rows, validation.score(), finite)
 
 
-@torch.no_grad()
-def _validate(
-    model: Model, dataset: Dataset, encoded: Mapping[str, Array], group: Group
-) -> Score | None:
-    """The model's score on the `valid` split, shared out over the ranks."""
-    if "valid" not in dataset.manifest.splits:
-        return None
-    stream = stream_of(
-        dataset, "valid", _PADDED_VALID_ROWS if model.PADS else _VALID_ROWS, 0, group
-    )
-    totals = torch.zeros(4, dtype=torch.float64, device=group.device)
-    for _, inputs, targets in feed(stream, model.eval(), None, encoded.get("valid")):
-        features = model.features(inputs, targets, bool(encoded))
-        hits = model.head.hits(features, *targets)
-        loss = model.head.loss(features, *targets)
-        totals += torch.stack([loss, targets[1].sum(), hits.sum(), torch.ones_like(hits).sum()])
-    loss_sum, weight, right, answers = group.add_up(totals.tolist())
-    return Score(loss=loss_sum / weight, accuracy=right / answers) if weight else None
+def _settle(validation: Validation, journal: Journal | None, best: Score) -> Score | None:
+    """Go back to the best epoch's weights, and calibrate them. Returns their score after that."""
+    model, group = validation.model, validation.group
+    if journal:
+        journal.restore_best()
+    if model.spec.settings.model == "fill-mask":
+        return best
+    for tensor in model.trained_state().values() if group.size > 1 else ():
+        dist.broadcast(tensor, src=0)
+    validation.calibrate()
+    return validation.score()
 
 
 def _is_finished(state: RunState, settings: TrainSettings) -> bool:

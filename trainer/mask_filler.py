@@ -12,25 +12,24 @@ import pyarrow.compute as pc
 import torch
 
 from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.model_manifest import ModelManifest
-from gramshard.schemas.paths import StrPath, as_path
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.settings import require_at_least
 from gramshard.text.tokenizing import Tokenizer
 from gramshard.text.word_pieces import PieceTokenizer
 from gramshard.trainer.classifier import THRESHOLD, Classifier
-from gramshard.trainer.torch_network import like_lengths
-from gramshard.trainer.scorers import Source
-from gramshard.trainer.scores import MaskEvaluation
+from gramshard.trainer.models.base import Tensors
 from gramshard.trainer.models.fill_mask import FillMask
 from gramshard.trainer.predictions import FilledText, Prediction, likeliest, rank
-from gramshard.trainer.models.base import Tensors
+from gramshard.trainer.scorers import Source
+from gramshard.trainer.scores import MaskEvaluation
+from gramshard.trainer.torch_network import like_lengths
 
 
 class MaskFiller(Classifier):
     @property
     def model(self) -> FillMask:
-        assert isinstance(model := super().model, FillMask)
+        model = super().model
+        assert isinstance(model, FillMask)
         return model
 
     def predict_fields(
@@ -58,7 +57,9 @@ class MaskFiller(Classifier):
                     rows.tokens.take(chosen), rows.numbers[chosen], None
                 )
                 if best := [rank(piece, 5)[0] for piece in self._piece_probabilities(inputs)]:
-                    is_right = (np.concatenate(best) == pieces.numpy()[:, None])[weights.numpy() > 0]
+                    is_right = (np.concatenate(best) == pieces.numpy()[:, None])[
+                        weights.numpy() > 0
+                    ]
                     masks += len(is_right)
                     first, first_five = first + is_right[:, 0].sum(), first_five + is_right.sum()
         shares = (float(right / max(masks, 1)) for right in (first, first_five))

@@ -88,7 +88,7 @@ class Monitor:
             self._log(valid_loss=score.loss, valid_accuracy=score.accuracy)
         if score is None or state.best is None or score.loss < state.best.loss:
             self._update(best=score, best_epoch=state.epochs_done + 1)
-            if self._journal:
+            if self._journal and score:
                 self._journal.keep_as_best()
         self._update(
             epochs_done=state.epochs_done + 1, last_loss=state.loss_sum / rows, loss_sum=0.0

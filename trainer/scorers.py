@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +9,8 @@ import numpy as np
 from gramshard.readers.labels import commonest_spellings, label_key, sort_labels
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.trainer.classifier import Classifier
-from gramshard.trainer.scores import Evaluation, LabelSetEvaluation, Mistake, Reliability
 from gramshard.trainer.predictions import rank
+from gramshard.trainer.scores import Evaluation, LabelSetEvaluation, Mistake, Reliability
 
 _MISTAKES, _QUOTED_CHARS = 50, 1_000
 
@@ -39,7 +38,9 @@ def score_labels(classifier: Classifier, source: Source) -> Evaluation:
         ranked = [rank(piece, 1) for piece in classifier.probabilities(rows.tokens, rows.bigrams)]
         outputs, sureness = (np.concatenate(x)[:, 0] for x in zip(*ranked, strict=True))
         names = {x: classifier.known_labels.get(label_key(x), x) for x in set(rows.labels)}
-        pairs = [(names[x], classifier.labels[y]) for x, y in zip(rows.labels, outputs, strict=True)]
+        pairs = [
+            (names[x], classifier.labels[y]) for x, y in zip(rows.labels, outputs, strict=True)
+        ]
         is_right = np.array([label == answer for label, answer in pairs])
         answers.update(zip(rows.labels, outputs.tolist(), strict=True))
         reliability.add(sureness, is_right)
@@ -47,7 +48,11 @@ def score_labels(classifier: Classifier, source: Source) -> Evaluation:
         for at in wrong[np.argsort(-sureness[wrong], kind="stable")[:_MISTAKES]].tolist():
             if len(mistakes) < _MISTAKES or sureness[at] > mistakes[_MISTAKES - 1].probability:
                 text, place = rows.quote(at)
-                mistakes.append(Mistake(*pairs[at], float(sureness[at]), text[:_QUOTED_CHARS], place))
+                mistakes.append(
+                    Mistake(
+                        pairs[at][0], pairs[at][1], float(sureness[at]), text[:_QUOTED_CHARS], place
+                    )
+                )
         mistakes = sorted(mistakes, key=lambda mistake: -mistake.probability)[:_MISTAKES]
     return _evaluation(classifier, source, answers, mistakes, reliability.error)
 

@@ -19,12 +19,14 @@ from collections import Counter
 from functools import cache
 from itertools import pairwise
 
-sys.modules["torch"] = None
+import numpy as np
+import pyarrow as pa
 
+os.environ["USE_TORCH"], sys.modules["torch"] = "0", None
 import datasets  # noqa: E402
-import numpy as np  # noqa: E402
-import pyarrow as pa  # noqa: E402
 import spacy  # noqa: E402
+
+del sys.modules["torch"]
 
 CORES = len(os.sched_getaffinity(0))
 TAG = re.compile(r"</?[A-Za-z][^<>]*>")

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.ragged import Ragged
-from gramshard.trainer.models.base import Model, Spec, Tensors
 from gramshard.trainer.bags import mean_bags
+from gramshard.trainer.models.base import Model, Spec, Tensors
 from gramshard.trainer.models.pretrained_vectors import fill_table
 from gramshard.trainer.models.sparse_table import SparseTable, TensorBags
 

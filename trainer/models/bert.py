@@ -14,10 +14,10 @@ from gramshard.schemas.ragged import Ragged
 from gramshard.schemas.settings import TrainSettings, require
 from gramshard.schemas.tokenizer_rules import PieceRules
 from gramshard.text.word_pieces import fetching
-from gramshard.trainer.models.base import Model, Spec, Tensors
 from gramshard.trainer.bags import mean_bags
-from gramshard.trainer.models.sparse_table import TensorBags
+from gramshard.trainer.models.base import Model, Spec, Tensors
 from gramshard.trainer.models.heads import Head
+from gramshard.trainer.models.sparse_table import TensorBags
 
 # The first position counts from 2 in the last three.
 _FAMILIES = ("bert", "distilbert", "electra", "albert", "roberta", "xlm-roberta", "camembert")
@@ -102,7 +102,9 @@ class Bert(Model):
         places = np.arange(len(tokens.values)) - tokens.offsets[tokens.value_rows()]
         lengths = np.repeat(tokens.lengths, tokens.lengths)
         is_piece = (lengths == 1) | ((places >= before) & (places < lengths - after))
-        ids, weights, offsets = self.on_device(TensorBags.of(mean_bags(tokens.keep_values(is_piece))))
+        ids, weights, offsets = self.on_device(
+            TensorBags.of(mean_bags(tokens.keep_values(is_piece)))
+        )
         table = self.encoder.get_input_embeddings().weight
         return embedding_bag(ids, table, offsets[:-1], mode="sum", per_sample_weights=weights)
 

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.ragged import Ragged
+from gramshard.trainer.bags import mean_bags
 from gramshard.trainer.models.base import Model, Spec
-from gramshard.trainer.models.features import Bags, mean_bags
 from gramshard.trainer.models.pretrained_vectors import fill_table
-from gramshard.trainer.models.sparse_table import SparseTable
+from gramshard.trainer.models.sparse_table import SparseTable, TensorBags
 
 
 class BiLstm(Model):
@@ -62,4 +62,4 @@ class BiLstm(Model):
         return vectors
 
     def embed_words(self, tokens: Ragged, subwords: Ragged) -> Tensor:
-        return self.table.sum(Bags(*self.on_device(mean_bags(tokens))))
+        return self.table.sum(TensorBags(*self.on_device(TensorBags.of(mean_bags(tokens)))))

@@ -4,18 +4,17 @@ import math
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.ragged import Array, Ragged
+from gramshard.schemas.ragged import Ragged
 from gramshard.schemas.settings import TrainSettings
 from gramshard.trainer.features import Features, feature_weights
 from gramshard.trainer.models.base import FusedStep, Model, Spec, Tensors
-from gramshard.trainer.models.fused_step import FusedDescent
 from gramshard.trainer.models.descent import Descent
+from gramshard.trainer.models.fused_step import FusedDescent
 from gramshard.trainer.models.heads import Softmax
 from gramshard.trainer.models.sparse_table import SparseTable, TensorBags
 from gramshard.trainer.updates import Optimizer
@@ -24,6 +23,7 @@ from gramshard.trainer.updates import Optimizer
 _BATCH_SIZE = 256
 _EPOCHS, _SMALL_CORPUS_EPOCHS, _SMALL_CORPUS_ROWS = 5, 15, 3_000
 _ADAM_RATE = 0.02
+_TABLE_FLOATS, _HEAD_FLOATS = 2**26, 2**18  # a model is wider than 128 only within these
 
 
 class FastText(Model):
@@ -37,12 +37,14 @@ class FastText(Model):
         # A plain mean's gradients are too small for SGD at these rates. None stands for SGD.
         optimizer = settings.optimizer or ("adam" if settings.feature_weights is False else None)
         sgd_rate = round(min(max(math.sqrt(labels) / 4, 0.5), 4.0), 2)
+        room = min(_TABLE_FLOATS // manifest.vocab.size, _HEAD_FLOATS // labels) // 16 * 16
+        widest = max(room, 128) if settings.loss == "softmax" else 128
         return {
             "epochs": _SMALL_CORPUS_EPOCHS if is_small else _EPOCHS,
             "batch_size": _BATCH_SIZE,
             "optimizer": optimizer,
             "lr": sgd_rate if optimizer in (None, "sgd") else _ADAM_RATE,
-            "dim": min(max(labels, 16), 128),
+            "dim": min(max(labels, 16), widest),
             "feature_weights": None,
         }
 
@@ -84,4 +86,6 @@ class FastText(Model):
 
     @cached_property
     def _features(self) -> Features:
-        return Features(self.spec.vocabulary, self.spec.settings, self.feature_weights.cpu().numpy())
+        return Features(
+            self.spec.vocabulary, self.spec.settings, self.feature_weights.cpu().numpy()
+        )

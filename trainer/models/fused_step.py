@@ -131,7 +131,9 @@ def _descend_tree(
 
 
 @compiled
-def _logits_to_slopes(logits: OutMatrix, bias: Floats, labels: Longs, weights: Floats, totals: OutFloats) -> float:
+def _logits_to_slopes(
+    logits: OutMatrix, bias: Floats, labels: Longs, weights: Floats, totals: OutFloats
+) -> float:
     """Replaces each logit by the slope of the loss in it, and adds those up by label."""
     loss = 0.0
     for row in range(len(logits)):

@@ -35,7 +35,22 @@ class Head(nn.Module):
         known = np.where(is_known, labels.values, 0).astype(np.int64)
         return torch.from_numpy(known), torch.from_numpy(self.class_weights[known] * is_known)
 
+    def logits(self, features: Tensor, *targets: Tensor) -> Tensor:
+        """Those that the loss on these targets needs."""
+        raise NotImplementedError
+
+    def loss_of(self, logits: Tensor, *targets: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def loss(self, features: Tensor, *targets: Tensor) -> Tensor:
+        return self.loss_of(self.logits(features, *targets), *targets)
+
+    def shift_directions(self, label_rows: Array) -> Tensor:
+        """[directions, labels]: the ways in which calibration may move the bias."""
+        return torch.zeros(0, 1)
+
+    def rescale(self, scale: float, shift: Tensor) -> None:
+        """From now on the logits are `scale * logits + shift`."""
         raise NotImplementedError
 
     def probabilities(self, features: Tensor) -> Tensor:
@@ -57,14 +72,23 @@ class _Linear(Head):
     def spread(self) -> None:
         nn.init.orthogonal_(self.weight, math.sqrt(max(1, self.labels / self.weight.shape[1])))
 
-    def logits(self, features: Tensor) -> Tensor:
+    def logits(self, features: Tensor, *targets: Tensor) -> Tensor:
         return functional.linear(features, self.weight, self.bias)
+
+    def shift_directions(self, label_rows: Array) -> Tensor:
+        frequencies = torch.from_numpy(np.log1p(label_rows))
+        return (frequencies - frequencies.mean())[None]
+
+    @torch.no_grad()
+    def rescale(self, scale: float, shift: Tensor) -> None:
+        self.weight.mul_(scale)
+        self.bias.mul_(scale).add_(shift)
 
 
 class Softmax(_Linear):
-    def loss(self, features: Tensor, *targets: Tensor) -> Tensor:
+    def loss_of(self, logits: Tensor, *targets: Tensor) -> Tensor:
         labels, weights = targets
-        losses = functional.cross_entropy(self.logits(features), labels, reduction="none")
+        losses = functional.cross_entropy(logits, labels, reduction="none")
         return (losses * weights).sum()
 
     def probabilities(self, features: Tensor) -> Tensor:
@@ -89,11 +113,15 @@ class Sigmoids(_Linear):
             torch.from_numpy(self.class_weights),
         )
 
-    def loss(self, features: Tensor, *targets: Tensor) -> Tensor:
+    def loss_of(self, logits: Tensor, *targets: Tensor) -> Tensor:
         present, _, class_weights = targets
+        present = present.to(torch.promote_types(present.dtype, logits.dtype))
         return functional.binary_cross_entropy_with_logits(
-            self.logits(features), present, pos_weight=class_weights, reduction="sum"
+            logits, present, pos_weight=class_weights, reduction="sum"
         )
+
+    def shift_directions(self, label_rows: Array) -> Tensor:
+        return torch.cat([super().shift_directions(label_rows), torch.ones(1, self.labels)])
 
     def probabilities(self, features: Tensor) -> Tensor:
         return self.logits(features).sigmoid()
@@ -139,9 +167,17 @@ class HierarchicalSoftmax(Head):
             torch.from_numpy(paths.value_rows()),
         )
 
-    def loss(self, features: Tensor, *targets: Tensor) -> Tensor:
+    def logits(self, features: Tensor, *targets: Tensor) -> Tensor:
+        _, _, turns, rows = targets
+        logits: Tensor = (self.nodes(turns >> 1) * features.index_select(0, rows)).sum(dim=1)
+        return logits
+
+    @torch.no_grad()
+    def rescale(self, scale: float, shift: Tensor) -> None:
+        self.nodes.weight.mul_(scale)
+
+    def loss_of(self, logits: Tensor, *targets: Tensor) -> Tensor:
         _, weights, turns, rows = targets
-        logits = (self.nodes(turns >> 1) * features.index_select(0, rows)).sum(dim=1)
         return (functional.softplus(logits * (2 * (turns & 1) - 1)) * weights[rows]).sum()
 
     def probabilities(self, features: Tensor) -> Tensor:

@@ -37,7 +37,9 @@ class SparseTable(nn.Module):
         # NumPy asks for huge pages and torch does not. They save a seventh of the fused step.
         room = torch.from_numpy(np.empty(ids * dim + _LINE, np.float32))
         start = -room.data_ptr() // room.itemsize % _LINE
-        self.weight = nn.Parameter(torch.from_numpy(room.numpy()[start:][: ids * dim]).view(ids, dim))
+        self.weight = nn.Parameter(
+            torch.from_numpy(room.numpy()[start:][: ids * dim]).view(ids, dim)
+        )
         self.world_size = 1
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
