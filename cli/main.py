@@ -29,6 +29,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 
 
 def main() -> None:
+    tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     app = typer.Typer(
@@ -55,7 +56,6 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def guarded(**arguments: Any) -> None:
         try:
-            tune_process()
             command(**arguments)
             sys.stdout.flush()
         except BrokenPipeError:

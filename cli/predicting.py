@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,7 +23,10 @@ from gramshard.schemas.wording import counted
 
 if TYPE_CHECKING:
     from gramshard.readers.layout import Layout
+    from gramshard.text.spacy_rules import SpacyCall
     from gramshard.trainer import Classifier
+
+_LARGE_FILE = 2**18
 
 
 @with_flags(READ_FLAGS)
@@ -53,22 +57,41 @@ def predict(
     require(not output or (file and not json), "-o writes CSV: it needs --file, and no --json.")
     require(not (output and explain), "--explain prints its answers. Leave -o out.")
     reading = ReadSettings(**keywords_of(flags, READ_FLAGS))
-    from gramshard.cli.answer_lines import answer_lines
-    from gramshard.schemas.paths import as_path
-    from gramshard.trainer.answer_files import write_answers
-    from gramshard.trainer.serving import load_model
+    with _spacy_for(model, file) as spacy:
+        from gramshard.cli.answer_lines import answer_lines
+        from gramshard.schemas.paths import as_path
+        from gramshard.trainer.answer_files import write_answers
+        from gramshard.trainer.serving import load_model
 
-    classifier = load_model(model, code)
-    if file and output:
-        layouts = _layouts(classifier, file, reading)
-        count = write_answers(classifier, layouts, as_path(output), top_k, threshold, overwrite)
-        note(f"Wrote {counted(count, 'answer')} to {output}.")
-        return
-    answer = partial(answer_lines, classifier, top_k, threshold, explain, json)
-    batches = _batches(classifier, texts, file, reading)
-    # A line of a pipe must not wait for the next.
-    for lines in classifier.map(answer, batches) if file else map(answer, batches):
-        print(lines, end="", flush=True)
+        classifier = load_model(model, code)
+        classifier.spacy = spacy
+        if file and output:
+            layouts = _layouts(classifier, file, reading)
+            count = write_answers(classifier, layouts, as_path(output), top_k, threshold, overwrite)
+            note(f"Wrote {counted(count, 'answer')} to {output}.")
+            return
+        answer = partial(answer_lines, classifier, top_k, threshold, explain, json)
+        batches = _batches(classifier, texts, file, reading)
+        # A line of a pipe must not wait for the next.
+        for lines in classifier.map(answer, batches) if file else map(answer, batches):
+            print(lines, end="", flush=True)
+
+
+def _spacy_for(model: str, file: str | None) -> AbstractContextManager["SpacyCall | None"]:
+    """For a large file it starts in another process, while this one imports and loads the rest."""
+    from gramshard.schemas.files import read_stored
+    from gramshard.schemas.model_manifest import ModelManifest
+    from gramshard.schemas.paths import as_path
+    from gramshard.schemas.tokenizer_rules import TokenizerRules
+
+    manifest = ModelManifest.load(as_path(model))
+    is_large = file and as_path(file).is_file() and as_path(file).stat().st_size > _LARGE_FILE
+    if not (is_large and manifest.text.uses_spacy):
+        return nullcontext()
+    from gramshard.text.spacy_process import spacy_process
+
+    rules = read_stored(as_path(model), manifest.tokenizer)
+    return spacy_process(TokenizerRules.model_validate_json(rules))
 
 
 def _batches(

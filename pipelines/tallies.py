@@ -138,7 +138,10 @@ def leaders(by_label: pa.RecordBatch, labels: list[int], size: int) -> pa.Record
 
 def commonest(statistics: pa.Table, size: int) -> pa.Table:
     """The `size` commonest n-grams, in order. Ties go by token text, or by a pair's ids."""
-    order = pc.sort_indices(statistics, [("count", "descending"), ("ngram", "ascending")])
+    ngrams = statistics["ngram"].combine_chunks()
+    is_text = pa.types.is_string(ngrams.type)
+    order = pc.sort_indices(ngrams).to_numpy() if is_text else np.argsort(ngrams.to_numpy())
+    order = order[np.argsort(-statistics["count"].to_numpy()[order], kind="stable")]
     return statistics.take(order[:size])
 
 

@@ -9,7 +9,11 @@ import traceback
 
 # Libraries import what they find installed. Each of these costs a job up to a second and a half,
 # and is of no use to it. By module: the importers that are told that it is missing.
-_NEEDLESS = {"torch": ("thinc.",), "pandas": ("apache_beam.typehints", __name__)}
+_NEEDLESS = {
+    "torch": ("thinc.",),
+    # Arrow's compiled code looks for it on behalf of whoever makes the first array.
+    "pandas": ("apache_beam.", "gramshard.", "pyarrow.compute"),
+}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -39,6 +43,3 @@ def tune_process() -> None:
     atexit.register(gc.freeze)
     if _Refusal not in sys.meta_path:
         sys.meta_path.insert(0, _Refusal)
-    import pyarrow as pa
-
-    pa.array([0])  # it looks for pandas at its first array, and again only to make a data frame

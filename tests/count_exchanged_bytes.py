@@ -19,7 +19,7 @@ from gramshard.trainer.models.fasttext import FastText
 
 def bytes_sent(group, ids, rows):
     """Measured at the system calls, so whatever DDP itself sends is counted too."""
-    vocabulary = SimpleNamespace(size=ids, subwords=None)
+    vocabulary = SimpleNamespace(size=ids, first_bigram=ids, subwords=None)
     model = FastText(Spec(TrainSettings(dim=16), vocabulary, None, 2, False))
     replica = replicate(model, group)
     targets = model.head.targets(Ragged(np.zeros(rows, np.int32), np.arange(rows + 1)))

@@ -1,10 +1,13 @@
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gramshard.text import cleaning
 from gramshard.text.cleaning import clean
+from gramshard.text.tags import blank_tags
 
 
 def cleaned(mode, *fields):
@@ -87,6 +90,20 @@ PIECES = st.sampled_from(
 def test_skipping_the_rows_that_a_step_cannot_change_changes_nothing(texts):
     fields = [pa.array(texts, pa.string())]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cleaning, "_SIGNS", cleaning._SIGNS | 255)
+        patch.setattr(cleaning, "_signs_of", lambda rows: np.full(len(rows), 255))
         expected = clean(fields, "standard")
     assert clean(fields, "standard") == expected
+
+
+@pytest.mark.parametrize("pattern", [cleaning._KNOWN_TAG, cleaning._ANY_TAG])
+@given(
+    st.lists(
+        st.lists(st.sampled_from(["<b", "<br />", "<x>", " a=", *"<>/ \né"]), max_size=8).map(
+            "".join
+        ),
+        min_size=2,
+    )
+)
+def test_tags_are_those_that_the_pattern_finds_in_the_whole_text(pattern, texts):
+    rows = pa.array(texts)[1:]
+    assert blank_tags(rows, pattern) == pc.replace_substring_regex(rows, pattern, " ")

@@ -3,13 +3,17 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import pytest
 from helpers import build_directly, read_file, write_csv
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gramshard.readers import delimited
 from gramshard.readers.formats import detect_layout
+from gramshard.readers.layout import Layout
+from gramshard.readers.records import Records
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.manifest import Columns
 from gramshard.schemas.settings import ReadSettings
@@ -266,3 +270,14 @@ def test_a_word_between_commas_in_a_tiny_tsv_is_no_header(tmp_path):
     rows = [("Its mood, title, text, and cast pleased me", "pos"), ("Long, dull and cold", "neg")]
     (tmp_path / "a.tsv").write_text("".join(f"{text}\t{label}\n" for text, label in rows))
     assert read_file(tmp_path / "a.tsv") == (rows, [])
+
+
+@given(st.lists(st.lists(st.text('a "é\ufeff\0', max_size=3), min_size=1, max_size=3), min_size=1))
+def test_cutting_even_lines_gives_what_arrows_parser_gives(lines):
+    block = Records("".join("\t".join(cells) + "\n" for cells in lines), quoted=False)
+    columns = Columns(width=len(lines[0]), names=None, text=[0], label=None)
+    layout = Layout(path=Path("a.tsv"), format="CSV", columns=columns, delimiter="\t")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "_cut_even_lines", lambda *_: None)
+        expected = delimited._parse(block, layout, 0)
+    assert delimited._parse(block, layout, 0) == expected

@@ -1,7 +1,7 @@
 import csv
 
 import pytest
-from helpers import json_lines, topic_rows, write_csv
+from helpers import json_lines, read_file, topic_rows, write_csv
 from writers import WRITERS, write, write_workbook
 
 from gramshard.trainer import load_model
@@ -101,3 +101,13 @@ def test_answers_replace_only_earlier_answers_and_only_when_asked(cli, model, tm
         cli(*words, tmp_path / "out.csv", *flags).status for flags in ([], [], ["--overwrite"])
     ]
     assert statuses == [0, 1, 0]
+
+
+def test_a_large_file_gets_the_answers_that_its_texts_get(cli, model, large_file):
+    texts = [text for text, _ in read_file(large_file)[0]]
+    expected = load_model(model).predict(texts)
+    found = cli("predict", model, "--file", large_file).out.split()
+    assert found[::2] == [answer.label for answer in expected]
+    assert list(map(float, found[1::2])) == pytest.approx(
+        [x.probability for x in expected], abs=1e-4
+    )

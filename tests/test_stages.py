@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pytest
-from helpers import build_directly, prepare_build, run_stages, topic_rows, write_csv
+from helpers import build_directly, content_of, prepare_build, run_stages, topic_rows, write_csv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

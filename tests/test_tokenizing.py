@@ -29,7 +29,7 @@ PIECES = st.one_of(
 WORDS = st.text("aqxAQX", min_size=1, max_size=7) | st.sampled_from(
     ["km", "mph", "US", "s", "Mr", "don", "t", "com", "www", "http", "C", "x" * 62, "y" * 64, "é"]
 )
-MARKS = st.sampled_from([*".....,'-/:@$()\"!_5°’", "://", "--", "..."])
+MARKS = st.sampled_from([*".....,'-/:@$()\"!_5°\u2019", "://", "--", "..."])
 TEXTS = st.lists(st.lists(PIECES, max_size=12).map("".join), max_size=6)
 
 

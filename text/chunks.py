@@ -2,8 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,11 +10,11 @@ from gramshard.schemas.ragged import Array, GrowingArray, Ragged
 from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.text.id_rows import expand
 from gramshard.text.shapes import Shaper
-from gramshard.text.spacy_rules import spacy_tokenizer
+from gramshard.text.spacy_rules import Spacy, SpacyCall
 from gramshard.text.spans import Spans
 from gramshard.text.string_table import StringTable
 
-# Our cache and spaCy's string store are dropped together at either size, which bounds memory.
+# The cache is dropped at either size, which bounds memory.
 _CACHE_SHAPES, _CACHE_BYTES = 500_000, 2**25
 _CALL_SHAPES = 2_000  # each call builds a Doc, so each takes many
 # spaCy keeps the dot after a lone capital, as in `B.`, so such a word must end in lower case.
@@ -25,8 +24,8 @@ _WORD_AND_MARK = re.compile(r"""([A-Za-z]+)(?:(?<=[a-z])([.,;:!?)"]|'s))?""")
 class ChunkTokenizer:
     """Calls spaCy once for each shape, and not at all where its English rules leave no doubt."""
 
-    def __init__(self, rules: TokenizerRules) -> None:
-        self._rules, self._shape = rules, Shaper(rules)
+    def __init__(self, rules: TokenizerRules, spacy: SpacyCall | None = None) -> None:
+        self._rules, self._shape, self._spacy = rules, Shaper(rules), spacy or Spacy(rules)
         self._lock = threading.Lock()  # a server predicts from many threads
         self._forget()
 
@@ -49,7 +48,6 @@ class ChunkTokenizer:
         return Spans(chunks.data, firsts.copy(), lasts + 1), cuts.offsets // 2
 
     def _forget(self) -> None:
-        self._spacy: Callable[[str], Any] | None = None
         self._shapes = StringTable()
         # For each shape, the first and the last byte of each of its tokens.
         self._cuts, self._cut_offsets = GrowingArray(np.int32), GrowingArray(np.int64, [0])
@@ -82,10 +80,8 @@ class ChunkTokenizer:
     def _ask_spacy(self, shapes: list[str]) -> list[list[str]]:
         if not shapes:
             return []
-        self._spacy = self._spacy or spacy_tokenizer(self._rules)
         # A line break or a tab is a token to spaCy, so no rule reaches across it as over a space.
-        text = "\n".join([self._cut(shape) for shape in shapes])
-        tokens = " ".join([token.text for token in self._spacy(text)])
+        tokens = self._spacy("\n".join([self._cut(shape) for shape in shapes]))
         return [line.split() for line in tokens.split("\n")]
 
     def _cut(self, chunk: str) -> str:

@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gramshard.runtime.compiled import Bytes, Ints, OutBytes, compiled
 from gramshard.schemas.ragged import Array
-from gramshard.text.spans import Spans, byte_set
+from gramshard.text.spans import Spans
+from gramshard.text.tags import blank_tags
 
 # Elements whose names are as common in code (`<map>`, `<object>`, `<time>`) are left out.
 _TAG_NAMES = (
@@ -34,12 +36,6 @@ _BROKEN_ENTITY = r"(?:^| )(#[0-9]{2,4}|quot|amp|apos|lt|gt|nbsp|hellip|[mn]dash|
 
 # One pass over the bytes shows which rows each step could change. Most steps then have none.
 _AMPERSAND, _BRACKET, _UNPRINTED, _PAST_LATIN = 1, 2, 4, 8
-_SIGNS = (
-    _AMPERSAND * byte_set("&")
-    + _BRACKET * byte_set("<")
-    + _UNPRINTED * byte_set(r"[\x00-\x08\x0e-\x1f\x7f\xc2\xe2\xef]")  # or their first bytes
-    + _PAST_LATIN * byte_set(r"[\xcc-\xff]")  # below U+0300, every character is composed
-)
 
 
 def clean(fields: Sequence[pa.StringArray], mode: str) -> pa.StringArray:
@@ -49,13 +45,13 @@ def clean(fields: Sequence[pa.StringArray], mode: str) -> pa.StringArray:
     texts = fields[0] if len(fields) == 1 else pc.binary_join_element_wise(*fields, " ")
     if mode == "none":
         return texts
-    signs = Spans.of(texts).bits(_SIGNS)
+    signs = _signs_of(texts)
     if (signs & _AMPERSAND).any():
         has_entity = np.asarray(pc.match_substring_regex(texts, _ENTITY))
         texts = _rewrite_rows(texts, has_entity, _decode_entities)
-        signs[has_entity] = Spans.of(texts).take(has_entity).bits(_SIGNS)
-    tag = _ANY_TAG if mode == "news" else _KNOWN_TAG
-    texts = _blank_out(texts, signs & _BRACKET > 0, tag)
+        signs = _signs_of(texts) if has_entity.any() else signs
+    if (signs & _BRACKET).any():
+        texts = blank_tags(texts, _ANY_TAG if mode == "news" else _KNOWN_TAG)
     texts = _blank_out(texts, signs & _UNPRINTED > 0, _CONTROL)
     texts = _rewrite_rows(texts, signs & _PAST_LATIN > 0, _compose_accents)
     return pc.replace_substring_regex(texts, _NO_LETTER, " ") if mode == "letters" else texts
@@ -69,6 +65,32 @@ def _repair_news_fields(fields: Sequence[pa.StringArray]) -> list[pa.StringArray
         pc.replace_substring(pc.replace_substring_regex(field, _BROKEN_ENTITY, r"&\1;"), "\\", " ")
         for field in repaired
     ]
+
+
+def _signs_of(texts: pa.StringArray) -> Array:
+    signs = np.empty(len(texts), np.uint8)
+    _find_signs(*Spans.of(texts), signs)
+    return signs
+
+
+@compiled
+def _find_signs(data: Bytes, starts: Ints, ends: Ints, signs: OutBytes) -> None:
+    """By comparisons, which take 32 bytes at once, as a table could not."""
+    for row in range(len(signs)):
+        has_ampersand = has_bracket = has_unprinted = is_past_latin = False
+        for at in range(np.uint64(starts[row]), np.uint64(ends[row])):
+            byte = data[at]
+            has_ampersand |= byte == 0x26
+            has_bracket |= byte == 0x3C
+            has_unprinted |= (byte < 0x09) | (np.uint8(byte - 0x0E) < 0x12) | (byte == 0x7F)
+            has_unprinted |= (byte == 0xC2) | (byte == 0xE2) | (byte == 0xEF)  # first bytes
+            is_past_latin |= byte >= 0xCC  # below U+0300, every character is composed
+        signs[row] = (
+            _AMPERSAND * has_ampersand
+            + _BRACKET * has_bracket
+            + _UNPRINTED * has_unprinted
+            + _PAST_LATIN * is_past_latin
+        )
 
 
 def _blank_out(texts: pa.StringArray, chosen: Array, pattern: str) -> pa.StringArray:
@@ -85,7 +107,9 @@ def _rewrite_rows(
 ) -> pa.StringArray:
     if not chosen.any():
         return texts
-    rewritten = [rewrite(text) for text in texts.filter(chosen).to_pylist()]
+    rows = texts.filter(chosen).to_pylist()
+    if (rewritten := list(map(rewrite, rows))) == rows:
+        return texts
     return _with_rows(texts, chosen, pa.array(rewritten, pa.string()))
 
 

@@ -12,6 +12,7 @@ _TELLING_SHARE = 0.05  # of all characters; a name or a quotation here and there
 def count_unspaced(texts: pa.StringArray) -> tuple[int, int]:
     """The letters of such scripts, and all characters."""
     foreign = texts.filter(pc.invert(pc.string_is_ascii(texts)))
+    foreign = foreign.filter(pc.match_substring_regex(foreign, f"[{_LETTERS}]"))
     kept = pc.replace_substring_regex(foreign, f"[^{_LETTERS}]+", "")
     return _characters_in(kept), _characters_in(texts)
 

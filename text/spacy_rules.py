@@ -7,11 +7,13 @@ from typing import Any
 
 from gramshard.schemas.errors import UsageError
 from gramshard.schemas.tokenizer_rules import Pattern, TokenizerRules
-from gramshard.text.scripts import LONE_CHARACTERS
 
 # spaCy's time grows with the square of a chunk's length, so longer chunks are cut into pieces.
 MAX_CHUNK_CHARS = 500
 _SUFFIX_CHARS = 24  # longer than any suffix but a run, such as of dots
+_CHARS_PER_TOKENIZER = 4_000_000  # its store of strings only grows
+
+SpacyCall = Callable[[str], str]
 
 
 @cache
@@ -20,6 +22,8 @@ def installed_rules(tokenizer_name: str) -> TokenizerRules:
     import spacy
     from spacy.pipeline import Sentencizer
     from spacy.tokenizer import Tokenizer
+
+    from gramshard.text.scripts import LONE_CHARACTERS  # and Arrow, which `Spacy` can do without
 
     by_character = tokenizer_name == "characters"
     language = "en" if by_character else tokenizer_name.removeprefix("spacy:")
@@ -50,7 +54,21 @@ def installed_rules(tokenizer_name: str) -> TokenizerRules:
     )
 
 
-def spacy_tokenizer(rules: TokenizerRules) -> Callable[[str], Any]:
+class Spacy:
+    """A text's tokens, joined by spaces."""
+
+    def __init__(self, rules: TokenizerRules) -> None:
+        self._rules, self._characters = rules, 0
+        self._tokenizer: Callable[[str], Any] | None = None
+
+    def __call__(self, text: str) -> str:
+        if not self._tokenizer or self._characters > _CHARS_PER_TOKENIZER:
+            self._tokenizer, self._characters = _tokenizer_of(self._rules), 0
+        self._characters += len(text)
+        return " ".join([token.text for token in self._tokenizer(text)])
+
+
+def _tokenizer_of(rules: TokenizerRules) -> Callable[[str], Any]:
     from spacy.tokenizer import Tokenizer
     from spacy.vocab import Vocab
 

@@ -22,6 +22,7 @@ from gramshard.text.chunks import ChunkTokenizer
 from gramshard.text.cleaning import clean
 from gramshard.text.id_rows import expand
 from gramshard.text.sentences import Sentencizer
+from gramshard.text.spacy_rules import SpacyCall
 from gramshard.text.spans import Spans, byte_set
 from gramshard.text.string_table import distinct_strings
 from gramshard.text.word_pieces import PieceTokenizer
@@ -38,13 +39,18 @@ class TokenRows:
 
 
 class Tokenizer:
-    def __init__(self, settings: TextSettings, rules: Rules) -> None:
+    def __init__(
+        self, settings: TextSettings, rules: Rules, spacy: SpacyCall | None = None
+    ) -> None:
         self._settings = settings
         self._split: Callable[[pa.StringArray], tuple[pa.StringArray, Ragged]]
         enders, self._end_markers = list[str](), markers_of(rules)[1]
         match rules:
             case TokenizerRules():
-                self._split, enders = _SpacyChunks(rules, settings.lowercase), rules.sentence_enders
+                self._split, enders = (
+                    _SpacyChunks(rules, settings.lowercase, spacy),
+                    rules.sentence_enders,
+                )
             case PieceRules():
                 self._split = PieceTokenizer(rules)
             case BasicRules():
@@ -64,8 +70,8 @@ class Tokenizer:
 class _SpacyChunks:
     """A row's tokens are spaCy's tokens of each of its whitespace-separated chunks."""
 
-    def __init__(self, rules: TokenizerRules, lowercase: bool) -> None:
-        self._tokenize_chunks = ChunkTokenizer(rules)
+    def __init__(self, rules: TokenizerRules, lowercase: bool, spacy: SpacyCall | None) -> None:
+        self._tokenize_chunks = ChunkTokenizer(rules, spacy)
         self._lone_characters, self._lowercase = rules.lone_characters, lowercase
 
     def __call__(self, texts: pa.StringArray) -> tuple[pa.StringArray, Ragged]:

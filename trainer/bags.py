@@ -21,6 +21,7 @@ from gramshard.schemas.ragged import Array, Ragged
 
 _AHEAD = 48  # embeddings that are on their way from memory
 _LINE = 16  # floats in a cache line
+_NARROW = 3  # up to this width, a pass for each unit is quicker than vectors
 _FEWEST_SLOTS = 8_192
 
 
@@ -126,10 +127,24 @@ def _fetch(table: Matrix, embedding: int) -> None:
 
 
 @compiled
+def _sum_narrow(
+    table: Matrix, ids: Ints, weights: Floats, start: int, stop: int, total: OutFloats
+) -> None:
+    for unit in range(np.uint64(len(total))):
+        own = np.float32(0)
+        for at in range(np.uint64(start), np.uint64(stop)):
+            own += weights[at] * table[np.uint32(ids[at]), unit]
+        total[unit] = own
+
+
+@compiled
 def sum_bags(table: Matrix, ids: Ints, weights: Floats, offsets: Ints, sums: OutMatrix) -> None:
     last = offsets[-1] - 1
     for row in range(len(sums)):
         total = sums[row]
+        if len(total) <= _NARROW:
+            _sum_narrow(table, ids, weights, offsets[row], offsets[row + 1], total)
+            continue
         for unit in range(len(total)):
             total[unit] = 0
         for at in range(offsets[row], offsets[row + 1]):

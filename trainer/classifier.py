@@ -15,6 +15,7 @@ from gramshard.schemas.paths import StrPath, as_path
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.settings import MODELS, require, require_at_least
 from gramshard.text.encoding import Encoder
+from gramshard.text.spacy_rules import SpacyCall
 from gramshard.text.tokenizing import Tokenizer
 from gramshard.trainer.linear_network import LinearNetwork, is_linear
 from gramshard.trainer.predictions import Prediction, label_sets, likeliest
@@ -34,6 +35,8 @@ _MOST_THREADS = 8  # one thread reads the file, and cannot feed more
 
 
 class Classifier:
+    spacy: SpacyCall | None = None  # if set before the first text, it stands in for this process's
+
     def __init__(self, folder: StrPath, code: str | None = None) -> None:
         self.root, self._code = as_path(folder), code
         # All is read now, so that a server keeps answering when its folder is overwritten.
@@ -117,7 +120,7 @@ class Classifier:
 
     @cached_property
     def tokenize(self) -> Tokenizer:
-        return Tokenizer(self.manifest.text, self.stored.rules)
+        return Tokenizer(self.manifest.text, self.stored.rules, self.spacy)
 
     @cached_property
     def encoder(self) -> Encoder:
