@@ -42,12 +42,12 @@ format: $(READY)
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-# make bench TRAIN=file TEST=file
+# make bench TRAIN=file.tsv TEST=file.tsv [FLAGS='--rounds 1 --only epoch predict']
 bench: $(READY)
+	@test -n $(call quote,$(TRAIN)) -a -n $(call quote,$(TEST)) || \
+		{ echo 'Pass TRAIN= and TEST=, two files of text<TAB>label lines.' >&2; exit 2; }
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
-	$(BIN)/python benchmarks/build_speed.py $(call quote,$(TRAIN)) $(call quote,$(TEST))
-	$(BIN)/python benchmarks/stream_speed.py $(call quote,$(TRAIN))
-	$(BIN)/python benchmarks/many_labels.py
+	$(BIN)/python benchmarks/beside_peers.py $(call quote,$(TRAIN)) $(call quote,$(TEST)) $(FLAGS)
 
 constraints: $(READY)
 	{ echo '# The versions that development and CI use. `make constraints` rewrites this file.'; \

@@ -46,7 +46,7 @@ setup(
         ],
         "bert": BERT,
         "dask": DASK,
-        "bench": ["datasets", "webdataset"],
+        "bench": ["datasets", "fasttext==0.9.3", "scikit-learn", "webdataset"],
     },
     entry_points={"console_scripts": ["gramshard = gramshard.cli.main:main"]},
 )

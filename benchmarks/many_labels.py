@@ -53,10 +53,8 @@ def main():
             epochs[loss].append(epoch_seconds(folder / loss))
 
         contenders = {loss: partial(epoch, loss) for loss in ("hierarchical", "softmax")}
-        print("The whole of `train`, with setting up and saving the model:")
-        print_ratios(time_in_turns(contenders, args.rounds), args.rows)
-        print("The epoch, with its validation:")
-        print_ratios(epochs, args.rows)
+        print_ratios("All of `train`", time_in_turns(contenders, args.rounds), args.rows)
+        print_ratios("The epoch, with its validation", epochs, args.rows)
         print("validation accuracy:", ", ".join(f"{loss} {x:.1%}" for loss, x in accuracy.items()))
 
 

@@ -103,7 +103,7 @@ def main():
         }
         split = Dataset(arrow).split("train")
         contenders = {name: partial(run_epoch, load, split) for name, load in loaders.items()}
-        print_ratios(time_in_turns(contenders, args.rounds), split.rows)
+        print_ratios("An epoch of batches", time_in_turns(contenders, args.rounds), split.rows)
         for name, load in loaders.items():
             print(f"{name:<34} {padding_share(load):.1%} padding")
 

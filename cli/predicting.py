@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from gramshard.trainer import Classifier
 
 _LARGE_FILE = 2**18
+_BATCH_CHARS = 2**23  # a batch pays for each of its distinct words, so larger ones are quicker
 
 
 @with_flags(READ_FLAGS)
@@ -104,7 +105,7 @@ def _batches(
 
     if file:
         for layout in _layouts(classifier, file, reading):
-            yield from (rows.texts for rows in read_rows(layout))
+            yield from (rows.texts for rows in read_rows(layout, batch_chars=_BATCH_CHARS))
     elif texts:
         yield [string_array(texts)]
     else:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gramshard.runtime.compiled import Bytes, Ints, Longs, OutBools, compiled
 from gramshard.schemas.ragged import Array, Ragged
+from gramshard.text.patterns import matching
 from gramshard.text.spans import NOT_ASCII, Spans, byte_set
 from gramshard.text.string_table import StringTable
 
@@ -32,9 +32,8 @@ class Sentencizer:
         tokens = Spans.of(dictionary)
         bits = tokens.bits(_BYTE_KINDS)
         kinds = np.where(bits | (tokens.starts == tokens.ends), _WORD, _PUNCTUATION)
-        # The pattern takes longer to compile than a short text to tokenize, so it comes last.
         if (in_doubt := bits == _UNSURE).any():
-            is_punctuation = pc.match_substring_regex(dictionary.filter(in_doubt), r"^\pP+$")
+            is_punctuation = matching(dictionary.filter(in_doubt), r"^\pP+$")
             kinds[in_doubt] = np.where(is_punctuation, _PUNCTUATION, _WORD)
         kinds[self._enders.find(tokens) >= 0] = _ENDER
         return kinds

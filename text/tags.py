@@ -2,9 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gramshard.schemas.ragged import Array, offsets_of
+from gramshard.text.patterns import matching
 from gramshard.text.spans import Spans
 from gramshard.text.string_table import distinct_strings
 
@@ -16,7 +16,7 @@ def blank_tags(texts: pa.StringArray, pattern: str) -> pa.StringArray:
     row_offsets = np.append(rows.starts, rows.ends[-1]) - rows.starts[0]
     brackets = _bracketed(data, row_offsets)
     distinct, numbers = distinct_strings(brackets)
-    is_tag = np.asarray(pc.match_substring_regex(distinct.to_arrow(), f"^(?:{pattern})$"))
+    is_tag = matching(distinct.to_arrow(), f"^(?:{pattern})$")
     tags = brackets.take(is_tag[numbers])
     if not len(tags.starts):
         return texts

@@ -72,8 +72,8 @@ class Classifier:
         first = list(islice(remaining, 2))
         if len(first) < 2 or not isinstance(self.network, LinearNetwork):
             return map(work, chain(first, remaining))
-        threads = min(usable_cores(), _MOST_THREADS)
-        return map_ahead(work, chain(first, remaining), threads, depth=2 * threads)
+        threads = min(usable_cores() + 1, _MOST_THREADS)  # one may be waiting for spaCy
+        return map_ahead(work, chain(first, remaining), threads, depth=threads + 1)
 
     def sentence_vectors(self, texts: Iterable[str]) -> Array:
         """[texts, width]: what the output layer is given for each."""

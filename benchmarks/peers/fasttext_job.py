@@ -92,17 +92,21 @@ def time_call(saved, text):
     print(timeit.timeit(call, number=2_000) / 2_000)
 
 
-def quantize(saved, cleaned_train, cleaned_test, output):
+def quantize(saved, cleaned_train, output):
     """With the options of its own example for small models."""
     small = fasttext.load_model(saved)
     options = {"cutoff": 100_000, "qnorm": True, "retrain": True, "epoch": 1}
     small.quantize(input=cleaned_train, thread=CORES, verbose=0, **options)
     small.save_model(output)
-    print(small.test(cleaned_test)[1])
+
+
+def test(saved, cleaned_test):
+    print(fasttext.load_model(saved).test(cleaned_test)[1])
 
 
 if __name__ == "__main__":
-    jobs = {x.__name__: x for x in (clean, train, run, predict, predict_text, time_call, quantize)}
+    jobs = clean, train, run, predict, predict_text, time_call, quantize, test
+    jobs = {job.__name__: job for job in jobs}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("arguments", nargs="*")

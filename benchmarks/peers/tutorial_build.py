@@ -1,4 +1,4 @@
-"""The peer of build_speed.py: preprocessing as the MindSpore fastText tutorial does it.
+"""A peer: preprocessing as the MindSpore fastText tutorial does it.
 
 One process calls spaCy on each text, and again with sentence markers written in. A dict gives each
 unigram and bigram string its id, and rows are kept in lists. It is given every advantage that
