@@ -7,6 +7,7 @@ Both files are `text<TAB>label`, uncompressed and with no header. Every contende
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -63,6 +64,7 @@ class Contests:
     def clear(self):
         shutil.rmtree(self.output, ignore_errors=True)
         self.output.mkdir()
+        os.sync()  # or one contender would wait for what another left unwritten
 
     @cached_property
     def trained(self):

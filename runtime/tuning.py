@@ -11,6 +11,7 @@ import traceback
 # and is of no use to it. By module: the importers that are told that it is missing.
 _NEEDLESS = {
     "torch": ("thinc.",),
+    "scipy": ("numba",),
     # Arrow's compiled code looks for it on behalf of whoever makes the first array.
     "pandas": ("apache_beam.", "gramshard.", "pyarrow.compute"),
 }

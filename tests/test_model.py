@@ -53,9 +53,9 @@ def test_sums_and_gradients_match_a_dense_product(rows):
 
 def test_telling_words_outweigh_filler_and_unknown_ones_weigh_nothing(dataset):
     vocabulary = dataset.vocabulary()
-    weights = feature_weights(vocabulary, dataset.split("train").rows)
+    weights = feature_weights(vocabulary, dataset.split("train").rows, 3)
     weight_of = dict(zip(vocabulary.tokens.to_pylist(), weights, strict=False))
-    assert weight_of["soup"] > 10 * weight_of["the"] > weight_of["<unk>"] == 0
+    assert weight_of["soup"] > 4 * weight_of["the"] > weight_of["<unk>"] == 0
 
 
 def test_a_step_touches_only_the_embeddings_of_its_batch(dataset):

@@ -1,5 +1,6 @@
 """The features of the fastText model: which a row has, and what each weighs. No torch is needed."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +14,8 @@ from gramshard.text.subwords import subword_ids
 from gramshard.trainer.bags import Bags, mean_bags, weighted_bags
 
 # Chosen on held-out rows: see docs/models.md.
-_IDF_POWER, _CONTRAST_POWER = 1.5, 0.5
 _CONTRAST_FLOOR = 0.1  # lets an n-gram that is even across classes still count a little
-_NGRAM_SHARE = 0.7  # of what a token with its statistics would weigh
+_CONTRAST_CAP = 1.5  # for each doubling of the labels; a rare n-gram's goes higher by chance
 _SUBWORD_SHARE = 0.25  # of its words' weight; a word has about twenty
 
 
@@ -39,7 +39,7 @@ class Features:
         return _subwords_by_token(self._vocabulary)
 
 
-def feature_weights(vocabulary: Vocabulary, training_rows: int) -> Array:
+def feature_weights(vocabulary: Vocabulary, training_rows: int, labels: int) -> Array:
     """For each id, from its IDF and its class contrast. Reserved ids weigh nothing.
 
     A character n-gram's follows from the mean weight of the tokens that hold it.
@@ -47,9 +47,11 @@ def feature_weights(vocabulary: Vocabulary, training_rows: int) -> Array:
     documents = vocabulary.table["documents"].to_numpy()
     training_rows = max(training_rows, documents.max())  # a borrowed vocabulary counted others
     idf = 1 + np.log((1 + training_rows) / (1 + documents))
-    contrast = vocabulary.table["contrast"].to_numpy() + _CONTRAST_FLOOR
-    weights = idf**_IDF_POWER * contrast**_CONTRAST_POWER
-    weights[vocabulary.first_bigram :] *= _NGRAM_SHARE
+    contrast = np.minimum(vocabulary.table["contrast"].to_numpy(), _CONTRAST_CAP * math.log2(labels))
+    # Two labels are often tones, told by common phrases. Many are topics, told by rare words.
+    breadth = min(math.log2(labels / 2) / 2, 1)
+    weights = idf ** (1 + 0.5 * breadth) * np.sqrt(contrast + _CONTRAST_FLOOR)
+    weights[vocabulary.first_bigram :] *= 1 - 0.3 * breadth
     weights = np.where(documents > 0, weights, 0)
     if vocabulary.subwords:
         subwords = _subwords_by_token(vocabulary)
