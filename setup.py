@@ -11,7 +11,7 @@ DASK = ["dask[distributed]>=2024.4.2"]
 
 setup(
     name="gramshard",
-    version="0.2.0",
+    version="0.3.0",
     description="From labelled text to a served classifier, with every row accounted for.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -1,6 +1,8 @@
 """`gramshard build`."""
 
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gramshard.cli.flags import (
@@ -21,6 +23,8 @@ from gramshard.schemas.wording import counted
 if TYPE_CHECKING:
     from gramshard.pipelines import BuildSummary
     from gramshard.schemas.paths import AnyPath
+
+_SMALL_BYTES = 2**19
 
 
 @with_flags(READ_FLAGS, BUILD_FLAGS)
@@ -45,11 +49,11 @@ def build(
 def build_dataset(
     train: list[str], output: "AnyPath", recipe: str | None, overwrite: bool, flags: dict[str, Any]
 ) -> "BuildSummary":
-    from gramshard import pipelines
-    from gramshard.cli.reports import describe_build
-
     keywords = keywords_of(flags, READ_FLAGS, BUILD_FLAGS)
-    with sigterm_as_ctrl_c():
+    with sigterm_as_ctrl_c(), _head_start(train):
+        from gramshard import pipelines
+        from gramshard.cli.reports import describe_build
+
         summary = pipelines.build(
             train, output, recipe=recipe, overwrite=overwrite, progress=True, **keywords
         )
@@ -63,3 +67,13 @@ def build_dataset(
     for line in describe_build(output):
         note(f"  {line}")
     return summary
+
+
+def _head_start(train: list[str]) -> AbstractContextManager[None]:
+    """A small build is nearly all start-up, and most of that is its one worker's."""
+    with suppress(OSError, ValueError):  # a URL, a glob, or a fault that the build will name
+        if sum(Path(name).stat().st_size for name in train) < _SMALL_BYTES:
+            from gramshard.runtime.processes import early_worker
+
+            return early_worker("gramshard.pipelines.workers")
+    return nullcontext()

@@ -12,7 +12,7 @@ from gramshard.schemas.errors import DamagedFileError, GramshardError
 from gramshard.schemas.files import checksum
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.paths import AnyPath
-from gramshard.schemas.shards import ROW_SCHEMA
+from gramshard.schemas.shards import ROW_SCHEMA, UNREADABLE
 
 
 def describe_shard(path: AnyPath) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def _owner(path: AnyPath, data: bytes) -> dict[str, Any]:
 
 
 def _decode(path: AnyPath, data: bytes) -> pa.Table:
-    with suppress(pa.ArrowException, OSError, ValueError, LookupError, TypeError):
+    with suppress(*UNREADABLE):
         if data.startswith(b"ARROW1"):
             rows = pa.ipc.open_file(data).read_all().select(ROW_SCHEMA.names).cast(ROW_SCHEMA)
         else:

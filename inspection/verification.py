@@ -21,12 +21,11 @@ from gramshard.schemas.manifest import Manifest, Split
 from gramshard.schemas.output import LEFTOVER
 from gramshard.schemas.paths import AnyPath, children
 from gramshard.schemas.ragged import Array, Ragged
-from gramshard.schemas.shards import INDEX_SCHEMA, Block, decode_block
+from gramshard.schemas.shards import INDEX_SCHEMA, UNREADABLE, Block, decode_block
 from gramshard.schemas.tables import table_from_bytes
 
 _MOST_THREADS = 16  # each holds a shard
 _HARMLESS = re.compile(r"\.DS_Store|\.git\w*|thumbs\.db|(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
-_UNREADABLE = (pa.ArrowException, OSError, ValueError, LookupError, TypeError)
 
 
 @dataclass
@@ -99,7 +98,7 @@ def _vocabulary_faults(dataset: Dataset) -> Iterator[str]:
             (pairs < 0) | (pairs & 0xFFFFFFFF >= found.first_bigram)
         ).any():
             yield f"{path} has an n-gram whose ids are out of range."
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         yield f"{path} cannot be read: {error}"
 
 
@@ -144,7 +143,7 @@ def _blocks_by_shard(dataset: Dataset, name: str) -> list[Array] | None:
     try:
         if not table_from_bytes(read_stored(dataset.root, split.index)).schema.equals(INDEX_SCHEMA):
             return None
-    except _UNREADABLE:
+    except UNREADABLE:
         return None
     index = dataset.blocks(name)
     return np.split(index, np.searchsorted(index["shard"], np.arange(1, len(split.shards))))
@@ -170,7 +169,7 @@ def _check_shard(dataset: Dataset, split: Split, blocks: list[Array] | None, at:
         )
     except DamagedFileError as error:
         checked.faults.append(str(error))
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         checked.faults.append(f"{path} does not match its schema or its index: {error}")
     return checked
 

@@ -7,24 +7,24 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
+from importlib import import_module
 
 from loky import ProcessPoolExecutor as ProcessPool
 
 from gramshard.runtime.tuning import tune_process
 from gramshard.schemas.errors import PassingError
 
-__all__ = ["ProcessPool", "exit_with_parent", "process_pool"]
+__all__ = ["ProcessPool", "early_worker", "exit_with_parent", "process_pool"]
 
 # Or loky takes a worker's vocabulary for a leak, and restarts it with a warning.
 _ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+_started_early: list[ProcessPool] = []
 
 
 @contextmanager
 def process_pool(workers: int) -> Iterator[ProcessPool]:
     """A pool whose workers are killed on leaving."""
-    pool = ProcessPool(
-        workers, initializer=_start_worker, initargs=(os.getpid(),), env=_ENVIRONMENT
-    )
+    pool = _started_early.pop() if workers == 1 and _started_early else _new_pool(workers)
     try:
         yield pool
     except BrokenExecutor as error:
@@ -34,6 +34,27 @@ def process_pool(workers: int) -> Iterator[ProcessPool]:
         ) from error
     finally:
         pool.shutdown(kill_workers=True)
+
+
+@contextmanager
+def early_worker(module: str) -> Iterator[None]:
+    """The next pool of one gets a worker that imports `module` now, while this process does too."""
+    _started_early.append(pool := _new_pool(1))
+    try:
+        pool.submit(_import, module)
+        yield
+    finally:
+        _started_early.clear()
+        pool.shutdown(kill_workers=True)
+
+
+def _new_pool(workers: int) -> ProcessPool:
+    start = {"initializer": _start_worker, "initargs": (os.getpid(),)}
+    return ProcessPool(workers, env=_ENVIRONMENT, **start)
+
+
+def _import(module: str) -> None:
+    import_module(module)
 
 
 def _start_worker(parent: int) -> None:

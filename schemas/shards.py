@@ -38,6 +38,8 @@ INDEX_SCHEMA = pa.schema(
 ID_BYTES, ROW_BYTES = 4, 32  # in memory, as in an Arrow shard
 # Small enough that a rank reads little beyond its own rows; large enough to read efficiently.
 BLOCK_BYTES = 128 * 1024
+# What decoding raises on bytes that are no shard.
+UNREADABLE = (pa.ArrowException, OSError, ValueError, LookupError, TypeError)
 
 
 def row_schema(labels_to_a_row: str) -> pa.Schema:

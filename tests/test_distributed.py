@@ -36,6 +36,8 @@ LONG_FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in LONG_RUN.
 def assert_same_model(first, second):
     a, b = load_model(first), load_model(second)
     torch.testing.assert_close(a.model.state_dict(), b.model.state_dict(), rtol=1e-4, atol=1e-5)
+    if not a.manifest.settings.clip:  # the step is fused
+        assert torch.equal(a.model.table.weight, b.model.table.weight)
     for name in ("steps", "epochs", "best_epoch", "loss", "valid_accuracy"):
         expected = pytest.approx(getattr(b.manifest.training, name), rel=1e-5)
         assert getattr(a.manifest.training, name) == expected
@@ -83,13 +85,14 @@ def test_any_number_of_ranks_gives_the_same_model(dataset, model, tmp_path, npro
     assert summary.valid_accuracy == evaluate(tmp_path, dataset.root, "valid").accuracy
 
 
-def test_ranks_with_no_rows_change_nothing(tmp_path):
+@pytest.mark.parametrize("clip", [None, 0.5], ids=["fused", "autograd"])
+def test_ranks_with_no_rows_change_nothing(tmp_path, clip):
     file = write_csv(tmp_path / "a.csv", topic_rows(9))
     valid = write_csv(tmp_path / "b.csv", topic_rows(2, seed=1))
     dataset = build_directly(tmp_path / "dataset", file, valid=valid, format="webdataset")
     for nproc in (1, 3):
         train(
-            dataset.root, tmp_path / str(nproc), nproc=nproc, batch_size=2, clip=0.5, device="cpu"
+            dataset.root, tmp_path / str(nproc), nproc=nproc, batch_size=2, clip=clip, device="cpu"
         )
     assert_same_model(tmp_path / "1", tmp_path / "3")
 

@@ -47,7 +47,9 @@ def feature_weights(vocabulary: Vocabulary, training_rows: int, labels: int) -> 
     documents = vocabulary.table["documents"].to_numpy()
     training_rows = max(training_rows, documents.max())  # a borrowed vocabulary counted others
     idf = 1 + np.log((1 + training_rows) / (1 + documents))
-    contrast = np.minimum(vocabulary.table["contrast"].to_numpy(), _CONTRAST_CAP * math.log2(labels))
+    contrast = np.minimum(
+        vocabulary.table["contrast"].to_numpy(), _CONTRAST_CAP * math.log2(labels)
+    )
     # Two labels are often tones, told by common phrases. Many are topics, told by rare words.
     breadth = min(math.log2(labels / 2) / 2, 1)
     weights = idf ** (1 + 0.5 * breadth) * np.sqrt(contrast + _CONTRAST_FLOOR)

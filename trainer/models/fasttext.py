@@ -57,7 +57,9 @@ class FastText(Model):
 
     @torch.no_grad()
     def initialize(self, dataset: Dataset) -> list[str]:
-        weights = feature_weights(self.spec.vocabulary, dataset.split("train").rows, self.spec.labels)
+        weights = feature_weights(
+            self.spec.vocabulary, dataset.split("train").rows, self.spec.labels
+        )
         self.feature_weights.copy_(torch.from_numpy(weights))
         self.table.weight.zero_()
         torch.default_generator.manual_seed(self.spec.settings.seed)
