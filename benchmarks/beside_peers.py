@@ -82,7 +82,7 @@ class Contests:
         return paths
 
     def build(self):
-        ours("build", self.test, "--limit", 1_000, "-o", self.folder / "warm-up")
+        ours("build", self.test, "-o", self.folder / "warm-up")
         peer = PEERS / "datasets_build.py", self.train, self.output
         contenders = {
             "gramshard build": lambda: ours("build", self.train, "-o", self.output),

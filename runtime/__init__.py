@@ -1,1 +1,1 @@
-"""What long jobs share: worker processes, signals and progress bars."""
+"""What jobs share: processes, threads, compiled loops, signals and progress bars."""

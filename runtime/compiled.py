@@ -89,5 +89,5 @@ def word_at(data: Array, at: Any) -> np.uint64:
 
 
 def add_scaled(target: Array, source: Array, scale: np.float32) -> None:
-    """In a compiled loop, eight floats to an instruction, however short the two are."""
+    """In a compiled loop, with vector instructions, however short the two are."""
     target += scale * source

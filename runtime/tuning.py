@@ -40,7 +40,7 @@ def tune_process() -> None:
         mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
     sys.setswitchinterval(0.0002)  # a thread that leaves a compiled loop needs the GIL only briefly
     # Imports make millions of lasting objects, and a fifth of their time went to searching those.
-    gc.set_threshold(100_000)
+    gc.set_threshold(10_000)
     atexit.register(gc.freeze)
     if _Refusal not in sys.meta_path:
         sys.meta_path.insert(0, _Refusal)

@@ -61,6 +61,10 @@ def test_strings_keep_a_number_each_even_if_their_hashes_collide(hash_mask, firs
     assert found == [stored.index(x) if x in stored else ABSENT for x in sought]
 
 
+def test_strings_with_wide_offsets_are_read_rightly():
+    assert Spans.of(pa.array(["a", "bc"], pa.large_string())).to_arrow().to_pylist() == ["a", "bc"]
+
+
 def test_a_string_at_the_very_end_of_its_buffer_equals_one_within_it():
     for size in range(1, 20):
         distinct, numbers = distinct_strings(spans_of(["x" * size, "padding" * 2, "x" * size]))

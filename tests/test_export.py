@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import build_directly, flip_bit, topic_rows, write_csv
+from helpers import TINY_BERT, build_directly, flip_bit, topic_rows, write_csv
 
 from gramshard.schemas.errors import DamagedFileError, UsageError
 from gramshard.trainer import evaluate, export, load_model, train
@@ -22,7 +22,8 @@ def probabilities(model):
     [
         (str, {}, {}),
         (lambda label: label == "food", {}, {}),
-        (str, {}, {"dim": 2}),
+        (str, {"ngrams": 1}, {"dim": 2}),
+        (str, {"tokenizer": f"hf:{TINY_BERT}"}, {}),
         (str, {"ngrams": 3}, {"loss": "hierarchical"}),
         (str, {"char_ngrams": (3, 4)}, {}),
         (lambda label: f"{label}|{len(label)}", {"label_separator": "|"}, {}),
@@ -30,7 +31,18 @@ def probabilities(model):
         (str, {}, {"model": "bag", "epochs": 2}),
         (str, {}, {"model": "bilstm", "epochs": 1, "dim": 16, "width": 16}),
     ],
-    ids=["usual", "two", "narrow", "tree", "subwords", "several", "mean", "bag", "bilstm"],
+    ids=[
+        "usual",
+        "two",
+        "narrow",
+        "pieces",
+        "tree",
+        "subwords",
+        "several",
+        "mean",
+        "bag",
+        "bilstm",
+    ],
 )
 def test_a_small_model_answers_as_the_full_one(tmp_path, relabel, building, training):
     files = {
@@ -48,7 +60,7 @@ def test_a_small_model_answers_as_the_full_one(tmp_path, relabel, building, trai
     assert np.abs(probabilities(small) - probabilities(full)).mean() < 0.015
 
     if "model" not in training:
-        assert export(full, tiny, max_vocab=100).ids < summary.ids
+        assert export(full, tiny, max_vocab=25).ids < summary.ids
         on_shards, on_text = (evaluate(tiny, rows).to_json() for rows in (dataset, files["test"]))
         assert on_shards["classes"] == on_text["classes"]
         assert on_shards.get("calibration_error") == pytest.approx(on_text.get("calibration_error"))

@@ -25,6 +25,7 @@ class Spans(NamedTuple):
     def of(cls, strings: pa.StringArray) -> Self:
         if not len(strings):  # which may have no buffers
             return cls(np.zeros(0, np.uint8), *np.zeros((2, 0), np.int32))
+        strings = strings if strings.type == _STRING else strings.cast(_STRING)
         _, offsets, data = strings.buffers()
         bounds = np.frombuffer(offsets, np.int32, len(strings) + 1, 4 * strings.offset)
         return cls(np.frombuffer(data or b"", np.uint8), bounds[:-1], bounds[1:])
@@ -72,6 +73,7 @@ class Spans(NamedTuple):
         return pa.StringArray.from_buffers(len(self.starts), offsets, data)
 
 
+_STRING = pa.string()  # whose offsets are 32 bits wide
 _ALL, NOT_ASCII = np.ones(256, np.uint8), byte_set(r"[\x80-\xff]")
 
 

@@ -9,9 +9,8 @@ from gramshard.trainer.stored_model import STEP_SUFFIX, StoredModel
 
 Arrays = dict[str, Array]
 
-_LOGIT_STEP = (
-    0.1  # chosen on held-out rows. Most entries round to 0, and compress to nearly nothing.
-)
+# Chosen on held-out rows. Most entries round to 0, and compress to nearly nothing.
+_LOGIT_STEP = 0.1
 _WEIGHT_LEVELS = 63
 _ROWS_AT_A_TIME = 2**14
 
@@ -29,36 +28,39 @@ def quantize_matrices(weights: Arrays) -> Arrays:
 def shrink_fasttext(
     stored: StoredModel, weights: Arrays, most_ids: int
 ) -> tuple[Vocabulary, Arrays]:
-    vocabulary, is_weighted = (
-        stored.vocabulary,
-        stored.manifest.settings.feature_weights is not False,
-    )
+    vocabulary, table = stored.vocabulary, weights["table.weight"]
+    is_weighted = stored.manifest.settings.feature_weights is not False
     head_name = "head.weight" if "head.weight" in weights else "head.nodes.weight"
-    is_softmax = head_name == "head.weight" and not stored.several_labels
-    table, basis = weights["table.weight"], _Basis(weights[head_name], is_softmax)
-    own = weights["feature_weights"] if is_weighted else np.sign(weights["feature_weights"])
+    basis = _Basis(weights[head_name], head_name == "head.weight" and not stored.several_labels)
+    weight_of = weights["feature_weights"] if is_weighted else np.sign(weights["feature_weights"])
 
-    # An id's part in the scale of all bags together; with its logits, in their squared error.
+    # Each id's part in the sum that a bag is scaled by, over all training rows.
     rows = vocabulary.table["documents" if is_weighted else "count"].to_numpy()
-    shares = rows * own[: len(vocabulary)].astype(np.float64) ** 2
-    pieces = np.split(table[: len(rows)], range(_ROWS_AT_A_TIME, len(rows), _ROWS_AT_A_TIME))
-    importance = shares * np.concatenate([np.square(basis(x)).sum(axis=1) for x in pieces])
-    is_kept = np.zeros(len(vocabulary), bool)
-    is_kept[np.argsort(-importance, kind="stable")[:most_ids]] = True
-    pruned, old_ids = prune(vocabulary, is_kept := with_parts(vocabulary, is_kept))
+    shares = rows * weight_of[: len(vocabulary)].astype(np.float64) ** 2
+    is_kept = with_parts(vocabulary, _most_telling(table, basis, shares, most_ids))
+    pruned, old_ids = prune(vocabulary, is_kept)
     old_ids = np.concatenate([old_ids, np.arange(len(vocabulary), vocabulary.size)])
 
-    # Without the rest, a bag's scaling gives the kept ids more weight, so their logits get less.
-    kept_share = (shares[is_kept].sum() / shares.sum()) ** (0.5 if is_weighted else 1)
-    own = own[old_ids]
-    step = np.float32(own.max() / _WEIGHT_LEVELS if is_weighted else 1)
-    rounded = step * np.where(own > 0, np.maximum(np.rint(own / step), 1), 0)
-    factors = kept_share * own / np.maximum(rounded, step)
-    logits = basis(table[old_ids]) * factors[:, None].astype(np.float32)
+    # An id's logits make up for its weight's rounding, and for the scale that dropped ids gave.
+    exact = weight_of[old_ids]
+    step = np.float32(exact.max() / _WEIGHT_LEVELS if is_weighted else 1)
+    rounded = step * np.where(exact > 0, np.maximum(np.rint(exact / step), 1), 0)
+    kept_scale = (shares[is_kept].sum() / shares.sum()) ** (0.5 if is_weighted else 1)
+    factors = (kept_scale * exact / np.maximum(rounded, step)).astype(np.float32)
+    logits = basis(table[old_ids]) * factors[:, None]
     small = weights | quantize_matrices({head_name: basis.head})
     small |= _in_steps("feature_weights", rounded, step)
     small |= _in_steps("table.weight", logits, max(_LOGIT_STEP, np.abs(logits).max() / 32_767))
     return pruned, small
+
+
+def _most_telling(table: Array, basis: "_Basis", shares: Array, count: int) -> Array:
+    """A mask of the ids without which the training rows' logits would change most."""
+    pieces = np.split(table[: len(shares)], range(_ROWS_AT_A_TIME, len(shares), _ROWS_AT_A_TIME))
+    importance = shares * np.concatenate([np.square(basis(x)).sum(axis=1) for x in pieces])
+    is_chosen = np.zeros(len(shares), bool)
+    is_chosen[np.argsort(-importance, kind="stable")[:count]] = True
+    return is_chosen
 
 
 class _Basis:
