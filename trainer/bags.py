@@ -168,7 +168,15 @@ def add_to_bags(
     An embedding is in one share, and gets its changes in the order of the rows. So threads need no
     lock, and their number changes no bit. `own` is room for the places of one bag.
     """
+    last = offsets[-1] - 1
     for row in range(len(changes)):
+        if shares == 1:
+            for at in range(offsets[row], offsets[row + 1]):
+                _fetch(table, ids[np.uint32(min(at + _AHEAD, last))])
+                add_scaled(
+                    table[np.uint32(ids[np.uint32(at)])], changes[row], weights[np.uint32(at)]
+                )
+            continue
         count = 0
         for at in range(offsets[row], offsets[row + 1]):
             own[np.uint32(count)] = at
