@@ -67,6 +67,33 @@ def test_a_small_model_answers_as_the_full_one(tmp_path, relabel, building, trai
         assert on_shards["accuracy"] > evaluate(full, dataset).accuracy - 0.05
 
 
+OWN_MODEL = """
+import torch
+from gramshard.trainer import Model
+
+class Own(Model):
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.embed = torch.nn.Embedding(spec.vocabulary.first_bigram, 8, 0, dtype=torch.bfloat16)
+        self.register_buffer("mask", torch.full((8, 8), -torch.inf).triu(1))
+        self.head = spec.head(8)
+
+    def encode(self, ids, lengths):
+        return self.embed(ids).float().sum(1) @ self.mask.softmax(1)
+"""
+
+
+def test_masks_and_other_types_of_number_stay_as_they_are(dataset, tmp_path):
+    (tmp_path / "own.py").write_text(OWN_MODEL)
+    code, full, small = f"{tmp_path / 'own.py'}:Own", tmp_path / "full", tmp_path / "small"
+    train(dataset.root, full, model=code, epochs=1)
+    export(full, small)
+    before, after = (load_model(x, code=code).model.state_dict() for x in (full, small))
+    assert after["mask"].equal(before["mask"])
+    assert after["embed.weight"].equal(before["embed.weight"])
+    assert 0 < (after["head.weight"] - before["head.weight"]).abs().max() < 0.01
+
+
 def test_the_ngrams_that_tell_most_are_kept(model, tmp_path):
     export(model, tmp_path / "small", max_vocab=18)
     tokens = load_model(tmp_path / "small").stored.vocabulary.tokens.to_pylist()

@@ -55,12 +55,12 @@ def export(
 
 def _write(stored: StoredModel, folder: AnyPath, key: str, max_vocab: int) -> ModelManifest:
     full, vocabulary, settings = stored.manifest, stored.vocabulary, stored.manifest.settings
-    weights = stored.weights(safetensors.numpy.load)
     if settings.model == "fasttext":
-        vocabulary, weights = shrink_fasttext(stored, weights, max_vocab)
-        settings = replace(settings, dim=weights["table.weight"].shape[1])
+        vocabulary, arrays = shrink_fasttext(stored, max_vocab)
+        settings = replace(settings, dim=arrays["table.weight"].shape[1])
+        weights = safetensors.numpy.save(arrays)
     else:
-        weights = quantize_matrices(weights)
+        weights = _quantize_module(stored)
     changes = {
         "format_version": 3,
         "key": key,
@@ -68,9 +68,18 @@ def _write(stored: StoredModel, folder: AnyPath, key: str, max_vocab: int) -> Mo
         "quantized": Quantized(source_vocab=full.vocab.checksum),
         "tokenizer": store(folder, "tokenizer.json", read_stored(stored.root, full.tokenizer)),
         "vocab": store(folder, "vocab.arrow", table_to_bytes(vocabulary.table, _CODEC)),
-        "weights": store(
-            folder, "weights.safetensors.zst", _CODEC.compress(safetensors.numpy.save(weights))
-        ),
+        "weights": store(folder, "weights.safetensors.zst", _CODEC.compress(weights)),
         "metrics": [],
     }
     return full.model_copy(update=changes)
+
+
+def _quantize_module(stored: StoredModel) -> bytes:
+    """Tensors that are not float32 stay as they are. NumPy has no type for some, as bfloat16."""
+    import safetensors.torch
+    import torch
+
+    tensors = stored.weights(safetensors.torch.load)
+    floats = {name: x.numpy() for name, x in tensors.items() if x.dtype == torch.float32}
+    quantized = {name: torch.from_numpy(x) for name, x in quantize_matrices(floats).items()}
+    return safetensors.torch.save(tensors | quantized)

@@ -1,6 +1,7 @@
 """Weights as whole multiples of a step. For the fastText model, also fewer and narrower rows."""
 
 import numpy as np
+import safetensors.numpy
 
 from gramshard.schemas.ragged import Array
 from gramshard.schemas.vocabulary import Vocabulary
@@ -19,15 +20,14 @@ def quantize_matrices(weights: Arrays) -> Arrays:
     """Eight bits for each number of a matrix, with a step for each of its rows."""
     quantized = dict(weights)
     for name, values in weights.items():
-        if values.ndim > 1 and values.dtype == np.float32 and values.size:
+        if values.ndim > 1 and values.size and np.isfinite(values).all():  # a mask may hold -inf
             largest = np.abs(values).max(axis=tuple(range(1, values.ndim)), keepdims=True)
             quantized |= _in_steps(name, values, np.where(largest > 0, largest / 127, 1))
     return quantized
 
 
-def shrink_fasttext(
-    stored: StoredModel, weights: Arrays, most_ids: int
-) -> tuple[Vocabulary, Arrays]:
+def shrink_fasttext(stored: StoredModel, most_ids: int) -> tuple[Vocabulary, Arrays]:
+    weights = stored.weights(safetensors.numpy.load)
     vocabulary, table = stored.vocabulary, weights["table.weight"]
     is_weighted = stored.manifest.settings.feature_weights is not False
     head_name = "head.weight" if "head.weight" in weights else "head.nodes.weight"
