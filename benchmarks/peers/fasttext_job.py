@@ -19,7 +19,7 @@ import fasttext
 
 CORES = len(os.sched_getaffinity(0))
 PIECE_BYTES = 2**22
-RATE = 0.5
+RATE = 0.1  # its default, and its most accurate of 0.05 to 1 on IMDB grown ten times
 model = None  # a forked process shares it
 
 
