@@ -30,7 +30,8 @@ from gramshard.trainer.models.sparse_table import SparseTable, concatenate_over_
 
 _FLOATS_PER_THREAD = 2**19  # with fewer, waking a thread costs more than it saves
 _MOST_FEEDING_THREADS = 4
-_NEGLIGIBLE = -40.0  # the log of odds that no float32 sum feels, and whose products would underflow
+# The log of odds that no float32 sum feels. Products of lower ones would underflow, which is slow.
+_NEGLIGIBLE = np.float32(-40)
 
 
 def feeding_threads() -> int:
@@ -107,11 +108,14 @@ def _descend_softmax(
     """
     weight, bias = head.weight.detach().numpy(), head.bias.detach().numpy()
     slopes, bias_gradient = sums @ weight.T, np.zeros_like(bias)
-    loss = _logits_to_slopes(slopes, bias, targets[0], targets[1], bias_gradient)
+    loss = _to_log_odds(slopes, bias, targets[0], targets[1])
+    np.exp(slopes, out=slopes)  # with vector instructions, which numba's lacks
+    loss += _odds_to_slopes(slopes, targets[0], targets[1], bias_gradient)
     gradients, weight_gradient = slopes @ weight, slopes.T @ sums
     norm = math.hypot(_norm(weight_gradient.ravel()), _norm(bias_gradient))
-    weight -= head_rate(lr, norm) * decay * weight_gradient
-    bias -= head_rate(lr, norm) * decay * bias_gradient
+    rate = head_rate(lr, norm) * decay
+    weight -= np.multiply(weight_gradient, rate, out=weight_gradient)
+    bias -= rate * bias_gradient
     return loss, gradients
 
 
@@ -131,23 +135,32 @@ def _descend_tree(
 
 
 @compiled
-def _logits_to_slopes(
-    logits: OutMatrix, bias: Floats, labels: Longs, weights: Floats, totals: OutFloats
-) -> float:
-    """Replaces each logit by the slope of the loss in it, and adds those up by label."""
+def _to_log_odds(logits: OutMatrix, bias: Floats, labels: Longs, weights: Floats) -> float:
+    """Against each row's likeliest label. Returns their part of the loss."""
     loss = 0.0
     for row in range(len(logits)):
         add_scaled(logits[row], bias, np.float32(1))
-        own, highest, total = logits[row], logits[row, 0], np.float32(0)
+        own, highest = logits[row], logits[row, 0]
         for logit in own:
             highest = max(highest, logit)
-        margin = own[labels[row]] - highest
+        loss += weights[row] * (highest - own[labels[row]])
         for at in range(len(own)):
-            own[at] = 0 if own[at] - highest < _NEGLIGIBLE else math.exp(own[at] - highest)
+            own[at] = max(own[at] - highest, _NEGLIGIBLE)
+    return loss
+
+
+@compiled
+def _odds_to_slopes(odds: OutMatrix, labels: Longs, weights: Floats, totals: OutFloats) -> float:
+    """Slopes of the loss in the logits, also added up by label. Returns the rest of the loss."""
+    loss = 0.0
+    for row in range(len(odds)):
+        own, total = odds[row], np.float32(0)
+        for at in range(len(own)):
             total += own[at]
-        loss += weights[row] * (math.log(total) - margin)
+        loss += weights[row] * math.log(total)
+        scale = weights[row] / total
         for at in range(len(own)):
-            own[at] *= weights[row] / total
+            own[at] *= scale
         own[labels[row]] -= weights[row]
         add_scaled(totals, own, np.float32(1))
     return loss
