@@ -42,7 +42,8 @@ def fasttext_accuracy(rows, held_out, rate_and_epochs):
         file.writelines(f"__label__{label} {text}\n" for text, label in rows)
         file.flush()
         rate, epochs = rate_and_epochs
-        settings = {"lr": rate, "epoch": epochs, "dim": 16, "wordNgrams": 2, "verbose": 0}
+        dim = min(max(len({label for _, label in rows}), 16), 100)  # many labels need its default
+        settings = {"lr": rate, "epoch": epochs, "dim": dim, "wordNgrams": 2, "verbose": 0}
         settings["thread"] = len(os.sched_getaffinity(0))
         model = fasttext.train_supervised(file.name, **settings)
     answers, _ = model.predict([text for text, _ in held_out])
