@@ -66,7 +66,7 @@ class _PooledWorkers(Workers):
         except Exception as error:
             with self._lock:
                 self.failure = self.failure or error
-                self._pool.shutdown(kill_workers=True)
+            self._pool.kill()
             return None
 
 

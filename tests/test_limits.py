@@ -20,9 +20,8 @@ def capped():
 
 def refusal(path):
     done = run_command("build", path, "-o", path.with_name("out"), preexec_fn=capped)
-    (line,) = done.stderr.splitlines()
-    assert done.returncode == 1
-    return line
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1), done.stderr
+    return done.stderr
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.jsonl", "a.json", "a.parquet", "a.txt"])
