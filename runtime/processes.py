@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager
 from importlib import import_module
+from multiprocessing import resource_tracker
 from typing import Any, TypeVar
 
 from loky import ProcessPoolExecutor
 
+from gramshard.runtime.signals import ctrl_c_blocked
 from gramshard.runtime.tuning import tune_process
 from gramshard.schemas.errors import PassingError
 
@@ -23,13 +25,15 @@ _ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 
 class ProcessPool:
     def __init__(self, workers: int) -> None:
+        resource_tracker.ensure_running()  # if left to `submit`, its start would unblock Ctrl-C
         start = {"initializer": _start_worker, "initargs": (os.getpid(),)}
         self._executor = ProcessPoolExecutor(workers, env=_ENVIRONMENT, **start)
         self._calls = self._executor._call_queue
         self._killing = threading.Lock()
 
     def submit(self, call: Callable[..., T], *arguments: Any) -> Future[T]:
-        future: Future[T] = self._executor.submit(call, *arguments)
+        with ctrl_c_blocked():  # the first call starts the workers, which cannot ignore it yet
+            future: Future[T] = self._executor.submit(call, *arguments)
         return future
 
     def kill(self) -> None:

@@ -1,6 +1,8 @@
-"""A pool leaves nothing behind that could speak up while the program ends."""
+"""A pool starts and ends without a word, and leaves nothing behind."""
 
 import os
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +12,16 @@ import pytest
 from helpers import wait_until
 
 from gramshard.runtime.processes import early_worker, process_pool
+
+CTRL_C_AT_THE_START = """
+import psutil, signal
+from gramshard.runtime.processes import process_pool
+with process_pool(2) as pool:
+    answer = pool.submit(len, "four")
+    for child in psutil.Process().children():
+        child.send_signal(signal.SIGINT)
+    print(answer.result(), pool.submit(len, "again").result())
+"""
 
 
 def held():
@@ -58,3 +70,9 @@ def test_many_threads_may_kill_a_pool_at_once():
         of_the_pool = held() - before
         left = [threads.submit(kill) for _ in range(4)]
     assert of_the_pool and not any(each.result() for each in left)
+
+
+def test_a_starting_worker_leaves_ctrl_c_to_its_parent():
+    command = [sys.executable, "-c", CTRL_C_AT_THE_START]  # a program's first pool starts helpers
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("4 5\n", "")
