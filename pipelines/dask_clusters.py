@@ -48,8 +48,13 @@ def run_on_dask(job: Job, flags: Sequence[str], scheduler: str | None, threads: 
 
     options = PipelineOptions(list(flags))
     chosen = options.view_as(DaskOptions)
-    with _quiet_dask(), _cluster(scheduler, threads) as address:
-        threads = _check_workers(job, address, chosen.timeout)
+    with (
+        _quiet_dask(),
+        _cluster(scheduler, threads) as address,
+        _connect(address, chosen.timeout) as client,
+    ):
+        threads = _check_workers(job, client)
+        wake_when_workers_die(client)
         lanes = chosen.npartitions or _LANES_PER_THREAD * threads * (chosen.partition_size or 1)
         if not chosen.npartitions:  # by default, up to 128 elements share one worker
             chosen.partition_size = chosen.partition_size or 1
@@ -80,23 +85,39 @@ def _cluster(scheduler: str | None, threads: int) -> Iterator[str]:
         yield cluster.scheduler_address
 
 
-def _check_workers(job: Job, address: str, timeout: Any) -> int:
-    """Returns the number of their threads."""
+def _connect(address: str, timeout: Any) -> Any:
     from distributed import Client
 
     try:
-        client = Client(address, set_as_default=False, **({"timeout": timeout} if timeout else {}))
+        return Client(address, set_as_default=False, **({"timeout": timeout} if timeout else {}))
     except (OSError, ValueError) as error:
         raise PassingError(f"No Dask scheduler answers at {address}. ({error})") from error
-    with client:
-        client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
-        for worker, answer in client.run(job.has, SOURCES_FILE, on_error="return").items():
-            if answer is not True:
-                raise PassingError(
-                    f"The Dask worker {worker} does not see {job.work}. Each needs gramshard, and "
-                    f"the same storage under the same name. {answer or ''}"
-                )
-        return sum(client.nthreads().values())
+
+
+def _check_workers(job: Job, client: Any) -> int:
+    """Returns the number of their threads."""
+    client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
+    for worker, answer in client.run(job.has, SOURCES_FILE, on_error="return").items():
+        if answer is not True:
+            raise PassingError(
+                f"The Dask worker {worker} does not see {job.work}. Each needs gramshard, and "
+                f"the same storage under the same name. {answer or ''}"
+            )
+    return sum(client.nthreads().values())
+
+
+def wake_when_workers_die(client: Any) -> None:
+    """The scheduler may queue what a dead worker lost, beside others that it then leaves idle.
+
+    It looks at its queue again only when a task ends, so it is given one.
+    """
+    wakers = []  # a future that is dropped is cancelled
+
+    def wake(event: tuple[float, Any]) -> None:
+        if event[1].get("action") == "remove-worker":
+            wakers.append(client.submit(int, pure=False))
+
+    client.subscribe_topic("all", wake)
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Beam's options, and builds on a real Dask cluster."""
 
 import json
+import os
+import signal
 
 import psutil
 import pytest
@@ -15,6 +17,7 @@ from helpers import (
 from servers import dask_cluster, free_ports
 
 from gramshard.pipelines import build
+from gramshard.pipelines.dask_clusters import wake_when_workers_die
 from gramshard.schemas.dataset import Dataset
 
 
@@ -65,6 +68,26 @@ def test_dask_with_everything_in_s3_outlives_a_killed_worker(
         assert "Built s3://" in process.communicate(timeout=120)[1]
     assert content_of(Dataset(s3 / "out")) == content_of(large_dataset)
     assert sorted(path.name for path in s3.iterdir()) == ["large.csv", "out"]
+
+
+def test_what_a_dead_worker_lost_does_not_stay_in_dasks_queue(tmp_path):
+    """It dies while the other worker's slots are full of tasks that wait for its results."""
+    from distributed import Client, wait
+
+    with dask_cluster(tmp_path) as (address, *_), Client(address) as client:
+        wake_when_workers_die(client)
+        (dying, pid), (living, _) = client.run(os.getpid).items()
+        roots = client.map(abs, range(8))
+        on_dying = {"workers": dying, "allow_other_workers": True}
+        lost = [client.submit(sum, roots, n, **on_dying) for n in (0, 1)]
+        del roots
+        wait(lost)
+        wait_until(lambda: sum(map(len, client.has_what().values())) == len(lost))
+        os.kill(pid, signal.SIGSTOP)
+        ends = [client.submit(pow, x, n, workers=living) for x in lost for n in (1, 2)]
+        wait_until(lambda: len(client.processing()[living]) == len(ends))
+        os.kill(pid, signal.SIGKILL)
+        assert [end.result(timeout=60) for end in ends] == [28, 28**2, 29, 29**2]
 
 
 def test_dask_without_an_address_listens_on_loopback_alone(corpus, dataset, tmp_path):
