@@ -6,7 +6,7 @@ CORPUS := demo/docstrings.csv
 # Quotes a path for the shell, whatever it holds.
 quote = '$(subst ','\'',$(1))'
 
-.PHONY: setup demo test lint format bench constraints clean
+.PHONY: setup demo test gpu-check lint format bench constraints clean
 
 setup: $(READY)
 
@@ -32,6 +32,10 @@ demo: $(READY) $(if $(TRAIN),,$(CORPUS))
 test: $(READY) .venv/seaweedfs
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
+# It takes the Python that has torch, and sets nothing up. PYTHON=.venv/bin/python names ours.
+gpu-check:
+	PYTHON=$(call quote,$(PYTHON)) bash .ci/gpu-check
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -39,7 +43,7 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-logo
 
 format: $(READY)
-	$(BIN)/ruff check --fix .
+	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
 # make bench TRAIN=file.tsv TEST=file.tsv [FLAGS='--rounds 1 --only epoch predict']

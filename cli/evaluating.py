@@ -8,6 +8,7 @@ import typer
 from gramshard.cli.flags import (
     READ_FLAGS,
     CodeOption,
+    DeviceOption,
     HtmlOption,
     JsonOption,
     ModelArgument,
@@ -35,13 +36,14 @@ def evaluate(
     ] = 5,
     threshold: ThresholdOption = 0.5,
     code: CodeOption = None,
+    device: DeviceOption = "auto",
     json: JsonOption = False,
     html: HtmlOption = None,
     **flags: Any,
 ) -> None:
     """Score a model: accuracy, precision, recall and F1 by class, and a confusion table."""
     options: dict[str, Any] = {"top_k": top_k, "threshold": threshold, "code": code}
-    options |= keywords_of(flags, READ_FLAGS)
+    options |= {"device": device} | keywords_of(flags, READ_FLAGS)
     if html is None:
         report_evaluation(model, data, split, json, options)
         return

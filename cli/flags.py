@@ -33,6 +33,9 @@ HtmlOption = Annotated[
 CodeOption = Annotated[
     str | None, typer.Option(metavar="FILE.py:CLASS", help="The class of a model of your own.")
 ]
+DeviceOption = Annotated[
+    str, typer.Option(metavar="NAME", help="auto, cpu or cuda. auto takes a GPU where that helps.")
+]
 RecipeOption = Annotated[
     str | None,
     typer.Option(metavar="NAME", help=f"Settings to start from: {', '.join(recipe_names())}."),

@@ -11,6 +11,7 @@ import typer
 from gramshard.cli.flags import (
     READ_FLAGS,
     CodeOption,
+    DeviceOption,
     JsonOption,
     ModelArgument,
     ThresholdOption,
@@ -50,6 +51,7 @@ def predict(
         bool, typer.Option("--explain", help="Give the n-grams that decided each answer.")
     ] = False,
     code: CodeOption = None,
+    device: DeviceOption = "auto",
     json: JsonOption = False,
     **flags: Any,
 ) -> None:
@@ -64,7 +66,7 @@ def predict(
         from gramshard.trainer.answer_files import write_answers
         from gramshard.trainer.serving import load_model
 
-        classifier = load_model(model, code)
+        classifier = load_model(model, code, device)
         classifier.spacy = spacy
         if file and output:
             layouts = _layouts(classifier, file, reading)

@@ -76,7 +76,8 @@ def run(
     build_dataset(train, dataset, recipe, overwrite, flags)
     _train_model(dataset, model, recipe, overwrite, flags)
     if len(Dataset(dataset).manifest.splits) > 1:
-        report_evaluation(model, dataset, None, json, _code_of(flags))
+        options = _code_of(flags) | {"device": flags["device"] or "auto"}
+        report_evaluation(model, dataset, None, json, options)
     else:
         note("No row was held out, so the model is not evaluated. Pass --test or --valid-fraction.")
     _suggest_use("predict", model, "some text", flags)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gramshard.cli.flags import CodeOption, JsonOption, ModelArgument
+from gramshard.cli.flags import CodeOption, DeviceOption, JsonOption, ModelArgument
 from gramshard.cli.terminal import say_json
 from gramshard.schemas.settings import require
 from gramshard.schemas.wording import printable
@@ -23,6 +23,7 @@ def vectors(
         bool, typer.Option("--all", help="Every token, as a file that --vectors reads.")
     ] = False,
     code: CodeOption = None,
+    device: DeviceOption = "auto",
     json: JsonOption = False,
 ) -> None:
     """Print the vectors of words or texts, or of each line of stdin. One a line, in order."""
@@ -30,7 +31,7 @@ def vectors(
     from gramshard.readers.streams import arriving_lines
     from gramshard.trainer import load_model
 
-    classifier = load_model(model, code)
+    classifier = load_model(model, code, device)
     if everything:
         for number, (words, found) in enumerate(classifier.vocabulary_vectors()):
             if number == 0 and not json:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -136,7 +136,14 @@ def finished_tasks(job: Job, stage: Stage) -> list[int]:
 
 @cache
 def library_versions() -> dict[str, str]:
-    return {name: version(name) for name in ("gramshard", "spacy", "pyarrow")}
+    return {name: _version_of(name) for name in ("gramshard", "spacy", "pyarrow")}
+
+
+def _version_of(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:  # other tokenizers need no spaCy, and a checkout no install
+        return "not installed"
 
 
 def _marks(stage: Stage) -> str:

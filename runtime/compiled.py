@@ -4,6 +4,7 @@ numba takes a third of a second to import, so only a process that calls such a l
 """
 
 import inspect
+import os
 import threading
 from collections.abc import Callable
 from typing import Annotated, Any, Generic, NamedTuple, ParamSpec, TypeVar
@@ -40,6 +41,10 @@ OutFloats = Annotated[Array, Layout(np.float32, writable=True)]
 OutMatrix = Annotated[Array, Layout(np.float32, 2, writable=True)]
 
 _compiling = threading.RLock()
+# A child forked while another thread compiles would inherit this lock, and numba's, for good.
+os.register_at_fork(
+    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+)
 
 
 class compiled(Generic[P, T]):

@@ -6,22 +6,20 @@ from types import SimpleNamespace
 
 import numpy as np
 import psutil
-import torch
 import torch.distributed as dist
 
 from gramshard.schemas.ragged import Ragged
 from gramshard.schemas.settings import TrainSettings
 from gramshard.trainer import Spec
-from gramshard.trainer.group import Group
 from gramshard.trainer.loop import replicate
 from gramshard.trainer.models.fasttext import FastText
 
 
-def bytes_sent(group, ids, rows):
+def bytes_sent(ids, rows):
     """Measured at the system calls, so whatever DDP itself sends is counted too."""
     vocabulary = SimpleNamespace(size=ids, first_bigram=ids, subwords=None)
     model = FastText(Spec(TrainSettings(dim=16), vocabulary, None, 2, False))
-    replica = replicate(model, group)
+    replica = replicate(model, 2)
     targets = model.head.targets(Ragged(np.zeros(rows, np.int32), np.arange(rows + 1)))
     ids = Ragged(np.arange(rows * 50, dtype=np.int32) % 500, np.arange(rows + 1) * 50)
     for _ in range(3):  # the last is measured: DDP settles its buckets in the first two
@@ -33,6 +31,5 @@ def bytes_sent(group, ids, rows):
 
 rank = int(sys.argv[2])
 dist.init_process_group("gloo", store=dist.FileStore(sys.argv[1], 2), rank=rank, world_size=2)
-group = Group(rank, 2, torch.device("cpu"))
-print(json.dumps([bytes_sent(group, *size) for size in [(500, 64), (500_000, 64), (500, 640)]]))
+print(json.dumps([bytes_sent(*size) for size in [(500, 64), (500_000, 64), (500, 640)]]))
 dist.destroy_process_group()

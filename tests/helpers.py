@@ -8,7 +8,6 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
 import pyarrow as pa
 
 from gramshard.pipelines import stages
@@ -131,18 +130,23 @@ def wait_until(condition, seconds=60):
     return found
 
 
-def family_of(process):
-    parent = psutil.Process(process.pid)
-    return [parent, *parent.children(recursive=True)]
+def write_encoder(folder, words, **sizes):
+    """A BERT with random weights, whose pieces are these words. Returns its `--tokenizer`."""
+    import torch
+    import transformers
+
+    pieces = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])
+    vocabulary = {piece: at for at, piece in enumerate(pieces)}
+    transformers.logging.disable_progress_bar()
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    torch.manual_seed(0)
+    config = transformers.BertConfig(vocab_size=len(pieces), **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    return f"hf:{folder}"
 
 
-def listening_addresses(processes):
-    sockets = (socket for process in processes for socket in process.net_connections())
-    return {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN}
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+def write_tiny_encoder(folder):
+    words = [word for topic in TOPICS.values() for word in topic] + FILLER
+    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "intermediate_size": 128}
+    no_dropout = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    return write_encoder(folder, words, num_attention_heads=2, **sizes, **no_dropout)

@@ -8,17 +8,8 @@ import subprocess
 import sys
 
 import pytest
-from helpers import (
-    GRAMSHARD,
-    family_of,
-    is_gone,
-    listening_addresses,
-    run_command,
-    start_command,
-    topic_rows,
-    wait_until,
-    write_csv,
-)
+from helpers import GRAMSHARD, run_command, start_command, topic_rows, wait_until, write_csv
+from processes import family_of, is_gone, listening_addresses
 
 from gramshard.inspection.verification import find_faults
 from gramshard.pipelines import build

@@ -6,14 +6,8 @@ import signal
 
 import psutil
 import pytest
-from helpers import (
-    content_of,
-    family_of,
-    listening_addresses,
-    start_command,
-    wait_until,
-    write_csv,
-)
+from helpers import content_of, start_command, wait_until, write_csv
+from processes import family_of, listening_addresses
 from servers import dask_cluster, free_ports
 
 from gramshard.pipelines import build

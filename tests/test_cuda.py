@@ -1,57 +1,242 @@
+"""What only a GPU can show. `make gpu-check` runs this file alone, so it uses no conftest.py."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
 import pytest
 import torch
-from helpers import TINY_BERT, build_directly, new_model
+import torch.distributed as dist
+from every_model import (
+    MODELS,
+    after_travel,
+    all_probabilities,
+    build_datasets,
+    load,
+    probabilities,
+    settings_of,
+)
+from helpers import new_model, wait_until
 
-from gramshard.trainer import ShardStream, load_model, train
+from gramshard.schemas.errors import GramshardError
+from gramshard.trainer import ShardStream, evaluate, load_model, train
+from gramshard.trainer.devices import usable_gpus
 from gramshard.trainer.feeding import feed
+from gramshard.trainer.group import Group, PeerLostError, loopback_environment, process_group
+from gramshard.trainer.journal import Journal
+from gramshard.trainer.loop import replicate
+from gramshard.trainer.models.sparse_table import _gather
 
-GPUS = torch.cuda.device_count()
+GPUS = usable_gpus()
 pytestmark = pytest.mark.skipif(not GPUS, reason="needs a GPU")
 
 
-@pytest.mark.parametrize(
-    "nproc", [1, pytest.param(2, marks=pytest.mark.skipif(GPUS < 2, reason="needs two GPUs"))]
-)
-def test_gpus_train_the_model_that_a_cpu_does(dataset, tmp_path, nproc):
-    train(dataset.root, tmp_path / "cpu", device="cpu", epochs=2)
-    summary = train(dataset.root, tmp_path / "gpu", nproc=nproc, epochs=2).summary
-    assert summary.device == "cuda"
-    weights = (load_model(tmp_path / name).model.state_dict() for name in ("cpu", "gpu"))
-    torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-4)
+@pytest.fixture(scope="module")
+def datasets(tmp_path_factory):
+    return build_datasets(tmp_path_factory.mktemp("datasets"))
 
 
-@pytest.mark.parametrize(
-    "chosen",
-    [
-        {"model": "bag"},
-        {"model": "bilstm", "lr": 0.01},
-        {"loss": "hierarchical"},
-        {"model": "bert", "lr": 5e-4},
-        {"model": "bert", "freeze": True, "lr": 0.02, "epochs": 10},
-    ],
-    ids=str,
-)
-def test_every_model_learns_on_a_gpu(corpus, tmp_path, chosen):
-    dataset = build_directly(tmp_path / "d", corpus / "train.csv", tokenizer=f"hf:{TINY_BERT}")
-    assert train(dataset.root, tmp_path / "m", device="cuda", **chosen).summary.valid_accuracy > 0.7
-    assert load_model(tmp_path / "m").predict(["soup and bread"])[0].label == "food"
+@pytest.fixture(scope="module")
+def trained(datasets, tmp_path_factory):
+    """Gives the folder of a model, by its name and the device that trained it."""
+    root = tmp_path_factory.mktemp("models")
+
+    def folder_of(name, device):
+        dataset, folder = datasets[MODELS[name][0]], root / f"{name}-{device}"
+        assert (
+            train(dataset.root, folder, device=device, **settings_of(name)).summary.device == device
+        )
+        return folder
+
+    return folder_of
 
 
-def test_bf16_learns(dataset, tmp_path):
-    assert (
-        train(dataset.root, tmp_path, device="cuda", precision="bf16").summary.valid_accuracy > 0.8
+def assert_same_answers(name, first, second):
+    found, expected = (probabilities(load(name, folder, "cpu")) for folder in (first, second))
+    assert found == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_gpu_trains_the_model_that_a_cpu_does(trained, name):
+    assert_same_answers(name, trained(name, "cuda"), trained(name, "cpu"))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_gpu_serves_the_answers_that_a_cpu_does(trained, name):
+    on_gpu, on_cpu = (load(name, trained(name, "cuda"), device) for device in ("cuda", "cpu"))
+    assert probabilities(on_gpu) == pytest.approx(probabilities(on_cpu), abs=1e-3)
+    assert on_gpu.word_vectors(["soup"]) == pytest.approx(on_cpu.word_vectors(["soup"]), abs=0.01)
+    assert (on_gpu.model.device.type, on_cpu.model.device.type) == ("cuda", "cpu")
+
+
+@pytest.mark.parametrize("name", ["fasttext", "hierarchical", "bag", "bilstm", "bert"])
+def test_it_learns_in_bf16(datasets, tmp_path, name):
+    dataset = datasets[MODELS[name][0]]
+    train(dataset.root, tmp_path, device="cuda", precision="bf16", **settings_of(name))
+    assert evaluate(tmp_path, dataset.root, device="cuda").accuracy > 0.9
+
+
+def test_an_lstm_never_runs_in_fp16(datasets):
+    """Its gradients would underflow, since no loss is scaled."""
+    model, types = new_model(datasets["words"], model="bilstm").cuda(), []
+    model.forwards[0].register_forward_hook(lambda _, __, output: types.append(output[0].dtype))
+    _, inputs, targets = next(feed(ShardStream(datasets["words"].root), model, 0))
+    with torch.autocast("cuda", torch.bfloat16):
+        model(inputs, targets).backward()
+    assert types in ([torch.bfloat16], [torch.float32])
+
+
+def test_an_lstm_reads_a_row_of_more_steps_than_cudnn_takes(trained):
+    text = "the " * 66_000 + "soup"
+    folder = trained("bilstm", "cuda")
+    found, expected = (
+        load_model(folder, device=x).sentence_vectors([text]) for x in ("cuda", "cpu")
     )
+    assert found == pytest.approx(expected, abs=0.01)
 
 
-def test_a_step_never_makes_the_host_wait(dataset):
-    model = new_model(dataset).cuda()
-    optimizer = model.optimizer()
-    torch.cuda.set_sync_debug_mode("error")
+@pytest.mark.parametrize("name", ["fasttext", "several labels", "own", "bert", "fill-mask"])
+def test_a_step_does_not_make_the_host_wait(datasets, name):
+    dataset = datasets[MODELS[name][0]]
+    model = new_model(dataset, **settings_of(name)).cuda()
+    optimizer, before = model.optimizer(), model.head.weight.clone()
     try:
-        for _, inputs, targets in feed(ShardStream(dataset.root, batch_size=64), model, 0):
-            model(inputs, targets).backward()
-            optimizer.step(lr=0.5, decay=1.0)
-            model.zero_grad()
+        for epoch, mode in enumerate(["default", "error"]):  # the first fills the model's caches
+            torch.cuda.set_sync_debug_mode(mode)
+            for _, inputs, targets in feed(ShardStream(dataset.root, batch_size=64), model, epoch):
+                model(inputs, targets).backward()
+                optimizer.step(lr=0.01, decay=1.0)
+                model.zero_grad()
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert model.table.weight.any()
+    assert not torch.equal(model.head.weight, before)
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second"),
+    [("bert", "cuda", "cuda"), ("bilstm", "cuda", "cpu"), ("bilstm", "cpu", "cuda")],
+)
+def test_a_run_continues_on_either_device(
+    datasets, trained, tmp_path, monkeypatch, name, first, second
+):
+    dataset, save = datasets[MODELS[name][0]], Journal.save
+
+    def save_and_stop(journal, state, at_once):
+        save(journal, state, at_once=state.step >= 15)
+        if state.step >= 15:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Journal, "save", save_and_stop)
+        train(dataset.root, tmp_path, device=first, checkpoint_seconds=0, **settings_of(name))
+    summary = train(dataset.root, tmp_path, device=second, **settings_of(name)).summary
+    assert summary.resumed_from_step == 15
+    assert_same_answers(name, tmp_path, trained(name, "cuda"))
+
+
+@pytest.mark.parametrize("way", ["deepcopy", "spawn", "fork"])
+def test_a_model_that_answered_on_a_gpu_travels(trained, way):
+    classifiers = {name: load(name, trained(name, "cuda")) for name in ("bilstm", "bert")}
+    expected = all_probabilities(classifiers)
+    assert {classifier.model.device.type for classifier in classifiers.values()} == {"cuda"}
+    found = after_travel(classifiers, way)
+    assert found == {name: pytest.approx(x, abs=1e-3) for name, x in expected.items()}
+
+
+def test_a_full_gpu_is_an_error_with_advice(datasets, tmp_path):
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(1e-6)
+    try:
+        with pytest.raises(GramshardError, match=r"memory is full\. Lower --batch-size"):
+            train(datasets["words"].root, tmp_path, model="bilstm", width=2_048, device="cuda")
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def test_nccl_as_a_group_of_one_runs_each_collective(datasets, tmp_path, monkeypatch):
+    for name, value in loopback_environment().items():
+        monkeypatch.setenv(name, value)
+    dataset = datasets["words"]
+    plain, shared = (new_model(dataset, **settings_of("bilstm")).cuda() for _ in range(2))
+    _, inputs, targets = next(feed(ShardStream(dataset.root), plain, 0))
+    plain(inputs, targets).backward()
+    with process_group(Group(0, 1, plain.device), dist.FileStore(str(tmp_path / "meeting"), 1)):
+        replica = replicate(shared, 1)
+        replica(inputs, targets).backward()
+        dist.broadcast(shared.head.bias.data, src=0)
+        (gathered,) = _gather(inputs[0], 1)
+        assert "cuda:nccl" in dist.get_backend_config()
+    assert torch.equal(gathered, inputs[0])
+    torch.testing.assert_close(shared.head.weight.grad, plain.head.weight.grad)
+
+
+def start_ranks(script, *arguments, as_two_machines=True):
+    """Two ranks on the first GPU. NCCL allows that if it takes them for two machines."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    common = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    common |= loopback_environment() | {"NCCL_IB_DISABLE": "1"}
+    return [
+        subprocess.Popen(
+            [sys.executable, "-c", script, *map(str, arguments)],
+            env=os.environ
+            | common
+            | {"RANK": rank, "NCCL_HOSTID": f"host{rank * as_two_machines}"},
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for rank in "01"
+    ]
+
+
+def errors_of(ranks):
+    try:
+        return [rank.communicate(timeout=90)[1] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+TRAIN_EACH = """
+import json, os, sys
+from gramshard.trainer import train
+for dataset, output, settings in json.loads(sys.argv[1]):
+    train(dataset, output, device="cuda", **settings)
+"""
+
+
+def test_two_nccl_ranks_train_the_model_that_one_does(datasets, trained, tmp_path):
+    names = ["fasttext", "hierarchical", "bilstm", "bert", "frozen bert"]
+    jobs = [[str(datasets[MODELS[x][0]].root), str(tmp_path / x), settings_of(x)] for x in names]
+    ranks = start_ranks(TRAIN_EACH, json.dumps(jobs))
+    errors = errors_of(ranks)
+    assert [rank.returncode for rank in ranks] == [0, 0], errors
+    for name in names:
+        assert load(name, tmp_path / name).manifest.training.nproc == 2
+        assert_same_answers(name, tmp_path / name, trained(name, "cuda"))
+
+
+def test_an_nccl_rank_stops_when_its_peer_dies(datasets, tmp_path):
+    job = [str(datasets["words"].root), str(tmp_path), settings_of("bilstm") | {"epochs": 10_000}]
+    ranks = start_ranks(TRAIN_EACH, json.dumps([job]))
+    try:
+        wait_until(lambda: any(path.stat().st_size for path in tmp_path.rglob("metrics.jsonl")))
+    finally:
+        ranks[1].kill()
+    assert "lost contact with another rank" in errors_of(ranks)[0]
+
+
+def test_an_nccl_error_keeps_its_cause(datasets, tmp_path):
+    job = [str(datasets["words"].root), str(tmp_path), settings_of("bilstm")]
+    errors = errors_of(start_ranks(TRAIN_EACH, json.dumps([job]), as_two_machines=False))
+    last = errors[0].strip().splitlines()[-1]
+    assert "Duplicate GPU" in last and PeerLostError.__name__ not in last
+
+
+@pytest.mark.skipif(GPUS < 2, reason="needs two GPUs")
+@pytest.mark.parametrize("name", ["fasttext", "bilstm"])
+def test_two_gpus_train_the_model_that_one_does(datasets, trained, tmp_path, name):
+    train(datasets["words"].root, tmp_path, nproc=2, device="cuda", **settings_of(name))
+    assert_same_answers(name, tmp_path, trained(name, "cuda"))

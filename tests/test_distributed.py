@@ -13,16 +13,14 @@ import pytest
 import torch
 from helpers import (
     build_directly,
-    family_of,
     flip_bit,
-    is_gone,
     json_lines,
-    listening_addresses,
     start_command,
     topic_rows,
     wait_until,
     write_csv,
 )
+from processes import family_of, is_gone, listening_addresses
 
 from gramshard.schemas.errors import GramshardError
 from gramshard.trainer import evaluate, load_model, train

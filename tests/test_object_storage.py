@@ -13,13 +13,13 @@ import torch
 from helpers import (
     build_directly,
     content_of,
-    listening_addresses,
     run_command,
     start_command,
     stored_rows,
     topic_rows,
     wait_until,
 )
+from processes import listening_addresses
 from servers import KEY, SECRET, gcs_emulator, s3_environment
 from torch.utils.data import DataLoader
 from writers import WRITERS, write

@@ -15,7 +15,8 @@ from gramshard.runtime.compiled import (
 from gramshard.schemas.ragged import Array
 
 ABSENT = -1
-# It changes no number, and leaves no input that is slow every time.
+# It changes no number, and leaves no input that is slow every time. A table keeps the one that it
+# was made with, since it may be pickled to a process with another.
 _FACTOR = secrets.randbits(63) | 1
 _AHEAD = 40  # keys whose slots are on their way from memory
 _FEWEST_SLOTS = 1_024
@@ -25,7 +26,7 @@ class KeyTable:
     def __init__(self, expected: int = 0) -> None:
         # A slot is a key and its number plus one. At most half are filled.
         self._slots = np.zeros((max(1 << (2 * expected).bit_length(), _FEWEST_SLOTS), 2), np.int64)
-        self._size = 0
+        self._size, self._factor = 0, _FACTOR
 
     def __len__(self) -> int:
         return self._size
@@ -34,16 +35,18 @@ class KeyTable:
         """The number of each key."""
         numbers, done = np.empty(len(keys), np.int32), 0
         while True:
-            added, self._size = _add(self._slots, _FACTOR, self._size, keys[done:], numbers[done:])
+            added, self._size = _add(
+                self._slots, self._factor, self._size, keys[done:], numbers[done:]
+            )
             if (done := done + added) == len(keys):
                 return numbers
             full, self._slots = self._slots, np.zeros((2 * len(self._slots), 2), np.int64)
-            _move(full, self._slots, _FACTOR)
+            _move(full, self._slots, self._factor)
 
     def find(self, keys: Array) -> Array:
         """The number of each key, or `ABSENT`. Threads may call it while none adds."""
         numbers = np.empty(len(keys), np.int32)
-        _find(self._slots, _FACTOR, keys, numbers)
+        _find(self._slots, self._factor, keys, numbers)
         return numbers
 
 

@@ -30,7 +30,7 @@ _USUAL_DISTINCT = 100_000  # words in a batch
 
 class StringTable:
     def __init__(self, expected: int = 0) -> None:
-        self._keys = KeyTable(expected)
+        self._keys, self._seed = KeyTable(expected), _SEED
         self._data, self._offsets = GrowingArray(np.uint8), GrowingArray(np.int32, [0])
 
     def __len__(self) -> int:
@@ -56,7 +56,7 @@ class StringTable:
     def _keys_of(self, strings: Spans) -> tuple[Array, Array]:
         """Also the positions of the long strings."""
         keys, long = np.empty(len(strings.starts), np.int64), np.empty_like(strings.starts)
-        return keys, long[: _make_keys(*strings, _SEED, _HASH_MASK, keys, long)]
+        return keys, long[: _make_keys(*strings, self._seed, _HASH_MASK, keys, long)]
 
     def _numbers(self, strings: Spans, keys: Array, long: Array, adding: bool) -> Array:
         known = len(self)

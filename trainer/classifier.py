@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from gramshard.readers.cells import string_array
 from gramshard.readers.labels import label_key
+from gramshard.runtime.per_process import per_process
 from gramshard.runtime.threads import map_ahead, usable_cores
 from gramshard.schemas.paths import StrPath, as_path
 from gramshard.schemas.ragged import Array, Ragged
-from gramshard.schemas.settings import MODELS, require, require_at_least
+from gramshard.schemas.settings import DEVICES, MODELS, require, require_at_least, require_choice
 from gramshard.text.encoding import Encoder
 from gramshard.text.spacy_rules import SpacyCall
 from gramshard.text.tokenizing import Tokenizer
@@ -37,15 +38,17 @@ _MOST_THREADS = 8  # one thread reads the file, and cannot feed more
 class Classifier:
     spacy: SpacyCall | None = None  # if set before the first text, it stands in for this process's
 
-    def __init__(self, folder: StrPath, code: str | None = None) -> None:
-        self.root, self._code = as_path(folder), code
+    def __init__(self, folder: StrPath, code: str | None = None, device: str = "auto") -> None:
+        require_choice("--device", device, DEVICES)
+        self.root, self._code, self._device = as_path(folder), code, device
         # All is read now, so that a server keeps answering when its folder is overwritten.
         self.stored = stored = StoredModel.load(self.root)
         self.manifest, self.labels = stored.manifest, stored.manifest.labels
         self.fills_masks = self.manifest.settings.model == "fill-mask"
         _check_code(stored, code)
+        needs_torch = device == "cuda" or not is_linear(self.manifest.settings)
         self.network: LinearNetwork | TorchNetwork = (
-            LinearNetwork(stored) if is_linear(self.manifest.settings) else self._torch_network
+            self._new_torch_network(None) if needs_torch else LinearNetwork(stored)
         )
 
     def predict(
@@ -109,7 +112,8 @@ class Classifier:
     @property
     def model(self) -> "Model":
         """The torch module."""
-        return self._torch_network.model
+        network = self.network
+        return (self._linear_in_torch if isinstance(network, LinearNetwork) else network).model
 
     @cached_property
     def known_labels(self) -> dict[str, str]:
@@ -118,7 +122,7 @@ class Classifier:
         by_value = {label_key(value): label for label, values in labels for value in values}
         return {label_key(label): label for label in self.labels} | by_value
 
-    @cached_property
+    @per_process  # its cache has a lock
     def tokenize(self) -> Tokenizer:
         return Tokenizer(self.manifest.text, self.stored.rules, self.spacy)
 
@@ -126,12 +130,15 @@ class Classifier:
     def encoder(self) -> Encoder:
         return Encoder(self.stored.vocabulary)
 
-    @cached_property
-    def _torch_network(self) -> "TorchNetwork":
+    @per_process
+    def _linear_in_torch(self) -> "TorchNetwork":
+        assert isinstance(self.network, LinearNetwork)
+        return self._new_torch_network(self.network.weights)
+
+    def _new_torch_network(self, weights: dict[str, Array] | None) -> "TorchNetwork":
         from gramshard.trainer.torch_network import TorchNetwork
 
-        network = getattr(self, "network", None)
-        return TorchNetwork(self.stored, self._code, network and network.weights)
+        return TorchNetwork(self.stored, self._code, self._device, weights)
 
     def _embed_words(self, tokens: Ragged, subwords: Ragged) -> Array:
         if isinstance(self.network, LinearNetwork):

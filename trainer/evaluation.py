@@ -43,6 +43,7 @@ def evaluate(
     top_k: int = 5,
     threshold: float = THRESHOLD,
     code: str | None = None,
+    device: str = "auto",
     **reading: Any,
 ) -> AnyEvaluation:
     """By default a dataset's test split, or else its validation rows. `reading` is for a file.
@@ -51,7 +52,7 @@ def evaluate(
     """
     require_at_least("--top-k", top_k, 1)
     check_threshold(threshold)
-    classifier, path = load_model(model, code), as_path(data)
+    classifier, path = load_model(model, code, device), as_path(data)
     with Progress(progress) as bars:
         if (path / Manifest.FILE_NAME).exists():
             source = _split_source(classifier, Dataset(path), split, bars)

@@ -51,7 +51,7 @@ def explain(classifier: Classifier, fields: Sequence[pa.StringArray]) -> list[Ex
 def _added_up(classifier: Classifier, row: TokenRows) -> Explanation:
     model, vocabulary = classifier.model, classifier.model.spec.vocabulary
     assert isinstance(model, FastText | Bag) and isinstance(model.head, Softmax | Sigmoids)
-    ids, weights, _ = inputs = model.prepare(*classifier.encoder.encode(row))
+    ids, weights, _ = inputs = model.on_device(model.prepare(*classifier.encoder.encode(row)))
     logits = model.head.logits(model.encode(*inputs))[0]
     signs, against = _contest(classifier, logits)
     moves = (model.table.weight[ids] @ (signs @ model.head.weight)) * weights

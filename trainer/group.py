@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
+from itertools import count
 from typing import Any
 
 import torch
@@ -16,11 +18,15 @@ import torch.distributed as dist
 
 from gramshard.runtime.threads import usable_cores
 from gramshard.schemas.errors import GramshardError
+from gramshard.trainer.devices import choose_device
 
 # A dead process is noticed at once. This is for a machine that vanishes, and it must outlast the
 # writing of a checkpoint.
 _TIMEOUT = timedelta(minutes=10)
-_LOST_PEER = re.compile(r"gloo|Connection (closed|reset)|Broken pipe|NCCL", re.IGNORECASE)
+_LOST_PEER = re.compile(
+    r"Connection (closed|reset)|Broken pipe|Timed out waiting|remote process exited", re.IGNORECASE
+)
+_groups_joined = count()
 
 
 class PeerLostError(GramshardError):
@@ -78,16 +84,6 @@ def launched_ranks() -> int | None:
     return int(os.environ["WORLD_SIZE"]) if {"RANK", "WORLD_SIZE"} <= os.environ.keys() else None
 
 
-def choose_device(wanted: str, local_ranks: int) -> str:
-    gpus = torch.cuda.device_count()
-    if wanted == "cuda" and gpus < local_ranks:
-        raise GramshardError(
-            f"--device cuda needs a GPU for each of {local_ranks} processes, and torch finds "
-            f"{gpus}. Lower --nproc, or pass --device cpu."
-        )
-    return "cuda" if wanted != "cpu" and gpus >= local_ranks else "cpu"
-
-
 @contextmanager
 def join_group(wanted_device: str, meeting_file: str | None = None) -> Iterator[Group]:
     """Join the ranks that the environment describes, or stand alone if it describes none."""
@@ -100,23 +96,44 @@ def join_group(wanted_device: str, meeting_file: str | None = None) -> Iterator[
     if choose_device(wanted_device, local_ranks) == "cuda":
         device = torch.device("cuda", local_rank)
         torch.cuda.set_device(device)
+    group = Group(rank, size, device)
     if size == 1:
-        yield Group(0, 1, device)
+        yield group
         return
     torch.set_num_threads(max(1, usable_cores() // local_ranks))
-    store = dist.FileStore(meeting_file, size) if meeting_file else _loopback_store(rank, size)
-    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    try:
-        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT)
-        yield Group(rank, size, device)
-    except RuntimeError as error:
-        if not _LOST_PEER.search(str(error)):
-            raise
-        raise PeerLostError(
-            f"Rank {rank} lost contact with another rank, which died or failed. Run the same "
-            f"command again to continue. ({str(error).splitlines()[0][:200]})"
-        ) from error
+    store = dist.FileStore(meeting_file, size) if meeting_file else _launcher_store(rank, size)
+    # A script may train many times, and no group must find the addresses of the one before.
+    with process_group(group, dist.PrefixStore(f"group-{next(_groups_joined)}", store)):
+        yield group
+
+
+@contextmanager
+def process_group(group: Group, store: dist.Store) -> Iterator[None]:
+    """torch's default group: gloo for tensors on the host, and NCCL for those on a GPU."""
+    backend = "cpu:gloo,cuda:nccl" if group.device.type == "cuda" else "gloo"
+    with explaining_collectives(group.rank):
+        dist.init_process_group(
+            backend, store=store, rank=group.rank, world_size=group.size, timeout=_TIMEOUT
+        )
+        yield
     dist.destroy_process_group()
+
+
+@contextmanager
+def explaining_collectives(rank: int) -> Iterator[None]:
+    """NCCL names the cause in its last line, so the whole message is kept."""
+    try:
+        yield
+    except RuntimeError as error:
+        said = " ".join(str(error).partition("Exception raised from")[0].split())
+        if _LOST_PEER.search(said):
+            raise PeerLostError(
+                f"Rank {rank} lost contact with another rank, which died or failed. Run the same "
+                f"command again to continue. ({said})"
+            ) from error
+        if re.search("gloo|NCCL", said, re.IGNORECASE):
+            raise GramshardError(f"Rank {rank} cannot reach the other ranks: {said}") from error
+        raise
 
 
 def loopback_environment() -> dict[str, str]:
@@ -125,13 +142,13 @@ def loopback_environment() -> dict[str, str]:
     return {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
 
 
-def _loopback_store(rank: int, size: int) -> dist.Store | None:
-    """torch's own store would listen on every interface, even for a job on one machine."""
+@cache
+def _launcher_store(rank: int, size: int) -> dist.Store:
     host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    if os.getenv("TORCHELASTIC_USE_AGENT_STORE") == "True" or host not in (
-        "localhost",
-        "127.0.0.1",
-    ):
-        return None
+    is_agents = os.getenv("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    if is_agents or host not in ("localhost", "127.0.0.1"):
+        store: dist.Store = next(dist.rendezvous("env://", rank, size, timeout=_TIMEOUT))[0]
+        return store
+    # torch's own store would listen on every interface, even for a job on one machine.
     listener = socket.create_server(("127.0.0.1", port)).detach() if rank == 0 else None
     return dist.TCPStore("127.0.0.1", port, size, rank == 0, _TIMEOUT, master_listen_fd=listener)

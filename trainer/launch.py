@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 import xxhash
 
 from gramshard.schemas.dataset import Dataset
@@ -24,7 +23,8 @@ from gramshard.schemas.settings import (
     split_keywords,
 )
 from gramshard.trainer.creation import check_fits_in_memory, fill_defaults
-from gramshard.trainer.group import choose_device, join_group, launched_ranks
+from gramshard.trainer.devices import choose_device, usable_gpus
+from gramshard.trainer.group import join_group, launched_ranks
 from gramshard.trainer.job import TrainJob
 from gramshard.trainer.local_ranks import run_local_ranks
 from gramshard.trainer.loop import run_rank
@@ -89,7 +89,7 @@ def _useful_ranks(job: TrainJob) -> int:
         or launched_ranks()
     ):
         return 1
-    return max(1, min(torch.cuda.device_count(), (settings.batch_size or 0) // _ROWS_PER_GPU))
+    return max(1, min(usable_gpus(), (settings.batch_size or 0) // _ROWS_PER_GPU))
 
 
 def _sources(settings: TrainSettings) -> Iterator[str]:

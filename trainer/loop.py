@@ -1,5 +1,6 @@
 """The training loop, as each rank runs it."""
 
+import inspect
 import time
 
 import torch
@@ -15,6 +16,7 @@ from gramshard.schemas.ragged import Array
 from gramshard.schemas.settings import TrainSettings
 from gramshard.trainer.checkpoints import RunState, Score
 from gramshard.trainer.creation import untrained_model
+from gramshard.trainer.devices import explaining_gpu_memory
 from gramshard.trainer.encoded_rows import encode_split
 from gramshard.trainer.feeding import feed, stream_of
 from gramshard.trainer.group import Group
@@ -31,7 +33,11 @@ from gramshard.trainer.validation import Validation
 def run_rank(job: TrainJob, group: Group) -> TrainingSummary:
     """Train, or continue from a checkpoint. Rank 0 writes the model."""
     gpus = [group.device] if group.device.type == "cuda" else []
-    with torch.random.fork_rng(gpus), Progress(job.progress and group.leads) as progress:
+    with (
+        torch.random.fork_rng(gpus),
+        explaining_gpu_memory("Lower --batch-size, or build with a lower --max-length."),
+        Progress(job.progress and group.leads) as progress,
+    ):
         return _run(job, group, progress)
 
 
@@ -81,7 +87,8 @@ def _fit(
     rows, epoch_steps = stream.dataset.split("train").rows, len(stream)
     bf16 = torch.autocast(group.device.type, torch.bfloat16, enabled=settings.precision == "bf16")
     is_plain = (group.device.type, settings.precision, settings.clip) == ("cpu", "fp32", None)
-    replica, fused_step = replicate(model, group), model.fused_step() if is_plain else None
+    replica = replicate(model, group.size) if group.size > 1 else model
+    fused_step = model.fused_step() if is_plain else None
     while not _is_finished(monitor.state, settings):
         epoch, done = monitor.state.epochs_done, monitor.state.step
         stream.load_state_dict(stream.state_at(epoch, done - epoch * epoch_steps))
@@ -133,15 +140,15 @@ def _seed(seed: int, device: torch.device) -> None:
         torch.default_generator.manual_seed(seed)
 
 
-def replicate(model: Model, group: Group) -> torch.nn.Module:
+def replicate(model: Model, world_size: int) -> torch.nn.Module:
     """Sparse tables exchange their own gradients, so DDP leaves them alone."""
-    if group.size == 1:
-        return model
     tables = {name: x for name, x in model.named_modules() if isinstance(x, SparseTable)}
     for table in tables.values():
-        table.world_size = group.size
+        table.world_size = world_size
     outside = {f"{name}.weight" for name in tables}
     if all(name in outside or not x.requires_grad for name, x in model.named_parameters()):
         return model
     DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, outside)
-    return DistributedDataParallel(model, forward_sync_buffers=False)
+    if "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters:
+        return DistributedDataParallel(model, forward_sync_buffers=False)
+    return DistributedDataParallel(model, broadcast_buffers=False)  # its name in an older torch

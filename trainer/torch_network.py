@@ -1,25 +1,34 @@
 """Any stored model as its torch module, for serving."""
 
+import copy
+import os
 from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
 
+from gramshard.runtime.per_process import per_process
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.ragged import Array, Ragged
+from gramshard.trainer.devices import choose_device, explaining_gpu_memory
 from gramshard.trainer.models import model_class
-from gramshard.trainer.models.base import Spec
+from gramshard.trainer.models.base import Model, Spec
 from gramshard.trainer.stored_model import StoredModel
 
 _PADDED_TOKENS = 4_096  # in one call of a model that pads
+_MEMORY_ADVICE = "Pass --device cpu."
+
+# OpenMP's threads do not survive a fork, and a child that shared out work would wait for them.
+os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class TorchNetwork:
     def __init__(
-        self, stored: StoredModel, code: str | None, arrays: dict[str, Array] | None = None
+        self, stored: StoredModel, code: str | None, device: str, arrays: dict[str, Any] | None
     ) -> None:
         """`arrays` are the weights, if they have been read."""
+        self._stored, self._code, self._device = stored, code, device
         manifest = stored.manifest
         name = code or manifest.settings.model
         spec = Spec(
@@ -40,11 +49,26 @@ class TorchNetwork:
             raise GramshardError(
                 f"The weights in {stored.root} do not fit {name}: {detail}"
             ) from error
+        self._on_host, self.outputs = model.eval(), model.head.labels
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The module is made anew, as a class from a user's file has no name to import."""
+        weights = safetensors.torch.save(self._on_host.state_dict())
+        return _unpickle, (self._stored, self._code, self._device, weights)
+
+    @per_process
+    def model(self) -> Model:
+        """CUDA starts at first use, and the host keeps a copy, since a fork cannot inherit it."""
         # A sum of embeddings is quicker than the copy to a GPU would be.
-        self.model = model.to("cuda" if model.PADS and torch.cuda.is_available() else "cpu").eval()
-        self.outputs = model.head.labels
+        is_light = self._device == "auto" and not self._on_host.PADS
+        if is_light or choose_device(self._device) == "cpu":
+            return self._on_host
+        shared = {id(self._on_host.spec): self._on_host.spec}
+        with explaining_gpu_memory(_MEMORY_ADVICE):
+            return copy.deepcopy(self._on_host, shared).cuda()
 
     @torch.no_grad()
+    @explaining_gpu_memory(_MEMORY_ADVICE)
     def features(self, tokens: Ragged, extras: Ragged) -> Array:
         model = self.model
         groups = like_lengths(tokens.lengths) if model.PADS else [np.arange(len(tokens))]
@@ -64,6 +88,10 @@ class TorchNetwork:
     @torch.no_grad()
     def word_vectors(self, tokens: Ragged, subwords: Ragged) -> Array:
         return self.model.embed_words(tokens, subwords).cpu().numpy()
+
+
+def _unpickle(stored: StoredModel, code: str | None, device: str, weights: bytes) -> TorchNetwork:
+    return TorchNetwork(stored, code, device, safetensors.torch.load(weights))
 
 
 def like_lengths(lengths: Array) -> list[Array]:

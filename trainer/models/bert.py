@@ -111,7 +111,9 @@ class Bert(Model):
     def states(self, ids: Tensor, lengths: Tensor) -> Tensor:
         """[rows, positions, width]"""
         is_piece = torch.arange(ids.shape[1], device=ids.device) < lengths[:, None]
-        states: Tensor = self.encoder(input_ids=ids, attention_mask=is_piece).last_hidden_state
+        # Given in two dimensions, the library would read it on the host to see if all is true.
+        mask = is_piece[:, None, None, :]
+        states: Tensor = self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
         return states
 
 

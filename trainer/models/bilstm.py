@@ -12,6 +12,8 @@ from gramshard.trainer.models.base import Model, Spec
 from gramshard.trainer.models.pretrained_vectors import fill_table
 from gramshard.trainer.models.sparse_table import SparseTable, TensorBags
 
+_MOST_STEPS = 65_535  # that cuDNN takes in one call
+
 
 class BiLstm(Model):
     DEFAULTS: ClassVar[dict[str, Any]] = {
@@ -53,7 +55,8 @@ class BiLstm(Model):
 
         states = self.table(ids.T)
         for forwards, backwards in zip(self.forwards, self.backwards, strict=True):
-            states = torch.cat([forwards(states)[0], reverse(backwards(reverse(states))[0])], dim=2)
+            both = _recur(forwards, states), reverse(_recur(backwards, reverse(states)))
+            states = torch.cat(both, dim=2)
         if self.spec.settings.pooling == "mean":
             pooled = (states * is_token[:, :, None]).sum(dim=0) / lengths[:, None]
         else:
@@ -63,3 +66,12 @@ class BiLstm(Model):
 
     def embed_words(self, tokens: Ragged, subwords: Ragged) -> Tensor:
         return self.table.sum(TensorBags(*self.on_device(TensorBags.of(mean_bags(tokens)))))
+
+
+def _recur(lstm: nn.Module, inputs: Tensor) -> Tensor:
+    """Its state at each step."""
+    pieces, carried = [], None
+    for piece in inputs.split(_MOST_STEPS):
+        states, carried = lstm(piece, carried)
+        pieces.append(states)
+    return torch.cat(pieces) if len(pieces) > 1 else pieces[0]
