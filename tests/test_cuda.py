@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -24,7 +25,7 @@ from gramshard.schemas.errors import GramshardError
 from gramshard.trainer import ShardStream, evaluate, load_model, train
 from gramshard.trainer.devices import usable_gpus
 from gramshard.trainer.feeding import feed
-from gramshard.trainer.group import Group, PeerLostError, loopback_environment, process_group
+from gramshard.trainer.group import Group, loopback_environment, process_group
 from gramshard.trainer.journal import Journal
 from gramshard.trainer.loop import replicate
 from gramshard.trainer.models.sparse_table import _gather
@@ -78,14 +79,22 @@ def test_it_learns_in_bf16(datasets, tmp_path, name):
     assert evaluate(tmp_path, dataset.root, device="cuda").accuracy > 0.9
 
 
-def test_an_lstm_never_runs_in_fp16(datasets):
+def test_an_lstm_never_runs_in_fp16(datasets, tmp_path):
     """Its gradients would underflow, since no loss is scaled."""
-    model, types = new_model(datasets["words"], model="bilstm").cuda(), []
-    model.forwards[0].register_forward_hook(lambda _, __, output: types.append(output[0].dtype))
-    _, inputs, targets = next(feed(ShardStream(datasets["words"].root), model, 0))
-    with torch.autocast("cuda", torch.bfloat16):
-        model(inputs, targets).backward()
-    assert types in ([torch.bfloat16], [torch.float32])
+    types = set()
+
+    def note_type(layer, _, output):
+        types.update([output[0].dtype] if isinstance(layer, torch.nn.LSTM) else [])
+
+    with torch.nn.modules.module.register_module_forward_hook(note_type):
+        train(datasets["words"].root, tmp_path, precision="bf16", **settings_of("bilstm"))
+    assert types == {torch.float32}
+
+
+def test_auto_takes_the_gpu_where_it_helps(datasets, tmp_path):
+    for name, device in (("fasttext", "cpu"), ("bilstm", "cuda")):
+        result = train(datasets["words"].root, tmp_path / name, **settings_of(name))
+        assert result.summary.device == load(name, tmp_path / name).model.device.type == device
 
 
 def test_an_lstm_reads_a_row_of_more_steps_than_cudnn_takes(trained):
@@ -97,21 +106,24 @@ def test_an_lstm_reads_a_row_of_more_steps_than_cudnn_takes(trained):
     assert found == pytest.approx(expected, abs=0.01)
 
 
-@pytest.mark.parametrize("name", ["fasttext", "several labels", "own", "bert", "fill-mask"])
-def test_a_step_does_not_make_the_host_wait(datasets, name):
+@pytest.mark.parametrize(
+    ("name", "waits"),
+    [(name, False) for name in ("fasttext", "several labels", "own", "bert", "fill-mask")]
+    + [(name, True) for name in ("hierarchical", "bag", "bilstm")],
+)
+def test_only_merging_a_sparse_gradient_makes_the_host_wait(datasets, name, waits):
+    """torch's own `set_sync_debug_mode` does not see that wait."""
     dataset = datasets[MODELS[name][0]]
     model = new_model(dataset, **settings_of(name)).cuda()
-    optimizer, before = model.optimizer(), model.head.weight.clone()
-    try:
-        for epoch, mode in enumerate(["default", "error"]):  # the first fills the model's caches
-            torch.cuda.set_sync_debug_mode(mode)
-            for _, inputs, targets in feed(ShardStream(dataset.root, batch_size=64), model, epoch):
-                model(inputs, targets).backward()
-                optimizer.step(lr=0.01, decay=1.0)
-                model.zero_grad()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert not torch.equal(model.head.weight, before)
+    optimizer, busy = model.optimizer(), torch.cuda.Event()
+    _, inputs, targets = next(feed(ShardStream(dataset.root, batch_size=64), model, 0))
+    for cycles in (1, 1, 2_000_000_000):  # the first steps load kernels and allocate
+        torch.cuda._sleep(cycles)
+        busy.record()
+        model(inputs, targets).backward()
+        optimizer.step(lr=0.01, decay=1.0)
+        model.zero_grad()
+    assert busy.query() == waits
 
 
 @pytest.mark.parametrize(
@@ -231,8 +243,7 @@ def test_an_nccl_rank_stops_when_its_peer_dies(datasets, tmp_path):
 def test_an_nccl_error_keeps_its_cause(datasets, tmp_path):
     job = [str(datasets["words"].root), str(tmp_path), settings_of("bilstm")]
     errors = errors_of(start_ranks(TRAIN_EACH, json.dumps([job]), as_two_machines=False))
-    last = errors[0].strip().splitlines()[-1]
-    assert "Duplicate GPU" in last and PeerLostError.__name__ not in last
+    assert re.search("GramshardError: Rank 0 cannot reach .* Duplicate GPU", errors[0]), errors
 
 
 @pytest.mark.skipif(GPUS < 2, reason="needs two GPUs")

@@ -28,6 +28,7 @@ from gramshard.trainer.group import join_group, launched_ranks
 from gramshard.trainer.job import TrainJob
 from gramshard.trainer.local_ranks import run_local_ranks
 from gramshard.trainer.loop import run_rank
+from gramshard.trainer.models import model_class
 
 _ROWS_PER_GPU = 32
 
@@ -54,14 +55,16 @@ def train(
         with_recipe(recipe, "train", settings), LaunchSettings, TrainSettings
     )
     manifest = Dataset(dataset, cache_dir).manifest
+    chosen = fill_defaults(chosen, manifest)
+    gains = model_class(chosen.model).gains_from_gpu(chosen, manifest)
     job = TrainJob(
         dataset=as_path(dataset),
         cache_dir=None if cache_dir is None else as_path(cache_dir),
         fingerprint=manifest.fingerprint,
         output=as_path(output),
-        settings=fill_defaults(chosen, manifest),
+        settings=chosen,
         sources=list(_sources(chosen)),
-        device=launch.device,
+        device="cpu" if launch.device == "auto" and not gains else launch.device,
         checkpoint_seconds=launch.checkpoint_seconds,
         progress=progress,
     )

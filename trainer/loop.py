@@ -2,6 +2,7 @@
 
 import inspect
 import time
+from contextlib import nullcontext
 
 import torch
 import torch.distributed as dist
@@ -25,6 +26,7 @@ from gramshard.trainer.journal import Journal, open_journal
 from gramshard.trainer.models.base import Model
 from gramshard.trainer.models.sparse_table import SparseTable
 from gramshard.trainer.monitor import Monitor
+from gramshard.trainer.precision import in_bf16, keep_recurrent_layers_in_fp32
 from gramshard.trainer.stream import ShardStream
 from gramshard.trainer.updates import Optimizer, clip_gradients, rate_decay
 from gramshard.trainer.validation import Validation
@@ -85,7 +87,9 @@ def _fit(
     settings = model.spec.settings
     assert settings.epochs and settings.lr
     rows, epoch_steps = stream.dataset.split("train").rows, len(stream)
-    bf16 = torch.autocast(group.device.type, torch.bfloat16, enabled=settings.precision == "bf16")
+    is_bf16 = settings.precision == "bf16"
+    if is_bf16 and group.device.type == "cuda":
+        keep_recurrent_layers_in_fp32(model)
     is_plain = (group.device.type, settings.precision, settings.clip) == ("cpu", "fp32", None)
     replica = replicate(model, group.size) if group.size > 1 else model
     fused_step = model.fused_step() if is_plain else None
@@ -101,7 +105,7 @@ def _fit(
                 loss = fused_step(inputs, targets, settings.lr, decay)
             else:
                 _seed(first_seed + step, group.device)  # a resumed run drops the same units
-                with bf16:
+                with in_bf16(group.device) if is_bf16 else nullcontext():
                     loss = replica(inputs, targets, encoded is not None)
                 # DDP takes the mean over ranks. Rescale, so that every row weighs the same.
                 (loss * group.size / (1 if optimizer.sums_rows else batch.global_rows)).backward()

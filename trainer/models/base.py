@@ -60,6 +60,11 @@ class Model(nn.Module):
         return common | cls.DEFAULTS
 
     @classmethod
+    def gains_from_gpu(cls, settings: TrainSettings, manifest: Manifest) -> bool:
+        """Whether `--device auto` should train it on one. `settings` have their defaults."""
+        return True
+
+    @classmethod
     def configure(cls, dataset: Dataset) -> dict[str, Any] | None:
         """JSON that is stored with the model, and comes back as `spec.config`."""
         return None

@@ -24,6 +24,7 @@ _BATCH_SIZE = 256
 _EPOCHS, _SMALL_CORPUS_EPOCHS, _SMALL_CORPUS_ROWS = 5, 15, 3_000
 _ADAM_RATE = 0.02
 _TABLE_FLOATS, _HEAD_FLOATS = 2**26, 2**18  # a model is wider than 128 only within these
+_GPU_HEAD_FLOATS = 2**17  # with a smaller linear layer CPUs are quicker: see docs/performance.md
 
 
 class FastText(Model):
@@ -47,6 +48,12 @@ class FastText(Model):
             "dim": min(max(labels, 16), widest),
             "feature_weights": None,
         }
+
+    @classmethod
+    def gains_from_gpu(cls, settings: TrainSettings, manifest: Manifest) -> bool:
+        is_plain = settings.optimizer in (None, "sgd") and not settings.clip
+        head = len(manifest.trained_labels) * (settings.dim or 0) * (settings.loss == "softmax")
+        return not is_plain or settings.precision == "bf16" or head >= _GPU_HEAD_FLOATS
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)

@@ -4,6 +4,7 @@ NCCL cannot all-reduce a sparse tensor. The gradient is fully described by a bat
 vector for each row, so the ranks gather those, as dense tensors, and each expands the whole.
 """
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,9 @@ from torch.nn.functional import embedding_bag, pad
 from gramshard.trainer.bags import Bags
 
 _LINE = 16  # floats in a cache line
+
+# torch 2.11 gives this warning even to a caller that says `check_invariants=False`.
+warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly", module=__name__)
 
 
 class TensorBags(NamedTuple):

@@ -1,0 +1,33 @@
+"""`--precision bf16`: autocast, less the two things that cuDNN does badly under it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+# cuDNN's attention plans anew for each width of batch, which takes longer than the step.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+@contextmanager
+def in_bf16(device: torch.device) -> Iterator[None]:
+    with torch.autocast(device.type, torch.bfloat16), sdpa_kernel(_ATTENTION):
+        yield
+
+
+def keep_recurrent_layers_in_fp32(model: nn.Module) -> None:
+    """Under autocast cuDNN runs them in fp16, whatever is asked, and small gradients vanish."""
+    for layer in model.modules():
+        if isinstance(layer, nn.RNNBase):
+            layer.forward = partial(_in_fp32, layer.forward)
+
+
+def _in_fp32(forward: Callable[..., Any], inputs: Any, hx: Any = None) -> Any:
+    if hx is not None:
+        hx = tuple(state.float() for state in hx) if isinstance(hx, tuple) else hx.float()
+    with torch.autocast("cuda", enabled=False):
+        return forward(inputs.float(), hx)
