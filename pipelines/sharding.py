@@ -19,8 +19,7 @@ from gramshard.schemas.manifest import Shard
 from gramshard.schemas.ordering import scramble
 from gramshard.schemas.ragged import Array, offsets_of
 from gramshard.schemas.settings import SPLITS
-from gramshard.schemas.tokenizer_rules import PieceRules
-from gramshard.schemas.vocabulary import UNKNOWN, Vocabulary
+from gramshard.schemas.vocabulary import Vocabulary, unknown_id
 from gramshard.text.encoding import Encoder
 
 
@@ -78,14 +77,10 @@ def write_shard(job: Job, shard: int) -> None:
             shard=Shard(**file.model_dump(), rows=len(rows), bucket=planned.bucket),
             blocks=blocks,
             unknown_tokens=int(
-                (pc.list_flatten(rows["tokens"]).to_numpy() == _unknown_id(job)).sum()
+                (pc.list_flatten(rows["tokens"]).to_numpy() == unknown_id(load_rules(job))).sum()
             ),
         )
     job.save(shard_entry(shard), written)
-
-
-def _unknown_id(job: Job) -> int | None:
-    return rules.unknown if isinstance(rules := load_rules(job), PieceRules) else UNKNOWN
 
 
 def _shuffle(job: Job) -> Shuffle:

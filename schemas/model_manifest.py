@@ -40,6 +40,7 @@ class ModelManifest(Document):
     columns: Columns  # of the first training file
     labels: list[str]
     label_values: list[list[str]]
+    base_rates: list[float] | None = None  # the answer for a text with no known feature
     labels_to_a_row: str = "one"
     label_separator: str | None = None
     config: dict[str, Any] | None = None  # what else the model needs to rebuild itself

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from gramshard.schemas.ragged import Array
 from gramshard.schemas.tables import table_from_bytes
+from gramshard.schemas.tokenizer_rules import PieceRules, Rules
 
 RESERVED = ("<pad>", "<unk>", "<start>", "<sentence>", "<end>")
 PAD, UNKNOWN, START, SENTENCE, END = range(len(RESERVED))
@@ -32,6 +33,10 @@ def pack_pairs(left: Array, right: Array) -> Array:
     """Two ids as one integer, which sorts by the left id and then the right."""
     pairs: Array = (left.astype(np.int64) << 32) | right
     return pairs
+
+
+def unknown_id(rules: Rules) -> int | None:
+    return rules.unknown if isinstance(rules, PieceRules) else UNKNOWN
 
 
 class Subwords(NamedTuple):

@@ -4,12 +4,12 @@ The logits get one factor, and a shift that follows the labels' frequencies. Bot
 the head's weights, so serving has nothing more to do.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from gramshard.schemas.ragged import Array, Ragged
+from gramshard.schemas.ragged import Array
 from gramshard.trainer.models.heads import Head
 
 # How far a head is expected to be off. It keeps a few rows from moving it much, and rows that are
@@ -18,9 +18,8 @@ _SPREAD = 0.5
 _MOST_STEPS, _SETTLED = 30, 1e-4
 
 
-def calibrate(head: Head, features: Tensor, labels: Ragged, label_rows: Array) -> None:
+def calibrate(head: Head, features: Tensor, targets: Sequence[Tensor], label_rows: Array) -> None:
     """`label_rows` are counts of the training rows."""
-    targets = [target.to(features.device) for target in head.targets(labels)]
     with torch.no_grad():
         logits = head.logits(features, *targets).double()
     directions = head.shift_directions(label_rows).to(logits)

@@ -18,6 +18,7 @@ from gramshard.schemas.settings import DEVICES, MODELS, require, require_at_leas
 from gramshard.text.encoding import Encoder
 from gramshard.text.spacy_rules import SpacyCall
 from gramshard.text.tokenizing import Tokenizer
+from gramshard.trainer.base_rates import featureless_rows
 from gramshard.trainer.linear_network import LinearNetwork, is_linear
 from gramshard.trainer.predictions import Prediction, label_sets, likeliest
 from gramshard.trainer.stored_model import StoredModel
@@ -107,7 +108,19 @@ class Classifier:
 
     def probabilities(self, tokens: Ragged, extras: Ragged) -> Iterator[Array]:
         """[rows, outputs], in pieces."""
-        return self._in_pieces(self.network.encode(tokens, extras))
+        featureless, done = self.featureless_rows(tokens, extras), 0
+        for piece in self._in_pieces(self.network.encode(tokens, extras)):
+            if len(featureless):
+                own = featureless[(featureless >= done) & (featureless < done + len(piece))]
+                piece[own - done] = self.manifest.base_rates
+            done += len(piece)
+            yield piece
+
+    def featureless_rows(self, tokens: Ragged, extras: Ragged) -> Array:
+        """The positions of the rows that get the base rates, if the model has stored those."""
+        if self.manifest.base_rates is None:
+            return np.zeros(0, np.int64)
+        return featureless_rows(tokens, extras, self.stored.rules)
 
     @property
     def model(self) -> "Model":

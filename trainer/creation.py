@@ -14,6 +14,7 @@ from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.paths import as_path
 from gramshard.schemas.ragged import Array
 from gramshard.schemas.settings import TrainSettings, require
+from gramshard.trainer.base_rates import base_rates
 from gramshard.trainer.models import model_class
 from gramshard.trainer.models.base import Model, Spec
 
@@ -73,9 +74,17 @@ def untrained_model(dataset: Dataset, settings: TrainSettings) -> tuple[Model, l
     torch.default_generator.manual_seed(settings.seed)
     model = kind(spec)
     if settings.model != "fill-mask":
-        model.head.learn_prior(label_rows(manifest), dataset.split("train").rows)
         model.head.class_weights = _class_weights(settings, manifest)
+        model.head.learn_prior(label_rows(manifest), dataset.split("train").rows)
     return model, model.initialize(dataset)
+
+
+def base_rates_of(model: Model, manifest: Manifest) -> Array | None:
+    """None for a model without labels."""
+    if model.spec.settings.model == "fill-mask":
+        return None
+    rows, weights = manifest.splits["train"].rows, model.head.class_weights
+    return base_rates(label_rows(manifest), weights, rows, model.spec.several_labels)
 
 
 def _check_labels(settings: TrainSettings, manifest: Manifest) -> None:

@@ -51,7 +51,12 @@ def explain(classifier: Classifier, fields: Sequence[pa.StringArray]) -> list[Ex
 def _added_up(classifier: Classifier, row: TokenRows) -> Explanation:
     model, vocabulary = classifier.model, classifier.model.spec.vocabulary
     assert isinstance(model, FastText | Bag) and isinstance(model.head, Softmax | Sigmoids)
-    ids, weights, _ = inputs = model.on_device(model.prepare(*classifier.encoder.encode(row)))
+    encoded = classifier.encoder.encode(row)
+    if len(classifier.featureless_rows(*encoded)):
+        scores = _log_scores(classifier, row, np.ones(len(row.ids.values), bool))
+        signs, against = _contest(classifier, scores)
+        return Explanation(against, float(signs @ scores), True, float(signs @ scores), [])
+    ids, weights, _ = inputs = model.on_device(model.prepare(*encoded))
     logits = model.head.logits(model.encode(*inputs))[0]
     signs, against = _contest(classifier, logits)
     moves = (model.table.weight[ids] @ (signs @ model.head.weight)) * weights

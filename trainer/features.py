@@ -63,6 +63,16 @@ def feature_weights(vocabulary: Vocabulary, training_rows: int, labels: int) -> 
     return np.asarray(weights, np.float32)
 
 
+def documents_by_id(vocabulary: Vocabulary) -> Array:
+    """The training rows that hold each. For a character n-gram, those of its tokens added up."""
+    documents: Array = vocabulary.table["documents"].to_numpy()
+    if not vocabulary.subwords:
+        return documents
+    subwords = _subwords_by_token(vocabulary)
+    totals = np.bincount(subwords.values, documents[subwords.value_rows()], vocabulary.size)
+    return np.append(documents, totals[len(documents) :])
+
+
 def _check_ids(ids: Ragged, limit: int) -> None:
     """The compiled loops trust them, and anyone can write a shard with a right checksum."""
     if ids.values.astype(np.int32, copy=False).view(np.uint32).max(initial=0) >= limit:

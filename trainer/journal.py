@@ -11,6 +11,7 @@ from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
 from gramshard.schemas.output import commit
 from gramshard.schemas.settings import has_optional
 from gramshard.trainer.checkpoints import Checkpoint, RunState, parse_checkpoint, save_checkpoint
+from gramshard.trainer.creation import base_rates_of
 from gramshard.trainer.group import Group
 from gramshard.trainer.job import TrainJob
 from gramshard.trainer.metrics import MetricsLog
@@ -62,7 +63,7 @@ class Journal:
 
     def write_model(self, dataset: Dataset, summary: TrainingSummary) -> None:
         job, source = self._job, dataset.manifest
-        labels = source.trained_labels
+        labels, rates = source.trained_labels, base_rates_of(self._model, source)
         weights = {name: x.cpu().contiguous() for name, x in self._model.state_dict().items()}
         is_plain = job.settings.model == "fasttext" and not has_optional(job.settings)
         manifest = ModelManifest(
@@ -74,6 +75,7 @@ class Journal:
             columns=source.inputs[0].columns,
             labels=labels,
             label_values=source.label_values[: len(labels)],
+            base_rates=None if rates is None else rates.tolist(),
             labels_to_a_row=source.settings.labels,
             label_separator=source.label_separator,
             config=self._model.spec.config,

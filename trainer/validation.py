@@ -3,16 +3,21 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
+import xxhash
 from torch import Tensor
 
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.ragged import Array, Ragged, offsets_of
+from gramshard.trainer.base_rates import featureless_rows
 from gramshard.trainer.calibration import calibrate
 from gramshard.trainer.checkpoints import Score
-from gramshard.trainer.creation import label_rows
+from gramshard.trainer.creation import base_rates_of, label_rows
 from gramshard.trainer.feeding import Step, feed, stream_of
 from gramshard.trainer.group import Group
 from gramshard.trainer.models.base import Model
@@ -21,6 +26,11 @@ from gramshard.trainer.models.sparse_table import concatenate_over_ranks
 _ROWS, _PADDED_ROWS = 1_024, 64
 # Calibration takes as many rows as give this many logits, within these bounds.
 _LOGITS, _FEWEST_ROWS, _MOST_ROWS = 2**21, 256, 20_000
+
+
+class _RowWeights(NamedTuple):
+    by_row: Array  # 1 shared among the copies of a text; 0 where the base rates are the answer
+    base_rate_hits: int  # those of the latter rows that this answer gets right
 
 
 @dataclass(frozen=True)
@@ -32,7 +42,7 @@ class Validation:
 
     @torch.no_grad()
     def score(self) -> Score | None:
-        """None if there are no such rows, or training saw none of their labels."""
+        """None if there are no such rows, or training saw none of their labels or features."""
         if "valid" not in self.dataset.manifest.splits:
             return None
         head = self.model.head
@@ -41,24 +51,30 @@ class Validation:
             hits, loss = head.hits(features, *targets), head.loss(features, *targets)
             totals += torch.stack([loss, targets[1].sum(), hits.sum(), torch.ones_like(hits).sum()])
         loss_sum, weight, right, answers = self.group.add_up(totals.tolist())
+        right += self._weights.base_rate_hits if self._weights else 0
         return Score(loss=loss_sum / weight, accuracy=right / answers) if weight else None
 
     @torch.no_grad()
     def calibrate(self) -> None:
         """Every rank fits its own head to the same rows."""
+        assert self._weights
         wanted = min(max(_LOGITS // self.model.head.labels, _FEWEST_ROWS), _MOST_ROWS)
         stride, pieces = math.ceil(self.dataset.split("valid").rows / wanted), []
         for step, features in self._steps():
-            chosen = np.flatnonzero(step.batch.rows.numpy() % stride == 0)
+            numbers = step.batch.rows.numpy()
+            chosen = np.flatnonzero(numbers % stride == 0)
             labels = step.batch.label_sets.take(chosen)
-            counts = (torch.tensor(x, dtype=torch.int32) for x in (labels.values, labels.lengths))
+            facts = numbers[chosen], labels.values, labels.lengths
+            counts = (torch.tensor(x, dtype=torch.int32) for x in facts)
             pieces.append([features.cpu()[chosen].flatten(), *counts])
         own = [torch.cat(parts) for parts in zip(*pieces, strict=True)]
-        flat, values, lengths = concatenate_over_ranks(own, self.group.size)
+        flat, rows, values, lengths = concatenate_over_ranks(own, self.group.size)
+        head = self.model.head
+        targets = head.targets(Ragged(values.numpy(), offsets_of(lengths.numpy())))
         calibrate(
-            self.model.head,
+            head,
             flat.view(len(lengths), -1).to(self.group.device),
-            Ragged(values.numpy(), offsets_of(lengths.numpy())),
+            self._weighted(self.model.on_device(targets), rows),
             label_rows(self.dataset.manifest),
         )
 
@@ -67,4 +83,37 @@ class Validation:
         size = _PADDED_ROWS if model.PADS else _ROWS
         stream = stream_of(self.dataset, "valid", size, 0, self.group)
         for step in feed(stream, model, None, self.encoded):
+            step = step._replace(targets=self._weighted(step.targets, step.batch.rows))
             yield step, model.features(step.inputs, step.targets, self.encoded is not None)
+
+    def _weighted(self, targets: tuple[Tensor, ...], rows: Tensor) -> tuple[Tensor, ...]:
+        if not self._weights:
+            return targets
+        weights = torch.from_numpy(self._weights.by_row[rows.numpy()]).to(self.group.device)
+        return targets[0], targets[1] * weights, *targets[2:]
+
+    @cached_property
+    def _weights(self) -> _RowWeights | None:
+        """Or one much-repeated text would choose the epoch. None for a model without labels."""
+        if (rates := base_rates_of(self.model, self.dataset.manifest)) is None:
+            return None
+        pieces, hits = [], 0
+        for batch in stream_of(self.dataset, "valid", _ROWS, 0, self.group):
+            tokens = batch.tokens
+            featureless = featureless_rows(tokens, batch.bigrams, self.model.spec.rules)
+            hits += int((batch.label_sets.take(featureless).values == rates.argmax()).sum())
+            hashes = _hash_rows(tokens)
+            hashes[featureless] = 0
+            pieces.append([batch.rows.int(), torch.tensor(hashes.view(np.int32))])
+        own = [torch.cat(parts) for parts in zip(*pieces, strict=True)]
+        rows, halves = (x.numpy() for x in concatenate_over_ranks(own, self.group.size))
+        hashes = halves.view(np.uint64)
+        _, texts, copies = np.unique(hashes, return_inverse=True, return_counts=True)
+        by_row = np.empty(len(rows), np.float32)
+        by_row[rows] = (hashes != 0) / copies[texts]
+        return _RowWeights(by_row, int(self.group.add_up([hits])[0]))
+
+
+def _hash_rows(ids: Ragged) -> Array:
+    rows = (ids.values.data[start:stop] for start, stop in pairwise(ids.offsets.tolist()))
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, rows), np.uint64)

@@ -11,8 +11,9 @@ from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.ragged import Ragged
 from gramshard.schemas.settings import TrainSettings
-from gramshard.trainer.features import Features, feature_weights
+from gramshard.trainer.features import Features, documents_by_id, feature_weights
 from gramshard.trainer.models.base import FusedStep, Model, Spec, Tensors
+from gramshard.trainer.models.damping import Damping
 from gramshard.trainer.models.descent import Descent
 from gramshard.trainer.models.fused_step import FusedDescent
 from gramshard.trainer.models.heads import Softmax
@@ -69,6 +70,8 @@ class FastText(Model):
         )
         self.feature_weights.copy_(torch.from_numpy(weights))
         self.table.weight.zero_()
+        if self._is_sgd and self.spec.settings.feature_weights is not False:
+            self.table.damping = Damping(documents_by_id(self.spec.vocabulary))
         torch.default_generator.manual_seed(self.spec.settings.seed)
         if self.spec.settings.feature_weights is not False or not isinstance(self.head, Softmax):
             self.head.spread()

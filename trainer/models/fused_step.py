@@ -44,6 +44,7 @@ class FusedDescent:
 
     def __init__(self, table: SparseTable, head: Head) -> None:
         self._table, self._ranks, self._head = table.weight.detach().numpy(), table.world_size, head
+        self._damping = table.damping
         self._team = Team(max(torch.get_num_threads() - feeding_threads(), 1))
 
     def __call__(self, inputs: Tensors, targets: Tensors, lr: float, decay: float) -> Tensor:
@@ -56,6 +57,8 @@ class FusedDescent:
         descend: Any = _descend_softmax if isinstance(self._head, Softmax) else _descend_tree
         with np.errstate(all="ignore"):  # the monitor reports a run that diverges
             loss, gradients = descend(self._head, sums, arrays, lr, decay)
+            if self._damping:
+                gradients *= self._damping.of_bags(bags)[:, None]
             self._add(bags, gradients * np.float32(-lr * decay))
         return torch.tensor(loss / self._ranks, dtype=torch.float64)
 

@@ -86,6 +86,12 @@ class _Linear(Head):
 
 
 class Softmax(_Linear):
+    @torch.no_grad()
+    def learn_prior(self, label_rows: Array, rows: int) -> None:
+        """Or common words would learn it, and a text without them would favour the rare labels."""
+        odds = np.log1p(label_rows) + np.log(self.class_weights)
+        self.bias.copy_(torch.from_numpy(odds - odds.mean()))
+
     def loss_of(self, logits: Tensor, *targets: Tensor) -> Tensor:
         labels, weights = targets
         losses = functional.cross_entropy(logits, labels, reduction="none")
@@ -114,10 +120,10 @@ class Sigmoids(_Linear):
         )
 
     def loss_of(self, logits: Tensor, *targets: Tensor) -> Tensor:
-        present, _, class_weights = targets
+        present, weights, class_weights = targets
         present = present.to(torch.promote_types(present.dtype, logits.dtype))
         return functional.binary_cross_entropy_with_logits(
-            logits, present, pos_weight=class_weights, reduction="sum"
+            logits, present, weights[:, None], pos_weight=class_weights, reduction="sum"
         )
 
     def shift_directions(self, label_rows: Array) -> Tensor:
@@ -127,7 +133,8 @@ class Sigmoids(_Linear):
         return self.logits(features).sigmoid()
 
     def hits(self, features: Tensor, *targets: Tensor) -> Tensor:
-        return targets[0].gather(1, self.logits(features).argmax(dim=1, keepdim=True))[:, 0] > 0
+        likeliest = self.logits(features).argmax(dim=1, keepdim=True)
+        return targets[0].gather(1, likeliest)[:, 0] * targets[1] > 0
 
 
 class HierarchicalSoftmax(Head):

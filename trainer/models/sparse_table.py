@@ -14,6 +14,7 @@ from torch import nn
 from torch.nn.functional import embedding_bag, pad
 
 from gramshard.trainer.bags import Bags
+from gramshard.trainer.models.damping import Damping
 
 _LINE = 16  # floats in a cache line
 
@@ -45,6 +46,7 @@ class SparseTable(nn.Module):
             torch.from_numpy(room.numpy()[start:][: ids * dim]).view(ids, dim)
         )
         self.world_size = 1
+        self.damping: Damping | None = None
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         """A vector for each id, in their shape."""
@@ -54,14 +56,17 @@ class SparseTable(nn.Module):
 
     def sum(self, bags: TensorBags) -> torch.Tensor:
         """[rows, dim]"""
-        sums: torch.Tensor = _SumEmbeddings.apply(self.weight, bags, self.world_size)  # type: ignore[no-untyped-call]
+        sums: torch.Tensor = _SumEmbeddings.apply(self.weight, bags, self)  # type: ignore[no-untyped-call]
         return sums
 
 
 class _SumEmbeddings(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, table: torch.Tensor, bags: TensorBags, world_size: int) -> torch.Tensor:
-        ctx.bags, ctx.shape, ctx.world_size = bags, table.shape, world_size
+    def forward(
+        ctx: Any, table: torch.Tensor, bags: TensorBags, layer: SparseTable
+    ) -> torch.Tensor:
+        ctx.bags, ctx.shape = bags, table.shape
+        ctx.world_size, ctx.damping = layer.world_size, layer.damping
         return embedding_bag(
             bags.ids,
             table.detach(),  # which selects the kernel that keeps nothing for a backward pass
@@ -80,7 +85,10 @@ class _SumEmbeddings(torch.autograd.Function):
             parts = concatenate_over_ranks(parts, ctx.world_size)
         ids, weights, lengths, gradients = parts
         rows = torch.repeat_interleave(lengths, output_size=len(ids))
-        values = gradients.view(-1, ctx.shape[1]).index_select(0, rows).mul_(weights[:, None])
+        gradients = gradients.view(-1, ctx.shape[1])
+        if ctx.damping:
+            gradients = gradients * ctx.damping(ids, weights, lengths, rows)[:, None]
+        values = gradients.index_select(0, rows).mul_(weights[:, None])
         gradient = torch.sparse_coo_tensor(ids[None], values, ctx.shape, check_invariants=False)
         return gradient, None, None
 
