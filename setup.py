@@ -11,7 +11,7 @@ DASK = ["dask[distributed]>=2024.4.2"]
 
 setup(
     name="gramshard",
-    version="0.3.0",
+    version="0.4.0",
     description="From labelled text to a served classifier, with every row accounted for.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -23,7 +23,7 @@ setup(
     install_requires=[
         "apache-beam>=2.79,<3",
         "jinja2>=3.1,<4",
-        "loky>=3.5,<4",
+        "loky>=3.7,<4",
         "matplotlib>=3.8",
         "numba>=0.61",
         "numpy>=2,<3",
@@ -34,7 +34,7 @@ setup(
         "safetensors>=0.5",
         "spacy>=3.8,<4",
         "tensorboard>=2.18",
-        "torch>=2.13,<3",
+        "torch>=2.9,<3",
         "typer>=0.20",
         "xxhash>=3.5",
     ],

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from gramshard.schemas.wording import printable
-from gramshard.trainer.classifier import Classifier, check_threshold
-from gramshard.trainer.predictions import FilledText, LabelSet, Prediction, rank
+from gramshard.trainer.classifier import Classifier
+from gramshard.trainer.predictions import FilledText, LabelSet, Prediction, rank, reaches
 
 if TYPE_CHECKING:
     from gramshard.trainer.explaining import Explanation
@@ -20,24 +20,25 @@ _as_json = json.JSONEncoder(default=vars).encode
 def answer_lines(
     classifier: Classifier,
     top_k: int,
-    threshold: float,
+    threshold: float | None,
     explain: bool,
     as_json: bool,
     fields: Sequence[pa.StringArray],
 ) -> str:
-    check_threshold(threshold)
     has_one_label = not (classifier.stored.several_labels or classifier.fills_masks)
-    if has_one_label and top_k == 1 and not (explain or as_json):
+    if has_one_label and top_k == 1 and threshold is None and not (explain or as_json):
         return "".join(_plain_lines(classifier, fields))
     answers = classifier.predict_fields(fields, top_k, threshold)
     if not explain:
-        return "".join([f"{_as_json(x) if as_json else _as_line(x)}\n" for x in answers])
+        return "".join([f"{_as_json(x) if as_json else _as_line(x, threshold)}\n" for x in answers])
     from gramshard.trainer import explaining
 
     explained = zip(answers, explaining.explain(classifier, fields), strict=True)
     if as_json:
         return "".join(f"{_as_json(vars(x) | {'explanation': why})}\n" for x, why in explained)
-    return "".join(f"{line}\n" for x, why in explained for line in (_as_line(x), *_reasons(why)))
+    return "".join(
+        f"{line}\n" for x, why in explained for line in (_as_line(x, threshold), *_reasons(why))
+    )
 
 
 def _plain_lines(classifier: Classifier, fields: Sequence[pa.StringArray]) -> Iterator[str]:
@@ -48,14 +49,18 @@ def _plain_lines(classifier: Classifier, fields: Sequence[pa.StringArray]) -> It
         yield from [f"{names[at]}\t{value:.4f}\n" for at, value in zip(ids, values, strict=True)]
 
 
-def _as_line(prediction: Prediction) -> str:
+def _as_line(prediction: Prediction, threshold: float | None) -> str:
+    """A label below a threshold that was given is left empty, so that the columns line up."""
     choices, cells = prediction.top, []
     if isinstance(prediction, FilledText):
         cells.append(printable(prediction.text))
         choices = choices if len(choices) > 1 else []
     elif isinstance(prediction, LabelSet) and len(choices) == 1:
         choices = prediction.labels
-    return "\t".join([*cells, *(f"{printable(c.label)}\t{c.probability:.4f}" for c in choices)])
+    for choice in choices:
+        label = printable(choice.label) if reaches(choice.probability, threshold) else ""
+        cells += label, f"{choice.probability:.4f}"
+    return "\t".join(cells)
 
 
 def _reasons(why: "Explanation") -> Iterator[str]:

@@ -57,6 +57,8 @@ def build_dataset(
         summary = pipelines.build(
             train, output, recipe=recipe, overwrite=overwrite, progress=True, **keywords
         )
+    if any(word.startswith("--direct_running_mode") for word in flags["beam_options"] or ()):
+        note("--direct_running_mode had no effect: the build has its own pool of processes.")
     if summary.up_to_date:
         note(f"{output} is already built from these inputs and settings. Nothing was done.")
     else:

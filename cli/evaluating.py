@@ -32,9 +32,10 @@ def evaluate(
         str | None, typer.Option(metavar="NAME", help="By default test, or else valid.")
     ] = None,
     top_k: Annotated[
-        int, typer.Option(metavar="K", min=1, help="With several labels to a row: the last k.")
-    ] = 5,
-    threshold: ThresholdOption = 0.5,
+        int | None,
+        typer.Option(metavar="K", min=1, help="With several labels to a row: the last k (5)."),
+    ] = None,
+    threshold: ThresholdOption = None,
     code: CodeOption = None,
     device: DeviceOption = "auto",
     json: JsonOption = False,

@@ -10,7 +10,13 @@ import typer
 
 from gramshard.schemas.errors import UsageError
 from gramshard.schemas.recipes import recipe_names
-from gramshard.schemas.settings import BuildSettings, LaunchSettings, ReadSettings, TrainSettings
+from gramshard.schemas.settings import (
+    BuildSettings,
+    LaunchSettings,
+    ReadSettings,
+    TrainSettings,
+    flag_of,
+)
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Flags = dict[str, inspect.Parameter]
@@ -41,7 +47,10 @@ RecipeOption = Annotated[
     typer.Option(metavar="NAME", help=f"Settings to start from: {', '.join(recipe_names())}."),
 ]
 ThresholdOption = Annotated[
-    float, typer.Option(metavar="P", help="With several labels to a row: the least probability.")
+    float | None,
+    typer.Option(
+        metavar="P", help="Give no label below this probability. With several to a row: 0.5."
+    ),
 ]
 
 _LENGTH_FORMS = {
@@ -66,7 +75,7 @@ def _panel(title: str, **flags: tuple[Any, str, str]) -> Flags:
     for name, (kind, shown, help_text) in flags.items():
         is_switch = shown.startswith("--")
         option = typer.Option(
-            shown if is_switch else f"--{name.replace('_', '-')}",
+            shown if is_switch else flag_of(name),
             metavar=None if is_switch else shown,
             help=help_text,
             rich_help_panel=title,
@@ -175,4 +184,4 @@ def _parse_lengths(name: str, text: str) -> tuple[int, ...] | None:
     try:
         return None if text == "auto" else tuple(map(int, re.split("[,-]", text)))
     except ValueError as error:
-        raise UsageError(f"--{name.replace('_', '-')} must be {_LENGTH_FORMS[name]}.") from error
+        raise UsageError(f"{flag_of(name)} must be {_LENGTH_FORMS[name]}.") from error

@@ -91,7 +91,9 @@ def show(
     sample: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="This many rows, drawn at random.")
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Of --sample.")] = 0,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Of --sample. By default 0.")
+    ] = None,
     limit: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="How many rows: 10, or 1 with --row.")
     ] = None,
@@ -104,6 +106,8 @@ def show(
 
     is_sampled = sample is not None
     require(not is_sampled or (limit is None and not everything), "--sample sets the limit itself.")
+    require(is_sampled or seed is None, "--seed is for --sample. Leave it out.")
+    require(limit is None or not everything, "Give --limit or --all, not both.")
     if limit is None:
         limit = sample if is_sampled else _ROWS_BY_DEFAULT if row is None else 1
     selection = Selection(
@@ -111,7 +115,7 @@ def show(
         bucket=bucket,
         shard=shard,
         tokens=token or (),
-        seed=seed if is_sampled else None,
+        seed=(seed or 0) if is_sampled else None,
     )
     for found in decode_rows(
         Dataset(dataset), split, row or 0, None if everything else limit, selection

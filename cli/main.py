@@ -1,7 +1,6 @@
 """The entry point: lists the commands, and turns their errors into one line and a status."""
 
 import functools
-import io
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +8,8 @@ from typing import Any
 import typer
 
 from gramshard.cli import building, evaluating, exporting, inspecting, predicting, training, vectors
-from gramshard.cli.terminal import note
+from gramshard.cli.repeats import StrictCommand
+from gramshard.cli.terminal import give_up_on_stdout, note, open_standard_streams
 from gramshard.runtime.tuning import tune_process
 from gramshard.schemas.errors import GramshardError, UsageError
 
@@ -30,8 +30,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 
 def main() -> None:
     tune_process()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+    open_standard_streams()
     app = typer.Typer(
         help="From labelled text to a served classifier, with every row accounted for.",
         no_args_is_help=True,
@@ -40,7 +39,7 @@ def main() -> None:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name, command in _COMMANDS.items():
-        app.command(name)(_reporting_errors(command))
+        app.command(name, cls=StrictCommand)(_reporting_errors(command))
     app(_with_beam_options(sys.argv[1:]), prog_name="gramshard")
 
 
@@ -61,7 +60,8 @@ def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
         except BrokenPipeError:
             raise  # typer ends quietly, as `| head` expects
         except (GramshardError, OSError) as error:
-            note(f"Error: {error}", "red")
+            is_lost = give_up_on_stdout()
+            note(f"Error: {'stdout cannot be written to: ' * is_lost}{error}", "red")
             raise typer.Exit(2 if isinstance(error, UsageError) else 1) from error
         except KeyboardInterrupt as error:
             note(str(error) or "Stopped. Run the same command to continue.")

@@ -19,7 +19,7 @@ from gramshard.cli.flags import (
     with_flags,
 )
 from gramshard.cli.terminal import note
-from gramshard.schemas.settings import ReadSettings, require
+from gramshard.schemas.settings import ReadSettings, refuse_given, require
 from gramshard.schemas.wording import counted
 
 if TYPE_CHECKING:
@@ -40,13 +40,18 @@ def predict(
     ] = None,
     output: Annotated[
         str | None,
-        typer.Option("-o", "--output", metavar="CSV", help="Save --file's columns and answers."),
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="Save --file's fields and the answers, as .csv, .tsv, .jsonl or .parquet.",
+        ),
     ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace earlier answers.")
     ] = False,
     top_k: Annotated[int, typer.Option(metavar="K", min=1, help="Labels for each text.")] = 1,
-    threshold: ThresholdOption = 0.5,
+    threshold: ThresholdOption = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Give the n-grams that decided each answer.")
     ] = False,
@@ -57,9 +62,10 @@ def predict(
 ) -> None:
     """Label texts, a file's rows, or each line of stdin. One answer a line, in order."""
     require(not (texts and file), "Give texts or --file, not both.")
-    require(not output or (file and not json), "-o writes CSV: it needs --file, and no --json.")
+    require(not output or (file and not json), "-o needs --file, and no --json.")
     require(not (output and explain), "--explain prints its answers. Leave -o out.")
-    reading = ReadSettings(**keywords_of(flags, READ_FLAGS))
+    require(output or not overwrite, "--overwrite is for -o. Leave it out.")
+    reading = _reading(keywords_of(flags, READ_FLAGS), file, texts)
     with _spacy_for(model, file) as spacy:
         from gramshard.cli.answer_lines import answer_lines
         from gramshard.schemas.paths import as_path
@@ -68,6 +74,7 @@ def predict(
 
         classifier = load_model(model, code, device)
         classifier.spacy = spacy
+        classifier.check_threshold(threshold)
         if file and output:
             layouts = _layouts(classifier, file, reading)
             count = write_answers(classifier, layouts, as_path(output), top_k, threshold, overwrite)
@@ -78,6 +85,15 @@ def predict(
         # A line of a pipe must not wait for the next.
         for lines in classifier.map(answer, batches) if file else map(answer, batches):
             print(lines, end="", flush=True)
+
+
+def _reading(given: dict[str, Any], file: str | None, texts: list[str] | None) -> ReadSettings:
+    of_labels = {name: given.get(name) for name in ("label_separator", "max_rejected")}
+    refuse_given(of_labels, "is for labelled rows, and predict reads no label and rejects no row")
+    if not file:
+        of_stdin = {} if texts else {"encoding": None}
+        refuse_given(given | of_stdin, "is for --file")
+    return ReadSettings(**given)
 
 
 def _spacy_for(model: str, file: str | None) -> AbstractContextManager["SpacyCall | None"]:

@@ -27,7 +27,12 @@ def headline(result: AnyEvaluation) -> str:
             f"At a threshold of {result.threshold:g}: micro F1 {result.micro.f1:.2%}, macro F1 "
             f"{result.macro_f1:.2%}, all labels right in {result.accuracy:.2%}, on {rows}"
         )
-    return f"Accuracy {result.accuracy:.2%}, macro F1 {result.macro_f1:.2%}, on {rows}"
+    line = f"Accuracy {result.accuracy:.2%}, macro F1 {result.macro_f1:.2%}, on {rows}"
+    if result.threshold is not None:
+        line += f". At a threshold of {result.threshold:g}: coverage {result.coverage:.2%}"
+    if result.threshold is not None and result.answered_accuracy is not None:
+        line += f", and accuracy {result.answered_accuracy:.2%} on the answered rows"
+    return line
 
 
 def print_evaluation(result: AnyEvaluation) -> None:

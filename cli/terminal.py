@@ -1,6 +1,8 @@
 """Writing to a terminal. Users' text stays text: no escape code or markup in it takes effect."""
 
+import io
 import json
+import os
 import shlex
 import sys
 from collections.abc import Sequence
@@ -15,6 +17,30 @@ from gramshard.schemas.wording import printable
 
 _MOST_LISTED = 30
 _WIDE_ENOUGH = 10_000  # a pipe has no width to wrap at
+
+
+def open_standard_streams() -> None:
+    """A closed one reads as empty, or drops messages. Results must not vanish, so they fail."""
+    for name, mode, access in (
+        ("stdin", "r", os.O_RDONLY),
+        ("stdout", "w", os.O_RDONLY),
+        ("stderr", "w", os.O_WRONLY),
+    ):
+        if getattr(sys, name) is None:
+            os.set_inheritable(descriptor := os.open(os.devnull, access), True)
+            setattr(sys, name, os.fdopen(descriptor, mode))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def give_up_on_stdout() -> bool:
+    """If what it holds cannot be written, drop that, or every later flush would fail too."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return True
+    return False
 
 
 def say(text: str = "") -> None:

@@ -16,9 +16,10 @@ from gramshard.inspection.rows import glance
 from gramshard.inspection.tables import Table, dataset_facts, dataset_tables, model_facts
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import atomic_file, read_stored
+from gramshard.schemas.files import read_stored
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.model_manifest import ModelManifest
+from gramshard.schemas.output_guard import guarded_file, version_of
 from gramshard.schemas.paths import AnyPath
 from gramshard.schemas.statistics import Statistics, load_statistics
 from gramshard.schemas.wording import counted, printable
@@ -167,5 +168,5 @@ def _write(path: AnyPath, **content: Any) -> None:
         most_rows=_TABLE_ROWS,
         **content,
     )
-    with atomic_file(path) as sink:
+    with guarded_file(path, version_of(path)) as sink:
         sink.write(html.encode())

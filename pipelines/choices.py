@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gramshard.readers.layout import Layout
 from gramshard.readers.rejects import SEVERAL_LABELS, is_too_many
@@ -13,8 +14,10 @@ from gramshard.readers.sample import SAMPLE_ROWS
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.settings import BuildSettings, ReadSettings, require
 from gramshard.schemas.tokenizer_rules import BasicRules, Rules
-from gramshard.text.scripts import count_unspaced, is_unspaced
+from gramshard.text.scripts import count_unspaced
 from gramshard.text.word_pieces import fetch_rules
+
+_TELLING_SHARE = 0.05  # of all characters; a name or a quotation here and there stays below it
 
 
 def with_tokenizer_defaults(keywords: dict[str, Any]) -> dict[str, Any]:
@@ -33,14 +36,16 @@ def judge_settings(
         first = first.model_copy(update={"labels": "several"})
         sample = list(islice(read_rows(first, SAMPLE_ROWS, batch_chars=2**18), 4))
     texts = pa.chunked_array((field for rows in sample for field in rows.texts), pa.string())
-    unspaced = is_unspaced(*count_unspaced(texts.combine_chunks()))
-    if unspaced and settings.tokenizer == "basic-english":
+    characters = pc.sum(pc.utf8_length(texts), min_count=0).as_py()
+    is_unspaced = count_unspaced(texts.combine_chunks()) > _TELLING_SHARE * characters
+    if is_unspaced and settings.tokenizer == "basic-english":
         raise GramshardError(
             f"{first.path} is in a script without spaces, of which basic-english would make one "
             "token a sentence. Pass --tokenizer characters."
         )
     if settings.tokenizer == "auto":
-        return replace(settings, tokenizer="characters" if unspaced else "spacy:en")
+        # Any such letter in any training row makes it `characters`, once all are read.
+        return replace(settings, tokenizer="characters" if is_unspaced else "spacy:en")
     return settings
 
 

@@ -17,7 +17,7 @@ from gramshard.pipelines.tokenizing import dropped_file
 from gramshard.schemas.errors import GramshardError, PassingError
 from gramshard.schemas.files import checksum, store, store_pieces
 from gramshard.schemas.manifest import Manifest, Split, VocabularyFile, version_needed
-from gramshard.schemas.output import commit, missing_files, needs_writing
+from gramshard.schemas.output import damaged_files
 from gramshard.schemas.settings import identity_of
 from gramshard.schemas.shards import INDEX_SCHEMA
 from gramshard.schemas.tables import table_to_bytes
@@ -56,11 +56,9 @@ def write_manifest(job: Job) -> None:
         statistics=store(job.data, "statistics.json", statistics.encode()),
         splits=splits,
     )
-    if missing := missing_files(job.output, manifest):
-        raise PassingError(f"{missing[0]} was deleted during the build. Run the command again.")
-    # Object storage has no locks, so another build may have finished meanwhile.
-    if needs_writing(job.output, Manifest, job.key, job.overwrite):
-        commit(job.output, manifest)
+    if damaged := damaged_files(job.output.root, manifest):
+        raise PassingError(f"{damaged[0]} was deleted or damaged during the build. Run it again.")
+    job.output.commit(manifest)
 
 
 def _store_vocabulary(job: Job) -> tuple[Vocabulary, VocabularyFile]:
@@ -78,7 +76,7 @@ def _store_vocabulary(job: Job) -> tuple[Vocabulary, VocabularyFile]:
 
 def _reject_lines(job: Job, reads: Reads) -> Iterator[bytes]:
     for read, shift in reads.with_rejects:
-        with (job.work / rejects_file(read)).open("rb") as lines:
+        with job.loading(rejects_file(read)) as path, path.open("rb") as lines:
             for entry in map(json.loads, lines):
                 yield json.dumps(entry | {"record": entry["record"] + shift}).encode() + b"\n"
     parts = range(len(load_plan(job).parts)) if job.settings.dedupe else ()

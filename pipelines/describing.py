@@ -9,7 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramshard.pipelines.census import load_census
-from gramshard.pipelines.duplicates import EXAMPLES, Findings, Found, findings_file
+from gramshard.pipelines.duplicates import (
+    EXAMPLES,
+    REPEATED_FILE,
+    Findings,
+    Found,
+    RepeatedTexts,
+    findings_file,
+)
 from gramshard.pipelines.job import Job
 from gramshard.pipelines.planning import load_plan, load_reads
 from gramshard.pipelines.ranking import KINDS, vocabulary_so_far
@@ -47,12 +54,14 @@ def leaders_file(kind: str, hash_range: int) -> str:
 def describe_duplicates(job: Job) -> None:
     """Call it while the parts' texts are still there."""
     totals: dict[str, Found] = defaultdict(lambda: Found(rows=0, pairs=[]))
+    repeated: tuple[float, ...] = ()
     for findings in job.load_each(map(findings_file, range(load_plan(job).ranges)), Findings):
+        repeated += tuple(findings.repeated)
         for kind, found in findings.by_kind.items():
             pairs = sorted(totals[kind].pairs + found.pairs, key=lambda pair: pair[1])
             totals[kind] = Found(rows=totals[kind].rows + found.rows, pairs=pairs[:EXAMPLES])
     described = {
-        kind: Repeats(rows=found.rows, examples=[_example(job, pair) for pair in found.pairs])
+        kind: Repeats(rows=found.rows, examples=[_example(job, x, repeated) for x in found.pairs])
         for kind, found in totals.items()
     }
     _part.cache_clear()
@@ -62,6 +71,7 @@ def describe_duplicates(job: Job) -> None:
         across=described,
     )
     job.save(_DUPLICATES_FILE, duplicates)
+    job.save(REPEATED_FILE, RepeatedTexts(draws=list(repeated)))
 
 
 def gather_statistics(job: Job, vocabulary: Vocabulary) -> Statistics:
@@ -91,10 +101,10 @@ def _fragile_share(job: Job, vocabulary: Vocabulary) -> float:
 _part = lru_cache(maxsize=4)(load_part)
 
 
-def _example(job: Job, pair: tuple[int, int]) -> Repeat:
+def _example(job: Job, pair: tuple[int, int], repeated: tuple[float, ...]) -> Repeat:
     places, files, names = [], load_reads(job).files, load_plan(job).labels.names
     for part, row in (divmod(place, 1 << 32) for place in pair):
-        texts, facts = _part(job, part)
+        texts, facts = _part(job, part, repeated)
         (found,) = facts[row : row + 1].to_pylist()
         places.append(
             Place(

@@ -22,8 +22,10 @@ from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.settings import SPLITS
 
 EXAMPLES = 3
+REPEATED_FILE = "repeated.json"
 REASONS = ("", "duplicate", "also in valid", "also in test")
 _KEPT, _DUPLICATE, _IN_VALID, _IN_TEST = range(len(REASONS))
+_MOST_HELD_OUT_COPIES = 50
 _NOWHERE = np.iinfo(np.int64).max
 
 
@@ -34,6 +36,11 @@ class Found(Record):
 
 class Findings(Record):
     by_kind: dict[str, Found]  # "train", "test in train" and the like, and "conflicts"
+    repeated: list[float]  # the draws of the texts that have too many copies to be held out
+
+
+class RepeatedTexts(Record):
+    draws: list[float]
 
 
 class _Groups(NamedTuple):
@@ -48,8 +55,10 @@ class _Groups(NamedTuple):
     first: Array  # [splits, groups]: where that split first has the group's text
 
     @classmethod
-    def of(cls, table: pa.Table) -> "_Groups":
+    def of(cls, table: pa.Table, repeated: Array) -> "_Groups":
         columns = {name: table[name].to_numpy() for name in table.schema.names}
+        stays = np.isin(columns.pop("draw"), repeated)
+        columns["split"] = np.where(stays & (columns["split"] == VALID), TRAIN, columns["split"])
         text = _number_distinct(columns.pop("high"), columns.pop("low"))
         first = np.full((len(SPLITS), len(text)), _NOWHERE)
         np.minimum.at(first, (columns["split"], text), columns["place"])
@@ -67,7 +76,10 @@ def findings_file(hash_range: int) -> str:
 
 def hash_part(job: Job, part: int) -> None:
     groups, _ = _group_rows(part, *load_part(job, part))
-    _hashes(job).scatter(part, groups, groups["low"].to_numpy() % load_plan(job).ranges)
+    hashes = (groups["draw"].to_numpy() * 2**53).astype(
+        np.int64
+    )  # which whitespace does not change
+    _hashes(job).scatter(part, groups, hashes % load_plan(job).ranges)
 
 
 def list_hash_merges(job: Job) -> list[float]:
@@ -79,8 +91,10 @@ def merge_hashes(job: Job, task: int) -> None:
 
 
 def compare_range(job: Job, hash_range: int) -> None:
-    groups = _Groups.of(_hashes(job).gather(hash_range))
-    job.save(findings_file(hash_range), Findings(by_kind=dict(_findings(groups))))
+    table = _hashes(job).gather(hash_range)
+    groups = _Groups.of(table, repeated := _repeated_draws(job, table))
+    findings = Findings(by_kind=dict(_findings(groups)), repeated=repeated.tolist())
+    job.save(findings_file(hash_range), findings)
     if job.settings.dedupe:
         verdicts = _verdicts(job, groups)
         drops = pa.record_batch({"place": groups.place, "verdict": verdicts}).filter(
@@ -104,6 +118,14 @@ def verdicts_of(job: Job, part: int, texts: list[pa.StringArray], facts: pa.Reco
     verdicts[drops["place"].to_numpy() & 0xFFFFFFFF] = drops["verdict"].to_numpy()
     follows = leaders != np.arange(len(facts))
     return np.asarray(np.maximum(verdicts[leaders], follows * _DUPLICATE))
+
+
+def _repeated_draws(job: Job, groups: pa.Table) -> Array:
+    """In a validation split that nobody asked for, such a text would be lost to training."""
+    is_automatic = job.settings.valid_fraction is None and load_plan(job).valid_fraction > 0
+    moved = groups.filter((groups["split"].to_numpy() == VALID) & is_automatic)
+    draws, numbers = np.unique(moved["draw"].to_numpy(), return_inverse=True)
+    return np.asarray(draws[np.bincount(numbers, moved["rows"].to_numpy()) > _MOST_HELD_OUT_COPIES])
 
 
 def _hashes(job: Job) -> Shuffle:
@@ -130,6 +152,7 @@ def _group_rows(
     starts = np.cumsum(sizes) - sizes
     leaders, seconds = order[starts], order[starts + (sizes > 1)]
     columns = {"high": high, "low": low, "split": split, "labels": labels}
+    columns["draw"] = facts["draw"].to_numpy()
     groups = {name: column[leaders] for name, column in columns.items()}
     places = {"place": (part << 32) | leaders, "second": (part << 32) | seconds, "rows": sizes}
     return pa.record_batch(groups | places), leaders[group]

@@ -4,7 +4,7 @@ It is one line with one leaf, joined by GroupByKey, which is the shape that ever
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import apache_beam as beam
@@ -13,6 +13,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from gramshard.pipelines.job import Job
 from gramshard.pipelines.stages import Stage, stages_of
 from gramshard.pipelines.workers import workers_of
+from gramshard.runtime.signals import ctrl_c_reserved
 
 _ALL = (
     0  # the key of every finished task, so that grouping them gives one element once all have come
@@ -21,14 +22,18 @@ _NO_TASK = -1  # keeps the line going through a stage that has nothing to do
 
 
 def run_pipeline(job: Job, runner: Any, options: PipelineOptions, lanes: int = 1) -> None:
-    pipeline = beam.Pipeline(runner, options)
+    """With no `runner`, on the one that the options name."""
+    pipeline, result = beam.Pipeline(runner, options), None
     add_build_steps(pipeline, job, lanes)
-    result = pipeline.run()
     try:
+        # Ctrl-C would end a job server that Beam starts, and then nothing could cancel the job.
+        with nullcontext() if runner else ctrl_c_reserved():
+            result = pipeline.run()
         result.wait_until_finish()
     except KeyboardInterrupt:
         with suppress(NotImplementedError):
-            result.cancel()
+            if result:
+                result.cancel()
         raise
     finally:
         if client := getattr(result, "client", None):  # Dask's, which Beam leaves open

@@ -1,21 +1,33 @@
 """What every step of a build is given, and where the steps leave their work for each other."""
 
+import errno
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, BinaryIO, ParamSpec, TypeVar, cast
 
 import pyarrow as pa
 
-from gramshard.schemas.files import Record, atomic_file
+from gramshard.schemas.errors import PassingError
+from gramshard.schemas.files import Record, atomic_file, checksum
 from gramshard.schemas.manifest import Columns
 from gramshard.schemas.object_store import explaining_store
-from gramshard.schemas.output import data_folder
+from gramshard.schemas.output import Output
 from gramshard.schemas.paths import AnyPath, PathField, fetch_each, open_arrow
 from gramshard.schemas.settings import BuildSettings, ReadSettings
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 P = ParamSpec("P")
+
+_CHECKSUM_BYTES = 16
+
+
+class WorkFileError(PassingError):
+    def __init__(self, path: AnyPath, name: str) -> None:
+        super().__init__(f"The work file {path} is missing or damaged.")
+        self.name = name
 
 
 class Job(Record):
@@ -28,8 +40,7 @@ class Job(Record):
     may_change_tokenizer: bool  # it was chosen from the first rows, and the rest may differ
     has_vocabulary: bool  # from `--vocab-from`
     versions: dict[str, str]  # of the libraries that shape the bytes
-    output: PathField
-    overwrite: bool
+    output: Output
     work: PathField
     part_chars: int
     shard_bytes: int
@@ -39,17 +50,38 @@ class Job(Record):
 
     @property
     def data(self) -> AnyPath:
-        return data_folder(self.output, self.key)
+        return self.output.data
 
     def has(self, name: str) -> bool:
         return (self.work / name).is_file()
 
+    def create(self, name: str) -> AbstractContextManager[BinaryIO]:
+        _written.get([]).append(name)
+        return atomic_file(self.work / name)
+
+    @contextmanager
+    def loading(self, name: str) -> Iterator[AnyPath]:
+        """Yields a work file's path, and blames that file if it cannot be read."""
+        try:
+            with explaining_store(path := self.work / name):
+                yield path
+        except (OSError, ValueError) as error:  # as Arrow, pydantic and json raise
+            if getattr(error, "errno", None) not in (None, errno.ENOENT):
+                raise
+            raise WorkFileError(path, name) from error
+
     def save_bytes(self, name: str, data: bytes | memoryview) -> None:
-        with atomic_file(self.work / name) as sink:
+        """With a checksum, since no work file is synced and a power cut may leave any in part."""
+        with self.create(name) as sink:
             sink.write(data)
+            sink.write(checksum(data).encode())
 
     def load_bytes(self, name: str) -> bytes:
-        return (self.work / name).read_bytes()
+        with self.loading(name) as path:
+            sealed = path.read_bytes()
+        if checksum(data := sealed[:-_CHECKSUM_BYTES]).encode() != sealed[-_CHECKSUM_BYTES:]:
+            raise WorkFileError(path, name)
+        return data
 
     def save(self, name: str, record: Record) -> None:
         self.save_bytes(name, record.model_dump_json().encode())
@@ -61,7 +93,7 @@ class Job(Record):
         return fetch_each(self.work, lambda name: self.load(name, kind), names)
 
     def save_batches(self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-        with atomic_file(self.work / name) as sink, pa.ipc.new_file(sink, schema) as out:
+        with self.create(name) as sink, pa.ipc.new_file(sink, schema) as out:
             for batch in batches:
                 out.write_batch(batch)
 
@@ -69,9 +101,22 @@ class Job(Record):
         self.save_batches(name, batch.schema, [batch])
 
     def load_batch(self, name: str, number: int = 0) -> pa.RecordBatch:
-        path = self.work / name
-        with explaining_store(path), open_arrow(path) as source:
+        with self.loading(name) as path, open_arrow(path) as source:
             return pa.ipc.open_file(source).get_batch(number)
+
+
+_written: ContextVar[list[str]] = ContextVar("written")
+
+
+@contextmanager
+def noting_writes() -> Iterator[list[str]]:
+    """Yields a list that gains the name of each work file that this thread writes."""
+    names: list[str] = []
+    token = _written.set(names)
+    try:
+        yield names
+    finally:
+        _written.reset(token)
 
 
 _stage_caches: list[Any] = []

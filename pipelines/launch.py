@@ -18,10 +18,10 @@ from gramshard.runtime.threads import usable_cores
 from gramshard.schemas.errors import PassingError, UsageError
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.object_store import ObjectPath
-from gramshard.schemas.output import needs_writing
+from gramshard.schemas.output import folders_in_use, needs_writing
 from gramshard.schemas.paths import AnyPath, StrPath, as_path
 from gramshard.schemas.recipes import with_recipe
-from gramshard.schemas.settings import require_at_least
+from gramshard.schemas.settings import require, require_at_least
 
 Files = StrPath | Sequence[StrPath]
 
@@ -57,6 +57,10 @@ def build(
     started = time.monotonic()
     require_at_least("--workers", workers, 1)
     runner = Runner.named_by(beam_options)
+    require(not workers or runner.uses_pool, f"--workers has no effect on {runner.name}'s cluster.")
+    require(
+        runner.workers in (0, workers) or not workers, "Give --workers or --direct_num_workers."
+    )
     order = Order(
         files={"train": _paths(train), "valid": _paths(valid), "test": _paths(test)},
         output=as_path(output),
@@ -64,7 +68,6 @@ def build(
         work_dir=_path(work_dir),
         label_names=_path(label_names),
         vocab_from=_path(vocab_from),
-        overwrite=overwrite,
         runs_elsewhere=not runner.uses_pool,
     )
     if runner.is_remote and not shared_disk:
@@ -82,8 +85,8 @@ def build(
         reused = len(finished_tasks(job, TOKENIZE))
         with Progress(progress) as bars:
             runner.run(job, workers, bars)
-        if not (Manifest.stands_in(job.output) and Manifest.load(job.output).key == job.key):
-            raise PassingError(f"The job ended, but {job.output} does not hold its dataset.")
+        if job.data not in folders_in_use(job.output.root, Manifest):
+            raise PassingError(f"The job ended, but {order.output} does not hold its dataset.")
         parts = len(task_sizes(job, TOKENIZE) or ())
     return BuildSummary(parts, reused, time.monotonic() - started, up_to_date=False)
 

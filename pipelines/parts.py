@@ -28,8 +28,7 @@ _NO_BLANK = byte_set(r"[^ \t\n]")
 
 class RowTally(BaseModel):
     rows: int = 0  # that were kept
-    characters: int = 0
-    unspaced_letters: int = 0
+    has_unspaced: bool = False  # a letter of a script without spaces
     label_rows: Counter[str]  # by spelling
     highest_draws: dict[str, float]
     rejected: Counter[str]  # by reason
@@ -44,8 +43,7 @@ class RowTally(BaseModel):
 
     def add(self, other: "RowTally") -> None:
         self.rows += other.rows
-        self.characters += other.characters
-        self.unspaced_letters += other.unspaced_letters
+        self.has_unspaced |= other.has_unspaced
         self.rejected.update(other.rejected)
         for label, rows in other.label_rows.items():
             self.add_label(label, rows, other.highest_draws[label])
@@ -109,10 +107,8 @@ class PartWriter:
 
     def _tally_part(self, part: pa.RecordBatch) -> None:
         self.tally.rows += len(part)
-        for text in Rows(part).texts if self._job.may_change_tokenizer else ():
-            letters, characters = count_unspaced(text)
-            self.tally.unspaced_letters += letters
-            self.tally.characters += characters
+        if self._job.may_change_tokenizer and not self.tally.has_unspaced:
+            self.tally.has_unspaced = any(map(count_unspaced, Rows(part).texts))
         labels, rows = split_labels(part["label"], self._job.settings.labels == "several")
         spellings = labels.dictionary_encode()
         ids, highest = spellings.indices.to_numpy(), np.zeros(len(spellings.dictionary))

@@ -19,7 +19,6 @@ from gramshard.schemas.files import Record
 from gramshard.schemas.manifest import InputFile
 from gramshard.schemas.ragged import Array
 from gramshard.schemas.tokenizer_rules import Rules, parse_rules
-from gramshard.text.scripts import is_unspaced
 from gramshard.text.spacy_rules import installed_rules
 
 _PLAN_FILE = "plan.json"
@@ -117,12 +116,11 @@ def plan_parts(job: Job) -> list[float]:
     valid_fraction = _valid_fraction(job, train.rows, "valid" in totals.tallies)
     moved = valid_fraction + job.settings.test_fraction
     staying = {labels.ids[label] for label, top in train.highest_draws.items() if top >= moved}
-    unspaced = is_unspaced(train.unspaced_letters, train.characters)
     plan = Plan(
         parts=parts,
         ranges=max(min(len(parts), 4), math.ceil(len(parts) / PARTS_PER_TASK)),
         filled_inputs=list(totals.files),
-        tokenizer="characters" if unspaced else job.settings.tokenizer,
+        tokenizer="characters" if train.has_unspaced else job.settings.tokenizer,
         labels=labels,
         valid_fraction=valid_fraction,
         unsplit_labels=sorted({labels.ids[label] for label in train.label_rows} - staying),
@@ -132,7 +130,7 @@ def plan_parts(job: Job) -> list[float]:
         rejected={split: tally.rejected for split, tally in totals.tallies.items()},
         with_rejects=totals.with_rejects,
     )
-    if not job.has(RULES_FILE):
+    if job.settings.uses_spacy and not job.has_vocabulary:  # or the build brought its rules
         job.save(RULES_FILE, installed_rules(plan.tokenizer))
     job.save(_READS_FILE, reads)
     job.save(_PLAN_FILE, plan)

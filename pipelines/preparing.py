@@ -18,7 +18,7 @@ from gramshard.pipelines.sources import (
 )
 from gramshard.pipelines.stages import library_versions
 from gramshard.pipelines.work_folder import work_folder_of
-from gramshard.readers.formats import detect_layout
+from gramshard.readers.formats import detect_layout, refuse_unheeded
 from gramshard.readers.inputs import expand_splits
 from gramshard.readers.labels import read_label_names
 from gramshard.readers.layout import Layout
@@ -26,12 +26,14 @@ from gramshard.readers.rows import BATCH_CHARS, read_rows
 from gramshard.readers.sizes import text_per_byte
 from gramshard.schemas.errors import EmptyFileError, GramshardError
 from gramshard.schemas.files import checksum
-from gramshard.schemas.manifest import Columns
+from gramshard.schemas.manifest import Columns, Manifest
+from gramshard.schemas.output import Output
 from gramshard.schemas.paths import AnyPath, fetch_each
 from gramshard.schemas.settings import (
     BuildSettings,
     ReadSettings,
     identity_of,
+    refuse_given,
     require,
     split_keywords,
 )
@@ -52,7 +54,6 @@ class Order:
     work_dir: AnyPath | None = None
     label_names: AnyPath | None = None
     vocab_from: AnyPath | None = None
-    overwrite: bool = False
     runs_elsewhere: bool = False  # in processes with another current folder
     piece_bytes: int = PIECE_BYTES
     part_chars: int = BATCH_CHARS
@@ -88,6 +89,12 @@ def prepare(order: Order) -> Prepared:
     files = list(_find_files(order, reading, asked, lender.columns if lender else None))
     first = files[0].layout
     assert first
+    if all(file.layout for file in files):
+        refuse_unheeded(reading, (file.layout for file in files if file.layout))
+    if keywords.get("labels") in ("one", "none"):
+        given = {"label_separator": order.settings.get("label_separator")}
+        refuse_given(given, "is for several labels to a row")
+    require(not (order.label_names and asked.labels == "none"), "--label-names needs labels.")
     settings = judge_settings(asked, reading, first, judge_labels="labels" not in keywords)
     names = read_label_names(order.label_names) if order.label_names else None
     states = list(fetch_each(first.path, _state_of, (file.path for file in files)))
@@ -108,8 +115,7 @@ def prepare(order: Order) -> Prepared:
         may_change_tokenizer=asked.tokenizer == "auto" and settings.tokenizer != "characters",
         has_vocabulary=lender is not None,
         versions=library_versions(),
-        output=output,
-        overwrite=order.overwrite,
+        output=Output.of(output, Manifest, key),
         work=work_folder_of(output, (order.work_dir or output.parent).resolve(), key),
         part_chars=order.part_chars,
         shard_bytes=order.shard_bytes,

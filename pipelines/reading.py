@@ -12,7 +12,7 @@ from gramshard.readers.records import ContextNeededError
 from gramshard.readers.rejects import Reject
 from gramshard.readers.rows import read_rows
 from gramshard.schemas.errors import EmptyFileError, GramshardError, PassingError
-from gramshard.schemas.files import Record, atomic_file
+from gramshard.schemas.files import Record
 from gramshard.schemas.manifest import InputFile
 from gramshard.schemas.paths import as_path, children
 
@@ -87,7 +87,7 @@ def _uncut_inputs(job: Job) -> list[int]:
 def _read(job: Job, read: int, task: ReadTask) -> None:
     inputs = load_sources(job).inputs
     files, class_names, records = {}, list[str](), range(1, 1)
-    with atomic_file(job.work / rejects_file(read)) as rejects:
+    with job.create(rejects_file(read)) as rejects:
         parts = PartWriter(job, read, inputs[task.first].split, rejects)
         for at in range(task.first, task.first + task.files):
             whole = _detect(job, at)

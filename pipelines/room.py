@@ -25,7 +25,7 @@ def check_room(job: Job, text_bytes: float) -> None:
         "work files",
         "--work-dir",
     )
-    _check(job.output, _SHARD_BYTES * size, [job.data], "shards", "-o")
+    _check(job.output.root, _SHARD_BYTES * size, [job.data], "shards", "-o")
 
 
 def _check(folder: AnyPath, needed: float, ours: list[AnyPath], what: str, flag: str) -> None:

@@ -1,5 +1,7 @@
 """A part's rows, each with its split, its label ids and its origin."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
@@ -15,18 +17,26 @@ from gramshard.schemas.vocabulary import pack_pairs
 TRAIN, VALID, TEST, DROPPED = range(len(SPLITS) + 1)
 
 
-def load_part(job: Job, part: int) -> tuple[list[pa.StringArray], pa.RecordBatch]:
-    """The text fields; and `split`, `label`, `labels`, `file` and `record`."""
+def load_part(
+    job: Job, part: int, repeated: Sequence[float] = ()
+) -> tuple[list[pa.StringArray], pa.RecordBatch]:
+    """The text fields; and `split`, `label`, `labels`, `file`, `record` and `draw`.
+
+    The texts whose draws are `repeated` stay in train.
+    """
     plan = load_plan(job)
     planned = plan.parts[part]
     rows = job.load_batch(part_file(planned.read, planned.number))
     labels = _label_ids(job, plan, rows["label"])
+    splits = _assign_splits(job, plan, planned.split, rows["draw"].to_numpy(), labels)
+    splits[(splits == VALID) & np.isin(rows["draw"].to_numpy(), repeated)] = TRAIN
     facts = {
-        "split": _assign_splits(job, plan, planned.split, rows["draw"].to_numpy(), labels),
+        "split": splits,
         "label": labels.values[labels.offsets[:-1]],
         "labels": labels.to_arrow(),
         "file": plan.file_numbers[rows["input"].to_numpy()],
         "record": rows["record"].to_numpy() + planned.record_shift,
+        "draw": rows["draw"],
     }
     return Rows(rows).texts, pa.record_batch(facts)
 

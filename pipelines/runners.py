@@ -4,20 +4,25 @@ import argparse
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
 from gramshard.pipelines import dask_clusters
 from gramshard.pipelines.job import Job
 from gramshard.pipelines.watching import watching_cluster
-from gramshard.pipelines.workers import local_workers
+from gramshard.pipelines.workers import FAILURE_FILE, local_workers
 from gramshard.runtime.progress import Progress
 from gramshard.schemas.errors import GramshardError, PassingError, UsageError
 
 # Beam's other embedded modes listen on every interface, and its DirectRunner downloads Prism.
 _EMBEDDED = re.compile(r"(.*\.)?((switching)?direct|fnapi)(runner)?", re.IGNORECASE)
 _DASK = re.compile(r"(.*\.)?dask(runner)?", re.IGNORECASE)
+_PORTABLE = re.compile(r"(.*\.)?(flink|spark|portable)(runner)?", re.IGNORECASE)
+_PORTABLE_DEFAULTS = (
+    "--sdk_worker_parallelism=0",  # as many Python processes as the runner finds cores, not one
+    "--job_server_jvm_property=-Xrs",  # or the job server's JVM would unblock Ctrl-C
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,7 +75,7 @@ class Runner:
                 # It deals tasks out in advance, so spare threads even the load.
                 self._execute(job, threads=2 * workers)
         else:
-            with watching_cluster(job, progress), _as_cluster_error(self.name):
+            with watching_cluster(job, progress), _as_cluster_error(job, self.name):
                 self._execute(job, threads=0)
 
     def _execute(self, job: Job, threads: int) -> None:
@@ -87,7 +92,8 @@ class Runner:
             options = PipelineOptions(list(self.options), pipeline_type_check=False, **embedded)
             run_pipeline(job, FnApiRunner(), options)
         else:
-            run_pipeline(job, None, PipelineOptions(list(self.options)))
+            defaults = _PORTABLE_DEFAULTS if _PORTABLE.fullmatch(self.name) else ()
+            run_pipeline(job, None, PipelineOptions([*defaults, *self.options]))
 
     def _check_options(self) -> None:
         """Beam passes over what it does not know, so a slip would quietly run the job here."""
@@ -112,12 +118,15 @@ class Runner:
 
 
 @contextmanager
-def _as_cluster_error(runner: str) -> Iterator[None]:
+def _as_cluster_error(job: Job, runner: str) -> Iterator[None]:
+    (job.work / FAILURE_FILE).unlink(missing_ok=True)
     try:
         yield
     except GramshardError as error:
         raise type(error)(str(error).partition(" [while running")[0]) from error
     except Exception as error:
+        with suppress(PassingError):  # no step failed for good
+            raise GramshardError(job.load_bytes(FAILURE_FILE).decode()) from error
         lines = str(error).strip().splitlines() or [""]
         raise PassingError(
             f"The job failed on {runner}: {type(error).__name__}: {lines[-1]} "

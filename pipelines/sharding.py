@@ -8,13 +8,14 @@ import pyarrow.compute as pc
 
 from gramshard.pipelines.borrowing import VOCABULARY_FILE
 from gramshard.pipelines.census import Census, load_census
-from gramshard.pipelines.job import Job, kept_for_stage
+from gramshard.pipelines.job import Job, WorkFileError, kept_for_stage
 from gramshard.pipelines.planning import load_plan, load_rules
 from gramshard.pipelines.row_facts import DROPPED
 from gramshard.pipelines.shuffle import Shuffle
 from gramshard.pipelines.tokenizing import load_tokens
 from gramshard.schemas import shards
-from gramshard.schemas.files import Record
+from gramshard.schemas.errors import DamagedFileError
+from gramshard.schemas.files import Record, check_size
 from gramshard.schemas.manifest import Shard
 from gramshard.schemas.ordering import scramble
 from gramshard.schemas.ragged import Array, offsets_of
@@ -58,11 +59,14 @@ def list_shards(job: Job) -> list[float]:
 
 
 def is_written(job: Job, shard: int) -> bool:
-    """The output may have been deleted since an interrupted build wrote to it."""
-    if not job.has(shard_entry(shard)):
+    """The output may have been deleted or replaced since an interrupted build wrote to it."""
+    try:
+        file = job.load(shard_entry(shard), WrittenShard).shard
+        if file:
+            check_size(job.output.root / file.path, file)
+    except (WorkFileError, DamagedFileError):
         return False
-    file = job.load(shard_entry(shard), WrittenShard).shard
-    return file is None or (job.output / file.path).is_file()
+    return file is None or file.path.startswith(job.data.name)
 
 
 def write_shard(job: Job, shard: int) -> None:

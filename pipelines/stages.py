@@ -1,14 +1,11 @@
 """The build as a list of stages, and what makes each safe to repeat and cheap to continue."""
 
-import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import cache, partial
 from importlib.metadata import PackageNotFoundError, version
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
-from pydantic import ValidationError
 
 from gramshard.pipelines import (
     committing,
@@ -18,15 +15,17 @@ from gramshard.pipelines import (
     planning,
     ranking,
     reading,
+    recovery,
     sharding,
     tokenizing,
 )
 from gramshard.pipelines.census import take_census
-from gramshard.pipelines.job import Job, enter_stage
-from gramshard.schemas.errors import GramshardError, PassingError
-from gramshard.schemas.paths import children, remove_tree
+from gramshard.pipelines.job import Job, WorkFileError, enter_stage
+from gramshard.pipelines.recovery import Mark, Step, run_marked
+from gramshard.schemas.errors import PassingError
+from gramshard.schemas.paths import remove_tree
 
-DONE_FOLDER = "done"
+T = TypeVar("T")
 
 
 class Stage(NamedTuple):
@@ -37,6 +36,10 @@ class Stage(NamedTuple):
     first: tuple[Callable[[Job], None], ...] = ()  # run once, when the stage before has ended
     spent: tuple[str, ...] = ()  # work folders that nothing reads from then on
     is_done: Callable[[Job, int], bool] | None = None  # in place of a marker file
+
+    @property
+    def slug(self) -> str:
+        return self.name.lower().replace(" ", "-")
 
 
 TOKENIZE = Stage(
@@ -100,38 +103,31 @@ def _encoding_stages(job: Job) -> Iterator[Stage]:
 
 def open_stage(job: Job, stage: Stage) -> list[float]:
     """Call it when every task of the stage before is done. Returns the sizes of this one's."""
-    with _working(job, stage.name):
-        if (sizes := task_sizes(job, stage)) is None:
-            for step in stage.first:
-                step(job)
-            sizes = stage.list_tasks(job)
-            job.save_bytes(f"{_marks(stage)}.json", json.dumps(sizes).encode())
-        for folder in stage.spent:
-            remove_tree(job.work / folder)
-    return sizes
+    if (sizes := task_sizes(job, stage)) is None:
+        sizes = _run_step(job, stage, None).sizes
+    for folder in stage.spent:
+        remove_tree(job.work / folder)
+    return sizes or []
 
 
 def run_task(job: Job, stage: Stage, task: int) -> None:
-    mark = f"{_marks(stage)}/{task}"
-    with _working(job, stage.name):
-        if not (stage.is_done(job, task) if stage.is_done else job.has(mark)):
-            stage.run(job, task)
-            job.save_bytes(mark, b"")
+    mark = Step(stage.slug, task).mark
+    if not (stage.is_done(job, task) if stage.is_done else job.has(mark)):
+        _run_step(job, stage, task)
 
 
 def finish(job: Job) -> None:
-    with _working(job, "Commit"):
-        committing.write_manifest(job)
+    _recovering(job, "Commit", lambda: committing.write_manifest(job))
 
 
 def task_sizes(job: Job, stage: Stage) -> list[float] | None:
     """None until the stage has been opened."""
-    name = f"{_marks(stage)}.json"
-    return list(json.loads(job.load_bytes(name))) if job.has(name) else None
+    mark = recovery.read_mark(job, Step(stage.slug, None))
+    return mark.sizes if mark else None
 
 
 def finished_tasks(job: Job, stage: Stage) -> list[int]:
-    return [int(x.name) for x in children(job.work / _marks(stage)) if x.name.isdecimal()]
+    return recovery.finished_tasks(job, stage.slug)
 
 
 @cache
@@ -146,23 +142,40 @@ def _version_of(package: str) -> str:
         return "not installed"
 
 
-def _marks(stage: Stage) -> str:
-    return f"{DONE_FOLDER}/{stage.name.lower().replace(' ', '-')}"
+def _run_step(job: Job, stage: Stage, task: int | None) -> Mark:
+    def work() -> list[float] | None:
+        if task is not None:
+            return stage.run(job, task)
+        for step in stage.first:
+            step(job)
+        return stage.list_tasks(job)
+
+    return _recovering(job, stage.name, lambda: run_marked(job, Step(stage.slug, task), work))
 
 
-@contextmanager
-def _working(job: Job, stage: str) -> Iterator[None]:
+def _recovering(job: Job, stage: str, work: Callable[[], T]) -> T:
+    """Does `work`, after repeating the step that wrote any work file that it finds lost."""
+    _check_versions(job)
+    remade = set()
+    while True:
+        enter_stage(job, stage)
+        try:
+            return work()
+        except WorkFileError as error:
+            stages = {each.slug: each for each in stages_of(job)}
+            writer = recovery.writer_of(job, error.name, list(stages))
+            if writer is None or error.name in remade:
+                raise recovery.unrecovered(job, error) from error
+            remade.add(error.name)
+        except pa.ArrowException as error:
+            raise PassingError(f"{stage} failed: {error}. Finished work is kept.") from error
+        _run_step(job, stages[writer.stage], writer.task)
+
+
+def _check_versions(job: Job) -> None:
     for name, installed in library_versions().items():
         if installed != job.versions[name]:
             raise PassingError(
                 f"A worker has {name} {installed}, and the build was started with "
                 f"{job.versions[name]}. Install the same versions everywhere."
             )
-    enter_stage(job, stage)
-    try:
-        yield
-    except (FileNotFoundError, pa.ArrowInvalid, ValidationError, json.JSONDecodeError) as error:
-        raise GramshardError(
-            f"A work file in {job.work} is missing or damaged, as after a power cut or when "
-            f"another build finished first. Run the command again, to start afresh. ({error})"
-        ) from error

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from gramshard.pipelines.duplicates import REASONS, verdicts_of
+from gramshard.pipelines.duplicates import REASONS, REPEATED_FILE, RepeatedTexts, verdicts_of
 from gramshard.pipelines.job import Job, kept_for_stage
 from gramshard.pipelines.planning import load_plan, load_reads, load_rules
 from gramshard.pipelines.row_facts import DROPPED, TRAIN, load_part
@@ -49,7 +49,7 @@ def dropped_file(part: int) -> str:
 
 
 def tokenize_part(job: Job, part: int) -> None:
-    texts, facts = load_part(job, part)
+    texts, facts = load_part(job, part, job.load(REPEATED_FILE, RepeatedTexts).draws)
     facts, dropped = (
         _drop_duplicates(job, part, texts, facts) if job.settings.dedupe else (facts, {})
     )

@@ -10,10 +10,14 @@ from gramshard.pipelines.job import Job
 from gramshard.pipelines.stages import Stage
 from gramshard.runtime.processes import ProcessPool, process_pool
 from gramshard.runtime.progress import Progress
+from gramshard.schemas.errors import GramshardError, PassingError
+from gramshard.schemas.files import as_unicode
 from gramshard.schemas.paths import AnyPath
 from gramshard.text.spacy_rules import installed_rules
 
 T = TypeVar("T")
+
+FAILURE_FILE = "failure"
 
 
 class Workers:
@@ -24,13 +28,22 @@ class Workers:
 
     def open_stage(self, stage: Stage) -> int:
         """Returns the number of its tasks."""
-        return len(stages.open_stage(self._job, stage))
+        return len(self._run(stages.open_stage, stage) or ())
 
     def run_task(self, stage: Stage, task: int) -> None:
-        stages.run_task(self._job, stage, task)
+        self._run(stages.run_task, stage, task)
 
     def finish(self) -> None:
-        stages.finish(self._job)
+        self._run(stages.finish)
+
+    def _run(self, step: Callable[..., T], *arguments: Any) -> T | None:
+        """Most runners pass an error on as text, so one that a rerun would meet goes in a file."""
+        try:
+            return step(self._job, *arguments)
+        except GramshardError as error:
+            if not isinstance(error, PassingError):
+                self._job.save_bytes(FAILURE_FILE, as_unicode(str(error)).encode())
+            raise
 
 
 class _PooledWorkers(Workers):
@@ -52,9 +65,6 @@ class _PooledWorkers(Workers):
     def run_task(self, stage: Stage, task: int) -> None:
         self._run(stages.run_task, stage, task)
         self._progress.advance(self._sizes[task])
-
-    def finish(self) -> None:
-        self._run(stages.finish)
 
     def _run(self, step: Callable[..., T], *arguments: Any) -> T | None:
         """None once any step has failed, which lets the pipeline run dry.

@@ -25,6 +25,9 @@ class Cells:
     columns: Mapping[int, pa.StringArray]  # by position; a missing value is ""
     malformed: list[Reject]
     content: Callable[[int], str]  # a row as it stands in the file, should it be rejected
+    source: Any = (
+        None  # the batch with the file's own types: an Arrow table, or `Row`s and `Reject`s
+    )
 
 
 class Row(NamedTuple):
@@ -99,4 +102,5 @@ def _to_cells(held: list[Row | Reject], wanted: list[int]) -> Cells:
         columns={at: string_array([cell_text(row.values[at]) for row in rows]) for at in wanted},
         malformed=[row for row in held if isinstance(row, Reject)],
         content=lambda at: rows[at].content,
+        source=held,
     )

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gramshard.readers.arrow_values import as_json, is_list, plain, python_rows
 from gramshard.readers.cells import Cells, cell_text, string_array
 from gramshard.readers.columns import Table, choose_columns
 from gramshard.readers.labels import LABEL_JOINER
@@ -116,7 +117,12 @@ def _regroup(batches: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.Table]
 
 
 def _to_cells(table: pa.Table, wanted: list[int], layout: Layout, done: int) -> Cells:
-    typed = {at: column.combine_chunks() for at, column in zip(wanted, table.columns, strict=True)}
+    chosen = (*layout.columns.text, layout.columns.label)  # others may be images, say
+    typed = {
+        at: plain(column.combine_chunks())
+        for at, column in zip(wanted, table.columns, strict=True)
+        if at in chosen
+    }
     columns = {at: _as_strings(column) for at, column in typed.items()}
     for column in columns.values():
         if (lengths := pc.utf8_length(column).to_numpy()).max() > MAX_ROW_CHARS:
@@ -126,7 +132,7 @@ def _to_cells(table: pa.Table, wanted: list[int], layout: Layout, done: int) -> 
         columns[label], kept = _label_cells(typed[label], columns[label], layout)
 
     def content(at: int) -> str:
-        return json.dumps(table[at : at + 1].to_pylist()[0], ensure_ascii=False, default=str)
+        return as_json(python_rows(table[at : at + 1])[0])
 
     places = np.flatnonzero(kept)
     return Cells(
@@ -137,13 +143,14 @@ def _to_cells(table: pa.Table, wanted: list[int], layout: Layout, done: int) -> 
             for at in np.flatnonzero(~kept).tolist()
         ],
         content=lambda at: content(places[at]),
+        source=table,
     )
 
 
 def _label_cells(typed: pa.Array, cells: pa.StringArray, layout: Layout) -> tuple[pa.Array, Array]:
     """The cells, and which rows have no more labels than they may."""
     kept = np.ones(len(cells), bool)
-    if not (pa.types.is_list(typed.type) or pa.types.is_large_list(typed.type)):
+    if not is_list(typed.type):
         return _name_classes(cells, layout.class_names), kept
     lengths = pc.list_value_length(typed).fill_null(0).to_numpy()
     named = _name_classes(_as_strings(typed.flatten()), layout.class_names)
@@ -152,9 +159,9 @@ def _label_cells(typed: pa.Array, cells: pa.StringArray, layout: Layout) -> tupl
 
 
 def _as_strings(column: pa.Array) -> pa.StringArray:
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+    """Of a `plain` column."""
     if pa.types.is_floating(column.type):
+        column = column.cast(pa.float32()) if column.type == pa.float16() else column
         column = pc.if_else(pc.is_nan(column), None, column)
     if pa.types.is_nested(column.type):
         return string_array(list(map(cell_text, column.to_pylist())))
@@ -166,7 +173,7 @@ def _as_strings(column: pa.Array) -> pa.StringArray:
 def _sample_cells(column: pa.Array) -> list[str]:
     """A column of images, say, is no candidate for anything."""
     with suppress(pa.ArrowException):
-        return list(_as_strings(column).to_pylist())
+        return list(_as_strings(plain(column)).to_pylist())
     return [""] * len(column)
 
 

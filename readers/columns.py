@@ -77,11 +77,11 @@ def choose_columns(table: Table, request: Request) -> Columns:
     """The user's choice, else the columns of a related file if they fit, else our own."""
     settings, like, labelled = request.settings, request.like, request.labelled
     text = [table.position_of(choice, "--text") for choice in settings.text]
-    label = table.position_of(settings.label, "--label") if labelled and settings.label else None
+    label = table.position_of(settings.label, "--label") if settings.label else None
     if label in text:
         raise GramshardError(f"{table.file}: --text and --label name the same column.")
     if not (text or table.names or request.answers is None):
-        text = _unnamed_texts(table, like, request.answers)
+        text = [at for at in _unnamed_texts(table, like, request.answers) if at != label]
     same_text, same_label = _columns_like(table, like) if like else ([], None)
     if not text and label not in same_text:
         text = same_text
@@ -91,7 +91,7 @@ def choose_columns(table: Table, request: Request) -> Columns:
         width=len(table.columns),
         names=table.names,
         text=text or _find_text(table, label),
-        label=label,
+        label=label if labelled else None,  # to name it still kept it out of the text
     )
 
 

@@ -1,7 +1,7 @@
 """Which format a file has, judged by its content, and the reader that goes with it."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from gramshard.readers import class_folders, columnar, delimited, json_rows, lines, spreadsheet
@@ -11,24 +11,27 @@ from gramshard.readers.streams import open_bytes, open_text, suffix_of
 from gramshard.schemas.errors import EmptyFileError, GramshardError
 from gramshard.schemas.manifest import Columns
 from gramshard.schemas.paths import AnyPath
-from gramshard.schemas.settings import ReadSettings
+from gramshard.schemas.settings import ReadSettings, refuse_given
 
 
 class _Format(NamedTuple):
     describe: Callable[[Request], Layout]
     read: Callable[[Layout, list[int], int], Iterator[Cells]]
+    settings: tuple[str, ...]  # those of `_FORMAT_SETTINGS` that it heeds
 
 
+_COLUMNS = ("text", "label")
+_FORMAT_SETTINGS = (*_COLUMNS, "header", "delimiter", "encoding", "sheet")
 _FORMATS = {
-    "CSV": _Format(delimited.describe, delimited.read),
-    "lines": _Format(lines.describe_plain, lines.read),
-    "fastText": _Format(lines.describe_fasttext, lines.read),
-    "JSON Lines": _Format(json_rows.describe_lines, json_rows.read),
-    "JSON": _Format(json_rows.describe_array, json_rows.read),
-    "Parquet": _Format(columnar.describe_parquet, columnar.read),
-    "Arrow": _Format(columnar.describe_arrow, columnar.read),
-    "Excel": _Format(spreadsheet.describe, spreadsheet.read),
-    "class folders": _Format(class_folders.describe, class_folders.read),
+    "CSV": _Format(delimited.describe, delimited.read, _FORMAT_SETTINGS[:-1]),
+    "lines": _Format(lines.describe_plain, lines.read, ("text", "header", "delimiter", "encoding")),
+    "fastText": _Format(lines.describe_fasttext, lines.read, ("encoding",)),
+    "JSON Lines": _Format(json_rows.describe_lines, json_rows.read, (*_COLUMNS, "encoding")),
+    "JSON": _Format(json_rows.describe_array, json_rows.read, (*_COLUMNS, "encoding")),
+    "Parquet": _Format(columnar.describe_parquet, columnar.read, _COLUMNS),
+    "Arrow": _Format(columnar.describe_arrow, columnar.read, _COLUMNS),
+    "Excel": _Format(spreadsheet.describe, spreadsheet.read, (*_COLUMNS, "header", "sheet")),
+    "class folders": _Format(class_folders.describe, class_folders.read, ("encoding",)),
 }
 _BINARY_FORMATS = {
     b"PAR1\x15": "Parquet",
@@ -73,7 +76,17 @@ def detect_layouts(
                 raise
         else:
             like = like or (None if answers else layouts[0].columns)
+    refuse_unheeded(settings, layouts)
     return layouts
+
+
+def refuse_unheeded(settings: ReadSettings, layouts: Iterable[Layout]) -> None:
+    """Among files of several formats, a setting need apply to only one."""
+    formats = sorted({layout.format for layout in layouts})
+    heeded = {name for each in formats for name in _FORMATS[each].settings}
+    given = {name: getattr(settings, name) for name in _FORMAT_SETTINGS if name not in heeded}
+    unused = {name: value for name, value in given.items() if value != ()}
+    refuse_given(unused, f"does not apply to {' or '.join(formats)} input")
 
 
 def read_cells(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:

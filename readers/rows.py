@@ -50,18 +50,15 @@ class Rows:
 
 
 def read_rows(
-    layout: Layout,
-    limit: int | None = None,
-    batch_chars: int = BATCH_CHARS,
-    every_column: bool = False,
+    layout: Layout, limit: int | None = None, batch_chars: int = BATCH_CHARS
 ) -> Iterator[Rows]:
     """Rows in file order. Read without labels, no row is rejected, so that each gets an answer."""
     columns = layout.columns
     chosen = {*columns.text, columns.label}
-    wanted = [at for at in range(columns.width) if every_column or at in chosen]
+    wanted = [at for at in range(columns.width) if at in chosen]
     for cells in read_cells(layout, wanted, batch_chars):
         to_answer = columns.label is None and layout.labels != "none"
-        rows = _unlabelled(cells, columns) if to_answer else _labelled(cells, layout)
+        rows = rows_to_answer(cells, columns) if to_answer else _labelled(cells, layout)
         if limit is not None:
             rows = rows.first(limit)
             limit -= len(rows)
@@ -103,7 +100,7 @@ def _labels_of(cells: Cells, layout: Layout) -> pa.StringArray:
     return pc.utf8_trim(labels, LABEL_PADDING)
 
 
-def _unlabelled(cells: Cells, columns: Columns) -> Rows:
+def rows_to_answer(cells: Cells, columns: Columns) -> Rows:
     """A malformed row's whole content stands in for its text."""
     contents = string_array([reject.content for reject in cells.malformed])
     blanks = pa.repeat("", len(contents))

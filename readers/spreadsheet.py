@@ -3,7 +3,7 @@
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,7 +24,9 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError,
 def describe(request: Request) -> Layout:
     with _open(request.path) as workbook:
         samples = {
-            sheet.title: take_sample(_filled_rows(sheet), lambda row: sum(map(len, row[1])))
+            sheet.title: take_sample(
+                ((n, _texts(x)) for n, x in _filled_rows(sheet)), lambda row: sum(map(len, row[1]))
+            )
             for sheet in workbook.worksheets
             if sheet.sheet_state == "visible" or request.settings.sheet
         }
@@ -47,11 +49,11 @@ def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]
     with _open(layout.path) as workbook:
         found = _filled_rows(workbook[layout.sheet])
         rows = (
-            Row(number, (cells + [""] * width)[:width], "\t".join(cells))
+            Row(number, (cells + [None] * width)[:width], "\t".join(map(cell_text, cells)))
             for number, cells in (_with_gaps(found) if width == 1 else found)
             if number > layout.header_record
         )
-        rows = (row for row in rows if width == 1 or [*map(str.strip, row.values)] != names)
+        rows = (row for row in rows if width == 1 or _texts(row.values) != names)
         yield from batch_rows(rows, layout, wanted, batch_chars)
 
 
@@ -86,20 +88,24 @@ def _check_archive(path: AnyPath, archive: zipfile.ZipFile) -> None:
         )
 
 
-def _filled_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+def _texts(values: Iterable[Any]) -> list[str]:
+    return [cell_text(value).strip() for value in values]
+
+
+def _filled_rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
     from openpyxl.utils.escape import unescape
 
     sheet.reset_dimensions()  # writers often state them wrongly
     for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
         # Excel writes a control character, and a carriage return, as `_x000D_`.
-        cells = [unescape(cell_text(value)) for value in row]
-        while cells and not cells[-1].strip():
+        cells = [unescape(value) if isinstance(value, str) else value for value in row]
+        while cells and not cell_text(cells[-1]).strip():
             cells.pop()
         if cells:
             yield number, cells
 
 
-def _with_gaps(rows: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+def _with_gaps(rows: Iterator[tuple[int, list[Any]]]) -> Iterator[tuple[int, list[Any]]]:
     """In a lone column, an empty cell above a filled one is an empty text."""
     last = 0
     for number, cells in rows:
@@ -110,7 +116,7 @@ def _with_gaps(rows: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, lis
 
 def _padded(sample: Sample) -> list[list[str]]:
     width = max(len(cells) for _, cells in sample)
-    return [[cell.strip() for cell in cells] + [""] * (width - len(cells)) for _, cells in sample]
+    return [cells + [""] * (width - len(cells)) for _, cells in sample]
 
 
 def _choose_sheet(request: Request, samples: dict[str, Sample]) -> str:

@@ -26,9 +26,16 @@ _OPTIONS = {
 
 def compile_loop(function: Callable[..., Any], kinds: Sequence[Any]) -> Any:
     loop = numba.njit(**_OPTIONS)(function)
+    signature = tuple(map(_type_of, kinds))
     with suppress(RuntimeError):  # no folder can be written to, as in a read-only container
         loop.enable_caching()
-    loop.compile(tuple(map(_type_of, kinds)))
+    try:
+        loop.compile(signature)
+    except Exception:  # a full disk, or whatever unpickling a damaged cache file raises
+        with suppress(OSError):
+            loop.recompile()  # which empties the cache's index, so that the next process mends it
+        loop = numba.njit(**_OPTIONS)(function)
+        loop.compile(signature)
     loop.disable_compile()
     return loop
 

@@ -29,7 +29,7 @@ def sigterm_as_ctrl_c() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _handling(numbers: Sequence[int], handler: Callable[..., object]) -> Iterator[None]:
+def _handling(numbers: Sequence[int], handler: Callable[..., object] | int) -> Iterator[None]:
     can_handle = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, handler) for number in numbers if can_handle}
     try:
@@ -47,3 +47,11 @@ def ctrl_c_blocked() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+@contextmanager
+def ctrl_c_reserved() -> Iterator[None]:
+    """It reaches no process that is started inside, and no handler set inside stays."""
+    handler = signal.getsignal(signal.SIGINT) or signal.SIG_DFL
+    with ctrl_c_blocked(), _handling((signal.SIGINT,), handler):
+        yield

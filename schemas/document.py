@@ -21,7 +21,7 @@ class Document(Record):
 
     format: str
     format_version: int  # the lowest that a reader must know
-    key: str  # a hash of the inputs and settings; names the data folder
+    key: str  # a hash of the inputs and settings
 
     def files(self) -> list[StoredFile]:
         """Every file that the document points to."""

@@ -78,10 +78,11 @@ def _uploaded(path: ObjectPath) -> Iterator[BinaryIO]:
         path.put(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ) if spool.tell() else b"")
 
 
-def remove_unfinished(folder: AnyPath) -> None:
-    """What killed writers left. Call it only when none is at work."""
+def remove_unfinished(folder: AnyPath, name: str | None = None) -> None:
+    """What killed writers left, of this file or of any. Call it only when none is at work."""
+    pattern = rf"\.{re.escape(name)}\.[0-9a-f]+\.unfinished" if name else UNFINISHED
     for path in children(folder):
-        if re.fullmatch(UNFINISHED, path.name):
+        if re.fullmatch(pattern, path.name):
             path.unlink(missing_ok=True)
 
 

@@ -160,6 +160,8 @@ class ObjectPath:
     def _look(self) -> _Facts | None:
         if self._facts:
             return self._facts
+        if self._scheme == "gs" and len(self.parts) == 1:
+            return _Facts(True, 0)  # to ask takes `storage.buckets.get`, which object roles lack
         with self._calling() as store:
             return _facts_of(store.get_file_info(str(self._key)))
 

@@ -3,7 +3,7 @@
 import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -58,6 +58,16 @@ def has_optional(settings: "DataclassInstance") -> bool:
 def require(holds: object, message: str) -> None:
     if not holds:
         raise UsageError(message)
+
+
+def flag_of(setting: str) -> str:
+    return f"--{setting.replace('_', '-')}"
+
+
+def refuse_given(settings: Mapping[str, object], why: str) -> None:
+    """For settings that would have no effect. One that is None was not given."""
+    for name, value in settings.items():
+        require(value is None, f"{flag_of(name)} {why}. Leave it out.")
 
 
 def require_choice(flag: str, value: object, choices: Sequence[object]) -> None:

@@ -52,7 +52,7 @@ def clean(fields: Sequence[pa.StringArray], mode: str) -> pa.StringArray:
         signs = _signs_of(texts) if has_entity.any() else signs
     if (signs & _BRACKET).any():
         texts = blank_tags(texts, _ANY_TAG if mode == "news" else _KNOWN_TAG)
-    texts = _blank_out(texts, signs & _UNPRINTED > 0, _CONTROL)
+    texts = replace_in_rows(texts, signs & _UNPRINTED > 0, _CONTROL, " ")
     texts = _rewrite_rows(texts, signs & _PAST_LATIN > 0, _compose_accents)
     return pc.replace_substring_regex(texts, _NO_LETTER, " ") if mode == "letters" else texts
 
@@ -93,13 +93,13 @@ def _find_signs(data: Bytes, starts: Ints, ends: Ints, signs: OutBytes) -> None:
         )
 
 
-def _blank_out(texts: pa.StringArray, chosen: Array, pattern: str) -> pa.StringArray:
+def replace_in_rows(texts: pa.StringArray, chosen: Array, pattern: str, new: str) -> pa.StringArray:
     """Only the chosen rows can hold the pattern."""
     if not (share := np.count_nonzero(chosen) / max(len(texts), 1)):
         return texts
     if share > 0.5:
-        return pc.replace_substring_regex(texts, pattern, " ")
-    return _with_rows(texts, chosen, pc.replace_substring_regex(texts.filter(chosen), pattern, " "))
+        return pc.replace_substring_regex(texts, pattern, new)
+    return _with_rows(texts, chosen, pc.replace_substring_regex(texts.filter(chosen), pattern, new))
 
 
 def _rewrite_rows(

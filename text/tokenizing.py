@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.settings import TextSettings
@@ -19,8 +18,9 @@ from gramshard.schemas.tokenizer_rules import (
 )
 from gramshard.text.basic_english import split_basic_english
 from gramshard.text.chunks import ChunkTokenizer
-from gramshard.text.cleaning import clean
+from gramshard.text.cleaning import clean, replace_in_rows
 from gramshard.text.id_rows import expand
+from gramshard.text.scripts import may_hold_unspaced
 from gramshard.text.sentences import Sentencizer
 from gramshard.text.spacy_rules import SpacyCall
 from gramshard.text.spans import Spans, byte_set
@@ -76,7 +76,7 @@ class _SpacyChunks:
 
     def __call__(self, texts: pa.StringArray) -> tuple[pa.StringArray, Ragged]:
         if self._lone_characters:
-            texts = pc.replace_substring_regex(texts, self._lone_characters, r" \0 ")
+            texts = replace_in_rows(texts, may_hold_unspaced(texts), self._lone_characters, r" \0 ")
         all_chunks, row_offsets = Spans.of(texts).runs(_NO_SPACE)
         chunks, chunk_numbers = distinct_strings(all_chunks)
         tokens, chunk_offsets = self._tokenize_chunks(chunks)

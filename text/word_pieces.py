@@ -1,5 +1,6 @@
 """A Hugging Face tokenizer, kept as data. Only fetching one needs `transformers`."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -14,6 +15,7 @@ from gramshard.schemas.settings import require
 from gramshard.schemas.tokenizer_rules import PieceRules
 
 _TEXTS_PER_CALL = 256  # an `Encoding` takes over a hundred bytes for each piece
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 
 def require_transformers() -> None:
@@ -31,6 +33,9 @@ def fetching(name: str) -> Iterator[Any]:
     level = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    # Given only pickled weights, it would have an outside service convert them, and load those.
+    was_unset = _NO_CONVERSION not in os.environ
+    os.environ.setdefault(_NO_CONVERSION, "1")
     try:
         yield transformers
     except (OSError, ValueError, ImportError) as error:
@@ -40,6 +45,8 @@ def fetching(name: str) -> Iterator[Any]:
         ) from error
     finally:
         transformers.logging.set_verbosity(level)
+        if was_unset:
+            os.environ.pop(_NO_CONVERSION, None)
 
 
 def fetch_rules(name: str) -> PieceRules:

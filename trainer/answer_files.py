@@ -1,18 +1,47 @@
-"""Answers beside the input's columns, as a CSV file that is safe to open in a spreadsheet."""
+"""`predict -o`: answers beside the input's own fields, in the format that the name says."""
 
-import csv
-import io
+import bz2
+import gzip
+import lzma
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
+from functools import partial
+from itertools import islice
+from typing import Any, BinaryIO
 
-from gramshard.readers.labels import is_number
+import pyarrow as pa
+
 from gramshard.readers.layout import Layout
-from gramshard.readers.rows import Rows, read_rows
+from gramshard.readers.limits import MAX_ROW_CHARS
+from gramshard.readers.originals import Column, Key, Originals, read_originals
+from gramshard.readers.streams import open_bytes, open_seekable, suffix_of
 from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import atomic_file
+from gramshard.schemas.output_guard import guarded_file, version_of
 from gramshard.schemas.paths import AnyPath
+from gramshard.schemas.settings import require
 from gramshard.trainer.classifier import Classifier
-from gramshard.trainer.predictions import FilledText, LabelSet, Prediction
+from gramshard.trainer.predictions import FilledText, LabelSet, Prediction, reaches
+from gramshard.trainer.table_writers import WRITERS, Batch, Writer, common_type, write_csv
 
-_ANSWER_COLUMNS = ("predicted_label", "probability")
+_LABEL, _PROBABILITY = "predicted_label", "probability"
+_UNWRITTEN = (
+    ".json",
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".arrow",
+    ".feather",
+    ".zip",
+    ".tar",
+    ".zst",
+    ".zstd",
+)
+_COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
+    **dict.fromkeys((".gz", ".gzip"), lambda sink: gzip.GzipFile("", "wb", 6, sink, mtime=0)),
+    ".bz2": partial(bz2.open, mode="wb"),
+    ".xz": partial(lzma.open, mode="wb"),
+}
+_TYPED_BY_VALUE = ("JSON", "JSON Lines", "Excel")
 
 
 def write_answers(
@@ -20,75 +49,99 @@ def write_answers(
     layouts: list[Layout],
     output: AnyPath,
     top_k: int,
-    threshold: float,
+    threshold: float | None,
     overwrite: bool,
 ) -> int:
     """Returns the number of rows. Several inputs' columns are matched by name."""
+    write, replaces, count = _writer_for(output), version_of(output), 0
     _check_output(output, layouts, overwrite)
-    keys = list(dict.fromkeys(key for layout in layouts for key in _column_keys(layout)))
     top_k = min(top_k, classifier.network.outputs)
-    ranks = ["", *(f"_{rank + 1}" for rank in range(1, top_k))]
-    header = [name for name, _ in keys] + [
-        name + rank for rank in ranks for name in _ANSWER_COLUMNS
-    ]
-    if classifier.fills_masks:
-        header.append("filled_text")
-    elif classifier.stored.several_labels:
-        header.append("predicted_labels")
-    count = 0
+    as_cells = write not in (WRITERS[".jsonl"], WRITERS[".parquet"])
+    compress = _COMPRESSORS.get(output.suffix.lower(), nullcontext)
 
-    def answered(rows: Rows) -> tuple[Rows, list[Prediction]]:
-        return rows, classifier.predict_fields(rows.texts, top_k, threshold)
+    def answered(rows: Originals) -> Batch:
+        answers = classifier.predict_fields(rows.texts, top_k, threshold)
+        return rows, dict(
+            zip(added, _answer_columns(answers, top_k, threshold, as_cells), strict=True)
+        )
 
-    with atomic_file(output) as sink:
-        # Excel takes a file for UTF-8 only if it has a byte-order mark.
-        text = io.TextIOWrapper(sink, "utf-8-sig", newline="", write_through=True)
-        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(map(_as_text, header))
-        for layout in layouts:
-            own_keys = _column_keys(layout)
-            for rows, answers in classifier.map(answered, read_rows(layout, every_column=True)):
-                own = dict(zip(own_keys, rows.cells, strict=True))
-                columns = [own[k].to_pylist() if k in own else [""] * len(rows) for k in keys]
-                for answer, *cells in zip(answers, *columns, strict=True):
-                    writer.writerow([*map(_as_text, cells), *_answer_cells(answer, top_k)])
-                count += len(rows)
-        text.detach()
+    def batches() -> Iterator[Batch]:
+        nonlocal count
+        for batch in classifier.map(answered, (x for y in layouts for x in read_originals(y))):
+            count += len(batch[0].texts[0])
+            yield batch
+
+    with guarded_file(output, replaces) as file, compress(file) as sink:
+        types = _input_types(layouts)
+        added = {
+            Key(name, sum(key.name == name for key in types)): kind
+            for name, kind in _answer_types(classifier, top_k).items()
+        }
+        write(sink, types | added, batches())
     return count
 
 
-def _answer_cells(answer: Prediction, top_k: int) -> list[str | float]:
-    cells: list[str | float] = []
-    for choice in answer.top:
-        cells += _as_text(choice.label), round(choice.probability, 6)
-    cells += [""] * (2 * top_k - len(cells))
-    if isinstance(answer, FilledText):
-        cells.append(_as_text(answer.text))
-    elif isinstance(answer, LabelSet):
-        cells.append(_as_text("; ".join(choice.label for choice in answer.labels)))
-    return cells
+def _writer_for(output: AnyPath) -> Writer:
+    """A name that tells no format, such as `answers.txt`, gets CSV."""
+    require(
+        not {suffix_of(output), output.suffix.lower()} & {*_UNWRITTEN},
+        f"-o cannot write {output.name}. End the name in .csv, .tsv, .jsonl or .parquet, and in "
+        ".gz, .bz2 or .xz to compress it.",
+    )
+    return WRITERS.get(suffix_of(output), write_csv)
 
 
-def _column_keys(layout: Layout) -> list[tuple[str, int]]:
-    """Each column's name, and how many before it have the same."""
-    names = layout.columns.names or [f"column {at + 1}" for at in range(layout.columns.width)]
-    return [(name, names[:at].count(name)) for at, name in enumerate(names)]
+def _input_types(layouts: list[Layout]) -> dict[Key, pa.DataType]:
+    """A key or a type may first appear in a JSON file's last row, so such a file is read twice."""
+    types: dict[Key, pa.DataType] = {}
+    for layout in layouts:
+        for rows in islice(read_originals(layout), None if layout.format in _TYPED_BY_VALUE else 1):
+            types |= {key: common_type(types.get(key), x) for key, x in rows.columns.items()}
+    return types
 
 
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    is_formula = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula and not is_number(cell) else cell
+def _answer_types(classifier: Classifier, top_k: int) -> dict[str, pa.DataType]:
+    types: dict[str, pa.DataType] = {}
+    for rank in ["", *(f"_{rank + 1}" for rank in range(1, top_k))]:
+        types |= {_LABEL + rank: pa.string(), _PROBABILITY + rank: pa.float64()}
+    if classifier.fills_masks:
+        return types | {"filled_text": pa.string()}
+    return types | (
+        {"predicted_labels": pa.list_(pa.string())} if classifier.stored.several_labels else {}
+    )
+
+
+def _answer_columns(
+    answers: list[Prediction], top_k: int, threshold: float | None, as_cells: bool
+) -> Iterator[Column]:
+    for rank in range(top_k):
+        choices = [x.top[rank] if rank < len(x.top) else None for x in answers]
+        yield [x.label if x and reaches(x.probability, threshold) else None for x in choices]
+        yield [x and round(x.probability, 6) for x in choices]
+    if filled := [x.text for x in answers if isinstance(x, FilledText)]:
+        yield filled
+    if sets := [[y.label for y in x.labels] for x in answers if isinstance(x, LabelSet)]:
+        yield list(map("; ".join, sets)) if as_cells else sets
 
 
 def _check_output(output: AnyPath, layouts: list[Layout], overwrite: bool) -> None:
     if not output.exists():
         return
-    is_ours = False
-    if output.is_file() and output.resolve() not in (x.path.resolve() for x in layouts):
-        with output.open("rb") as source:
-            is_ours = '"{}","{}"'.format(*_ANSWER_COLUMNS).encode() in source.readline(2**20)
-    if not is_ours:
+    is_input = output.resolve() in (layout.path.resolve() for layout in layouts)
+    if is_input or not _holds_answers(output):
         raise GramshardError(f"{output} exists, and is not ours to replace. Give -o another name.")
     if not overwrite:
         raise GramshardError(f"{output} holds earlier answers. Pass --overwrite to replace them.")
+
+
+def _holds_answers(file: AnyPath) -> bool:
+    with suppress(GramshardError, pa.ArrowException):
+        with open_bytes(file) as source:
+            start = source.readline(8 * MAX_ROW_CHARS).decode(errors="replace")
+        if start.startswith("PAR1"):
+            from pyarrow import parquet
+
+            with open_seekable(file) as source:
+                start = ",".join(parquet.read_schema(source).names)
+        return _LABEL in start and _PROBABILITY in start
+    return False

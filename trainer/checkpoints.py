@@ -51,7 +51,7 @@ def save_checkpoint(path: AnyPath, checkpoint: Checkpoint) -> None:
         sink.write(safetensors.torch.save(tensors, header))
 
 
-def parse_checkpoint(data: bytes, path: AnyPath) -> Checkpoint:
+def parse_checkpoint(data: bytes, path: AnyPath | str) -> Checkpoint:
     damaged = DamagedFileError(f"{path} is damaged. Delete it to train from the start.")
     try:
         tensors = safetensors.torch.load(data)

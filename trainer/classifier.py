@@ -1,6 +1,6 @@
 """A trained model, loaded from its folder, that answers for raw text."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from typing import TYPE_CHECKING, TypeVar
@@ -53,22 +53,33 @@ class Classifier:
         )
 
     def predict(
-        self, texts: Iterable[str], top_k: int = 1, threshold: float = THRESHOLD
+        self, texts: Iterable[str], top_k: int = 1, threshold: float | None = None
     ) -> list[Prediction]:
-        """One answer for each text, in order. No answer depends on the other texts."""
+        """One answer for each text, in order. No answer depends on the other texts.
+
+        With one label to a row, an answer below `threshold` has the label None. With several,
+        `labels` has those that reach it, or 0.5.
+        """
         answers = self.map(lambda x: self.predict_fields([x], top_k, threshold), _batches(texts))
         return list(chain.from_iterable(answers))
 
     def predict_fields(
-        self, fields: Sequence[pa.StringArray], top_k: int = 1, threshold: float = THRESHOLD
+        self, fields: Sequence[pa.StringArray], top_k: int = 1, threshold: float | None = None
     ) -> list[Prediction]:
         """The same for rows given as one array for each of their text columns."""
         require_at_least("--top-k", top_k, 1)
-        check_threshold(threshold)
+        self.check_threshold(threshold)
         pieces = self.probabilities(*self.encode(fields))
         if self.stored.several_labels:
-            return [x for piece in pieces for x in label_sets(piece, self.labels, top_k, threshold)]
-        return [x for piece in pieces for x in likeliest(piece, self.labels, top_k)]
+            least = THRESHOLD if threshold is None else threshold
+            return [x for piece in pieces for x in label_sets(piece, self.labels, top_k, least)]
+        return [x for piece in pieces for x in likeliest(piece, self.labels, top_k, threshold)]
+
+    def check_threshold(self, threshold: float | None) -> None:
+        require(
+            threshold is None or not self.fills_masks, "A fill-mask model takes no --threshold."
+        )
+        require(threshold is None or 0 <= threshold <= 1, "--threshold must be from 0 to 1.")
 
     def map(self, work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
         """`work` on each batch, in order. Batches share the cores, unless torch does so in each."""
@@ -164,10 +175,6 @@ class Classifier:
             yield self.network.probabilities(features[at : at + size])
 
 
-def check_threshold(threshold: float) -> None:
-    require(0 <= threshold <= 1, "--threshold must be from 0 to 1.")
-
-
 def _check_code(stored: StoredModel, code: str | None) -> None:
     name = stored.manifest.settings.model
     require(
@@ -181,6 +188,10 @@ def _check_code(stored: StoredModel, code: str | None) -> None:
 
 def _batches(texts: Iterable[str]) -> Iterator[pa.StringArray]:
     require(not isinstance(texts, str), 'Give a list of texts, as in predict(["..."]).')
+    require(  # iterating over one gives its columns' names
+        not (isinstance(texts, Mapping) or hasattr(type(texts), "columns")),
+        'Give a list of texts and not a table, as in predict(frame["text"]).',
+    )
     remaining = iter(texts)
     while batch := list(islice(remaining, _BATCH_ROWS)):
         require(all(isinstance(text, str) for text in batch), "Each text must be a string.")

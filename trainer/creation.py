@@ -13,7 +13,7 @@ from gramshard.schemas.errors import GramshardError, UsageError
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.paths import as_path
 from gramshard.schemas.ragged import Array
-from gramshard.schemas.settings import TrainSettings, require
+from gramshard.schemas.settings import TrainSettings, flag_of, require
 from gramshard.trainer.base_rates import base_rates
 from gramshard.trainer.models import model_class
 from gramshard.trainer.models.base import Model, Spec
@@ -27,10 +27,9 @@ def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
     defaults = model_class(settings.model).defaults(settings, manifest)
     for field in fields(settings):
         is_taken = not field.metadata or field.name in (*defaults, *_COMMON)
-        flag = f"--{field.name.replace('_', '-')}"
         require(
             is_taken or getattr(settings, field.name) is None,
-            f"--model {settings.model} takes no {flag}.",
+            f"--model {settings.model} takes no {flag_of(field.name)}.",
         )
     _check_labels(settings, manifest)
     if settings.vectors:

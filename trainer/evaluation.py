@@ -19,9 +19,9 @@ from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.paths import AnyPath, StrPath, as_path
 from gramshard.schemas.ragged import Array, Ragged
-from gramshard.schemas.settings import ReadSettings, require, require_at_least
+from gramshard.schemas.settings import ReadSettings, refuse_given, require, require_at_least
 from gramshard.schemas.vocabulary import Vocabulary
-from gramshard.trainer.classifier import THRESHOLD, Classifier, check_threshold
+from gramshard.trainer.classifier import THRESHOLD, Classifier
 from gramshard.trainer.loaded_rows import LoadedRows
 from gramshard.trainer.pruning import IdChange
 from gramshard.trainer.scorers import Rows, Source, score_label_sets, score_labels
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from gramshard.trainer.mask_filler import MaskFiller
 
 _BLOCKS_AT_A_TIME = 8
+_TOP_K = 5
 
 
 def evaluate(
@@ -40,21 +41,26 @@ def evaluate(
     split: str | None = None,
     progress: bool = False,
     *,
-    top_k: int = 5,
-    threshold: float = THRESHOLD,
+    top_k: int | None = None,
+    threshold: float | None = None,
     code: str | None = None,
     device: str = "auto",
     **reading: Any,
 ) -> AnyEvaluation:
     """By default a dataset's test split, or else its validation rows. `reading` is for a file.
 
-    `top_k` and `threshold` are for a model that gives several labels to a row.
+    `top_k` (5) is for a model that gives several labels to a row. With one, a `threshold` adds the
+    share of rows that reach it, and the accuracy on those.
     """
     require_at_least("--top-k", top_k, 1)
-    check_threshold(threshold)
     classifier, path = load_model(model, code, device), as_path(data)
+    classifier.check_threshold(threshold)
+    if not classifier.stored.several_labels:
+        given = {"top_k": top_k, "label_separator": reading.get("label_separator")}
+        refuse_given(given, "is for a model that gives several labels to a row")
     with Progress(progress) as bars:
         if (path / Manifest.FILE_NAME).exists():
+            refuse_given(reading, f"is for a file, and {path} is a dataset")
             source = _split_source(classifier, Dataset(path), split, bars)
         else:
             require(split is None, f"--split is for a dataset, and {path} is not one.")
@@ -63,8 +69,9 @@ def evaluate(
         if classifier.fills_masks:
             return cast("MaskFiller", classifier).score(source)
         if classifier.stored.several_labels:
-            return score_label_sets(classifier, source, top_k, threshold)
-        return score_labels(classifier, source)
+            least = THRESHOLD if threshold is None else threshold
+            return score_label_sets(classifier, source, top_k or _TOP_K, least)
+        return score_labels(classifier, source, threshold)
 
 
 def _split_source(

@@ -7,9 +7,9 @@ import pyarrow as pa
 import safetensors.numpy
 
 from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import checksum, read_stored, store
+from gramshard.schemas.files import checksum, read_stored, remove_unfinished, store
 from gramshard.schemas.model_manifest import ModelManifest, Quantized
-from gramshard.schemas.output import commit, data_folder, needs_writing
+from gramshard.schemas.output import Output, needs_writing
 from gramshard.schemas.paths import AnyPath, StrPath, as_path
 from gramshard.schemas.settings import require, require_at_least
 from gramshard.schemas.tables import table_to_bytes
@@ -44,8 +44,11 @@ def export(
         not max_vocab or full.settings.model == "fasttext", "--max-vocab is for a fastText model."
     )
     key = checksum(json.dumps([full.key, full.weights.checksum, max_vocab]).encode())
+    target = Output.of(root, ModelManifest, key)
     if is_due := needs_writing(root, ModelManifest, key, overwrite):
-        commit(root, _write(stored, data_folder(root, key), key, max_vocab or MAX_VOCAB))
+        with target.locked():
+            target.commit(_write(stored, target.data, key, max_vocab or MAX_VOCAB))
+            remove_unfinished(target.data)
     small = StoredModel.load(root)
     sizes = [sum(file.bytes for file in x.manifest.files()) for x in (stored, small)]
     return ExportSummary(

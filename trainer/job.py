@@ -3,8 +3,8 @@
 import json
 
 from gramshard.schemas.files import Record, checksum
-from gramshard.schemas.output import data_folder
-from gramshard.schemas.paths import AnyPath, PathField
+from gramshard.schemas.output import Output
+from gramshard.schemas.paths import PathField
 from gramshard.schemas.settings import TrainSettings, identity_of
 
 
@@ -12,12 +12,13 @@ class TrainJob(Record):
     dataset: PathField
     cache_dir: PathField | None
     fingerprint: str
-    output: PathField
+    output: Output | None = None  # on rank 0, which alone touches the model's folder
     settings: TrainSettings  # with its defaults filled in
     sources: list[str]  # stand for the files that the settings name
     device: str
     checkpoint_seconds: float
     progress: bool
+    remarks: list[str]  # for the summary
 
     @property
     def key(self) -> str:
@@ -25,7 +26,3 @@ class TrainJob(Record):
         return checksum(
             json.dumps([self.fingerprint, identity_of(self.settings), *self.sources]).encode()
         )
-
-    @property
-    def data(self) -> AnyPath:
-        return data_folder(self.output, self.key)

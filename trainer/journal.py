@@ -6,15 +6,15 @@ from contextlib import suppress
 import safetensors.torch
 
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.files import read_stored, remove_unfinished, store
+from gramshard.schemas.files import atomic_file, read_stored, remove_unfinished, store
 from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
-from gramshard.schemas.output import commit
+from gramshard.schemas.paths import AnyPath
 from gramshard.schemas.settings import has_optional
 from gramshard.trainer.checkpoints import Checkpoint, RunState, parse_checkpoint, save_checkpoint
 from gramshard.trainer.creation import base_rates_of
 from gramshard.trainer.group import Group
 from gramshard.trainer.job import TrainJob
-from gramshard.trainer.metrics import MetricsLog
+from gramshard.trainer.metrics import LINES_FILE, MetricsLog
 from gramshard.trainer.models.base import Model
 from gramshard.trainer.updates import Optimizer
 
@@ -25,24 +25,37 @@ def open_journal(
     job: TrainJob, group: Group, model: Model, optimizer: Optimizer
 ) -> tuple["Journal | None", RunState]:
     """Load any checkpoint on every rank. Only rank 0 reads it, and only rank 0 gets a journal."""
-    path, restored = job.data / _CHECKPOINT_FILE, Checkpoint(RunState(), {}, {}, {})
-    if group.ask_leader(path.exists):
+    restored, path = (
+        Checkpoint(RunState(), {}, {}, {}),
+        job.output and job.output.data / _CHECKPOINT_FILE,
+    )
+    if name := group.ask_leader(lambda: str(path) if path and path.exists() else None):
         restored = parse_checkpoint(
-            group.share_bytes(path.read_bytes() if group.leads else b""), path
+            group.share_bytes(path.read_bytes() if path and group.leads else b""), name
         )
         model.load_state_dict(model.state_dict() | restored.current)
         optimizer.restore(restored.optimizer)
     return Journal(job, model, optimizer, restored) if group.leads else None, restored.state
 
 
+def adopt_checkpoint(earlier: AnyPath, data: AnyPath) -> None:
+    """Move an unfinished run from the data folder of another key."""
+    if (earlier / _CHECKPOINT_FILE).is_file():
+        for name in (LINES_FILE, _CHECKPOINT_FILE):
+            with suppress(FileNotFoundError), atomic_file(data / name, durable=True) as sink:
+                sink.write((earlier / name).read_bytes())
+        (earlier / _CHECKPOINT_FILE).unlink(missing_ok=True)
+
+
 class Journal:
     def __init__(
         self, job: TrainJob, model: Model, optimizer: Optimizer, restored: Checkpoint
     ) -> None:
-        self._job, self._model, self._optimizer = job, model, optimizer
-        self._checkpoint = job.data / _CHECKPOINT_FILE
+        assert job.output
+        self._job, self._output, self._model, self._optimizer = job, job.output, model, optimizer
+        self._checkpoint = job.output.data / _CHECKPOINT_FILE
         self._best = restored.best
-        self.metrics = MetricsLog(job.data, restored.state.step, restored.state.epochs_done)
+        self.metrics = MetricsLog(job.output.data, restored.state.step, restored.state.epochs_done)
         self._saved_at = time.monotonic()
 
     def keep_as_best(self) -> None:
@@ -55,14 +68,18 @@ class Journal:
         self._best = {}
 
     def save(self, state: RunState, at_once: bool) -> None:
-        if at_once or time.monotonic() - self._saved_at >= self._job.checkpoint_seconds:
+        """Weights that have diverged, as the next loss will show, replace no checkpoint."""
+        is_due = at_once or time.monotonic() - self._saved_at >= self._job.checkpoint_seconds
+        if is_due and self._model.is_finite():
+            self._output.check_unchanged()  # a run of the same key has the same data folder
             self.metrics.publish()
             tensors = self._model.trained_state(), self._best, self._optimizer.state()
             save_checkpoint(self._checkpoint, Checkpoint(state, *tensors))
             self._saved_at = time.monotonic()
 
     def write_model(self, dataset: Dataset, summary: TrainingSummary) -> None:
-        job, source = self._job, dataset.manifest
+        self._output.check_unchanged()
+        job, data, source = self._job, self._output.data, dataset.manifest
         labels, rates = source.trained_labels, base_rates_of(self._model, source)
         weights = {name: x.cpu().contiguous() for name, x in self._model.state_dict().items()}
         is_plain = job.settings.model == "fasttext" and not has_optional(job.settings)
@@ -79,24 +96,19 @@ class Journal:
             labels_to_a_row=source.settings.labels,
             label_separator=source.label_separator,
             config=self._model.spec.config,
-            tokenizer=store(
-                job.data, "tokenizer.json", read_stored(dataset.root, source.tokenizer)
-            ),
-            vocab=store(job.data, "vocab.arrow", read_stored(dataset.root, source.vocab)),
-            weights=store(job.data, "weights.safetensors", safetensors.torch.save(weights)),
+            tokenizer=store(data, "tokenizer.json", read_stored(dataset.root, source.tokenizer)),
+            vocab=store(data, "vocab.arrow", read_stored(dataset.root, source.vocab)),
+            weights=store(data, "weights.safetensors", safetensors.torch.save(weights)),
             metrics=self.metrics.finish(),
             training=summary,
         )
-        commit(job.output, manifest)
-        self._drop_checkpoint()
-
-    def discard(self) -> None:
-        """For a run that continuing could not mend."""
-        self._drop_checkpoint()
-        self.metrics.discard()
-        with suppress(OSError):
-            self._job.data.rmdir()
-
-    def _drop_checkpoint(self) -> None:
+        self._output.commit(manifest)
         self._checkpoint.unlink(missing_ok=True)
-        remove_unfinished(self._job.data)
+        remove_unfinished(data)
+
+    def abandon(self) -> None:
+        """Leave the last checkpoint, and nothing if there is none."""
+        if not self._checkpoint.exists():
+            self.metrics.discard()
+            with suppress(OSError):
+                self._output.data.rmdir()

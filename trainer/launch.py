@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ import xxhash
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import checksum
+from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
-from gramshard.schemas.output import needs_writing
-from gramshard.schemas.paths import StrPath, as_path
+from gramshard.schemas.output import Output, data_folders, needs_writing
+from gramshard.schemas.paths import AnyPath, StrPath, as_path
 from gramshard.schemas.recipes import with_recipe
 from gramshard.schemas.settings import (
     MODELS,
@@ -26,6 +28,7 @@ from gramshard.trainer.creation import check_fits_in_memory, fill_defaults
 from gramshard.trainer.devices import choose_device, usable_gpus
 from gramshard.trainer.group import join_group, launched_ranks
 from gramshard.trainer.job import TrainJob
+from gramshard.trainer.journal import adopt_checkpoint
 from gramshard.trainer.local_ranks import run_local_ranks
 from gramshard.trainer.loop import run_rank
 from gramshard.trainer.models import model_class
@@ -55,32 +58,59 @@ def train(
         with_recipe(recipe, "train", settings), LaunchSettings, TrainSettings
     )
     manifest = Dataset(dataset, cache_dir).manifest
+    remarks = list(_without_effect(chosen, manifest, cache_dir and as_path(dataset)))
     chosen = fill_defaults(chosen, manifest)
     gains = model_class(chosen.model).gains_from_gpu(chosen, manifest)
+    encoder_files = _encoder_files(chosen, manifest)
     job = TrainJob(
         dataset=as_path(dataset),
         cache_dir=None if cache_dir is None else as_path(cache_dir),
         fingerprint=manifest.fingerprint,
-        output=as_path(output),
         settings=chosen,
-        sources=list(_sources(chosen)),
+        sources=[*_sources(chosen), *encoder_files],
         device="cpu" if launch.device == "auto" and not gains else launch.device,
         checkpoint_seconds=launch.checkpoint_seconds,
         progress=progress,
+        remarks=remarks,
     )
     nproc = launch.nproc or _useful_ranks(job)
-    require(nproc == 1 or not launched_ranks(), "Under torchrun, leave --nproc out.")
+    require(
+        not (launch.nproc and launched_ranks()) or launch.nproc == launched_ranks() == 1,
+        "Under torchrun, leave --nproc out.",
+    )
     choose_device(job.device, nproc)
     check_fits_in_memory(job.settings, manifest, nproc)
-    with join_group(job.device if nproc == 1 else "cpu") as group:
+    with join_group(job.device if nproc == 1 else "cpu") as group, ExitStack() as lock:
         if group.ask_leader(lambda: job.key) != job.key:
             raise GramshardError(
                 f"Rank {group.rank} has another dataset or other settings than rank 0."
             )
-        if finished := group.ask_leader(lambda: _finished_summary(job, overwrite)):
+
+        def claim_output() -> str | None:
+            """Returns the summary of the model, if that is there already."""
+            nonlocal job
+            target = Output.of(as_path(output), ModelManifest, job.key)
+            if not needs_writing(target.root, ModelManifest, job.key, overwrite):
+                return ModelManifest.load(target.root).training.model_dump_json()
+            lock.enter_context(target.locked())
+            job = job.model_copy(update={"output": target})
+            if encoder_files:  # 0.3.0 left them out of the key
+                earlier = job.model_copy(update={"sources": list(_sources(chosen))})
+                adopt_checkpoint(data_folders(target.root, earlier.key)[0], target.data)
+            return None
+
+        if finished := group.ask_leader(claim_output):
             return TrainResult(TrainingSummary.model_validate_json(finished), True, group.rank)
         summary = run_rank(job, group) if nproc == 1 else run_local_ranks(job, nproc)
         return TrainResult(summary, False, group.rank)
+
+
+def _without_effect(settings: TrainSettings, manifest: Manifest, cached: object) -> Iterator[str]:
+    """Settings that this dataset gives no use. A script may pass them for others."""
+    if settings.patience and "valid" not in manifest.splits:
+        yield "--patience had no effect, since the dataset has no validation rows"
+    if isinstance(cached, Path):
+        yield "--cache-dir had no effect, since the dataset is local"
 
 
 def _useful_ranks(job: TrainJob) -> int:
@@ -100,11 +130,17 @@ def _sources(settings: TrainSettings) -> Iterator[str]:
     if settings.model not in MODELS:
         yield checksum(Path(settings.model.rpartition(":")[0]).read_bytes())
     if settings.vectors:
-        with as_path(settings.vectors).open("rb") as source:
-            yield hashlib.file_digest(source, xxhash.xxh3_64).hexdigest()
+        yield _digest(as_path(settings.vectors))
 
 
-def _finished_summary(job: TrainJob, overwrite: bool) -> str | None:
-    if needs_writing(job.output, ModelManifest, job.key, overwrite):
-        return None
-    return ModelManifest.load(job.output).training.model_dump_json()
+def _encoder_files(settings: TrainSettings, manifest: Manifest) -> list[str]:
+    """The checksums of a local encoder's weights and sizes. One on the hub goes by its name."""
+    if settings.model not in ("bert", "fill-mask"):
+        return []
+    folder = Path(str(manifest.settings.pretrained))
+    return list(map(_digest, sorted([*folder.glob("*.safetensors"), *folder.glob("config.json")])))
+
+
+def _digest(file: AnyPath) -> str:
+    with file.open("rb") as source:
+        return hashlib.file_digest(source, xxhash.xxh3_64).hexdigest()

@@ -70,7 +70,7 @@ def _run(job: TrainJob, group: Group, progress: Progress) -> TrainingSummary:
             valid_accuracy=score.accuracy if score else None,
             device=group.device.type,
             nproc=group.size,
-            remarks=remarks,
+            remarks=[*remarks, *job.remarks],
         )
         group.ask_leader(lambda: journal.write_model(dataset, summary) if journal else None)
     return summary
@@ -115,8 +115,7 @@ def _fit(
                 model.zero_grad()
             monitor.end_step(loss, batch.global_rows, settings.lr * decay)
         monitor.report()
-        finite = all(parameter.detach().sum().isfinite() for parameter in model.parameters())
-        monitor.end_epoch(rows, validation.score(), finite)
+        monitor.end_epoch(rows, validation.score(), model.is_finite())
 
 
 def _settle(validation: Validation, journal: Journal | None, best: Score) -> Score | None:

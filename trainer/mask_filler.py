@@ -16,7 +16,7 @@ from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.settings import require_at_least
 from gramshard.text.tokenizing import Tokenizer
 from gramshard.text.word_pieces import PieceTokenizer
-from gramshard.trainer.classifier import THRESHOLD, Classifier
+from gramshard.trainer.classifier import Classifier
 from gramshard.trainer.models.base import Tensors
 from gramshard.trainer.models.fill_mask import FillMask
 from gramshard.trainer.predictions import FilledText, Prediction, likeliest, rank
@@ -33,10 +33,11 @@ class MaskFiller(Classifier):
         return model
 
     def predict_fields(
-        self, fields: Sequence[pa.StringArray], top_k: int = 1, threshold: float = THRESHOLD
+        self, fields: Sequence[pa.StringArray], top_k: int = 1, threshold: float | None = None
     ) -> list[Prediction]:
         """Each text with its masks filled. `[MASK]` serves, whatever the tokenizer's own is."""
         require_at_least("--top-k", top_k, 1)
+        self.check_threshold(threshold)
         mask = self._pieces[self.model.rules.mask or 0]
         texts = pc.replace_substring(pc.binary_join_element_wise(*fields, " "), "[MASK]", mask)
         tokens = self.encoder.token_ids(self._uncut_tokenizer([texts]))
@@ -86,7 +87,7 @@ class MaskFiller(Classifier):
         """The rest of the text stays as it was typed, which decoding all of it would not do."""
         for answer in answers:
             before, _, after = text.partition(mask)
-            piece = self._decoder.decode([self._decoder.token_to_id(answer.label)]).strip()
+            piece = self._decoder.decode([self._decoder.token_to_id(answer.top[0].label)]).strip()
             if re.match("##.", piece):  # it continues a word
                 before, piece = before.rstrip(" "), piece[2:]
             text = before + piece + after

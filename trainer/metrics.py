@@ -10,7 +10,7 @@ from typing import Any
 from gramshard.schemas.files import StoredFile, store
 from gramshard.schemas.paths import AnyPath
 
-_LINES_FILE = "metrics.jsonl"
+LINES_FILE = "metrics.jsonl"
 _EVENTS_FILE = "events.out.tfevents.gramshard"
 
 
@@ -22,7 +22,7 @@ class MetricsLog:
 
     def __init__(self, folder: AnyPath, step: int, epochs_done: int) -> None:
         self._folder = folder
-        self._contents = {_LINES_FILE: bytearray(), _EVENTS_FILE: bytearray()}
+        self._contents = {LINES_FILE: bytearray(), _EVENTS_FILE: bytearray()}
         self._contents[_EVENTS_FILE] += _event(file_version="brain.Event:2")
         for entry in self._read():
             is_score = "valid_loss" in entry
@@ -51,7 +51,7 @@ class MetricsLog:
     def _read(self) -> list[dict[str, Any]]:
         entries = []
         with suppress(FileNotFoundError, ValueError):  # a kill can cut the last line short
-            for line in (self._folder / _LINES_FILE).read_bytes().splitlines():
+            for line in (self._folder / LINES_FILE).read_bytes().splitlines():
                 entries.append(json.loads(line))
         return entries
 
@@ -62,7 +62,7 @@ class MetricsLog:
             if tag not in ("step", "time")
         ]
         event = _event(wall_time=entry["time"], step=entry["step"], summary={"value": scalars})
-        added = {_LINES_FILE: json.dumps(entry).encode() + b"\n", _EVENTS_FILE: event}
+        added = {LINES_FILE: json.dumps(entry).encode() + b"\n", _EVENTS_FILE: event}
         for name, data in added.items():
             self._contents[name] += data
         return added

@@ -121,7 +121,7 @@ class Monitor:
         if loss < _DIVERGED_LOSS:  # which NaN is not
             return
         if self._journal:
-            self._journal.discard()
+            self._journal.abandon()
         size = f"{loss:.3g}" if math.isfinite(loss) else "not finite"
         raise GramshardError(
             f"Training has diverged: by step {self.state.step:,} the loss is {size}. Lower --lr "

@@ -15,7 +15,11 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Prediction(Choice):
+class Prediction:
+    """A text's answer."""
+
+    label: str | None  # None if the likeliest falls short of a threshold that was given
+    probability: float  # of the likeliest
     top: list[Choice]  # the likeliest first
 
 
@@ -46,18 +50,25 @@ def rank(probabilities: Array, top_k: int) -> tuple[Array, Array]:
     return ids, probabilities[np.arange(len(ids))[:, None], ids]
 
 
-def likeliest(probabilities: Array, names: Sequence[str], top_k: int) -> list[Prediction]:
+def reaches(probability: float, threshold: float | None) -> bool:
+    return threshold is None or probability >= threshold
+
+
+def likeliest(
+    probabilities: Array, names: Sequence[str], top_k: int, threshold: float | None = None
+) -> list[Prediction]:
     predictions = []
     for ids, values in zip(*(x.tolist() for x in rank(probabilities, top_k)), strict=True):
         top = [Choice(names[at], value) for at, value in zip(ids, values, strict=True)]
-        predictions.append(Prediction(top[0].label, top[0].probability, top))
+        label = top[0].label if reaches(values[0], threshold) else None
+        predictions.append(Prediction(label, values[0], top))
     return predictions
 
 
 def label_sets(
     probabilities: Array, names: Sequence[str], top_k: int, threshold: float
 ) -> list[Prediction]:
-    counts = (probabilities >= threshold).sum(axis=1).tolist()
+    counts = (probabilities >= np.float64(threshold)).sum(axis=1).tolist()
     ranked = likeliest(probabilities, names, max(top_k, *counts))
     return [
         LabelSet(x.label, x.probability, x.top[:top_k], x.top[:count])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,10 +31,10 @@ class Source(NamedTuple):
     rejects: Counter[str]  # complete once the batches are
 
 
-def score_labels(classifier: Classifier, source: Source) -> Evaluation:
+def score_labels(classifier: Classifier, source: Source, threshold: float | None) -> Evaluation:
     answers: Counter[tuple[str, int]] = Counter()  # by the source's label and the model's output
     mistakes: list[Mistake] = []
-    reliability = Reliability()
+    reliability, answered, right = Reliability(), 0, 0
     for rows in filter(lambda rows: rows.labels, source.batches):
         ranked = [rank(piece, 1) for piece in classifier.probabilities(rows.tokens, rows.bigrams)]
         outputs, sureness = (np.concatenate(x)[:, 0] for x in zip(*ranked, strict=True))
@@ -44,6 +45,11 @@ def score_labels(classifier: Classifier, source: Source) -> Evaluation:
         is_right = np.array([label == answer for label, answer in pairs])
         answers.update(zip(rows.labels, outputs.tolist(), strict=True))
         reliability.add(sureness, is_right)
+        is_answered = sureness >= np.float64(threshold or 0)
+        answered, right = (
+            answered + int(is_answered.sum()),
+            right + int(is_right[is_answered].sum()),
+        )
         wrong = np.flatnonzero(~is_right)
         for at in wrong[np.argsort(-sureness[wrong], kind="stable")[:_MISTAKES]].tolist():
             if len(mistakes) < _MISTAKES or sureness[at] > mistakes[_MISTAKES - 1].probability:
@@ -54,7 +60,8 @@ def score_labels(classifier: Classifier, source: Source) -> Evaluation:
                     )
                 )
         mistakes = sorted(mistakes, key=lambda mistake: -mistake.probability)[:_MISTAKES]
-    return _evaluation(classifier, source, answers, mistakes, reliability.error)
+    result = _evaluation(classifier, source, answers, mistakes, reliability.error)
+    return replace(result, threshold=threshold, answered=answered, answered_right=right)
 
 
 def _evaluation(
@@ -83,7 +90,7 @@ def score_label_sets(
     unseen: Counter[str] = Counter()
     total = exact = 0
     for piece, true in _with_true_labels(classifier, source, unseen):
-        known, answered = true[:, :-1], piece >= threshold
+        known, answered = true[:, :-1], piece >= np.float64(threshold)
         counts += np.stack([known & answered, answered, known]).sum(axis=1)
         right_at_rank += np.take_along_axis(known, rank(piece, top_k)[0], 1).sum(axis=0)
         exact += int(((known == answered).all(axis=1) & ~true[:, -1]).sum())

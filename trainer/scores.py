@@ -62,6 +62,9 @@ class Evaluation:
     rejected: int  # malformed rows of the source, which no score includes
     mistakes: Sequence[Mistake] = ()  # the most confident
     calibration_error: float = 0.0
+    threshold: float | None = None  # no score above depends on it
+    answered: int = 0  # rows whose likeliest label reaches it
+    answered_right: int = 0
 
     @property
     def rows(self) -> int:
@@ -70,6 +73,14 @@ class Evaluation:
     @property
     def accuracy(self) -> float:
         return sum(self.pairs[label, label] for label in self.labels) / self.rows
+
+    @property
+    def coverage(self) -> float:
+        return self.answered / self.rows
+
+    @property
+    def answered_accuracy(self) -> float | None:
+        return self.answered_right / self.answered if self.answered else None
 
     @property
     def macro_f1(self) -> float:
@@ -94,7 +105,8 @@ class Evaluation:
 
     def to_json(self) -> dict[str, Any]:
         names = ("source", "rows", "rejected", "accuracy", "macro_f1", "labels", "unseen_labels")
-        return {name: getattr(self, name) for name in (*names, "confusion")} | {
+        more = () if self.threshold is None else ("threshold", "coverage", "answered_accuracy")
+        return {name: getattr(self, name) for name in (*names, *more, "confusion")} | {
             "calibration_error": self.calibration_error,
             "classes": {label: asdict(scores) for label, scores in self.classes.items()},
         }

@@ -16,7 +16,7 @@ from gramshard.schemas.ragged import Array
 from gramshard.schemas.settings import require
 from gramshard.trainer.batch import Batch
 from gramshard.trainer.loaded_rows import LoadedRows
-from gramshard.trainer.position import Point, Position
+from gramshard.trainer.position import Pass, Point, Position
 from gramshard.trainer.schedule import BucketBlocks, Schedule, Selection, count_steps
 
 
@@ -54,14 +54,15 @@ class ShardStream(IterableDataset[Batch]):
         return count_steps(self._buckets, self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._batches(*self._position.begin_pass())
+        return self._batches(self._position.begin_pass())
 
     @property
     def epoch(self) -> int:
+        """That of the latest pass, or the one that was set or restored since."""
         return self._position.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the order. A step restored in this epoch is kept."""
+        """Choose the order, which from now on only this changes. A restored step is kept."""
         require(epoch >= 0, "epoch must be 0 or more.")
         self._position.set_epoch(epoch)
 
@@ -89,7 +90,8 @@ class ShardStream(IterableDataset[Batch]):
         groups = (np.flatnonzero(buckets == bucket) for bucket in np.unique(buckets))
         return [BucketBlocks(group, rows[group]) for group in groups]
 
-    def _batches(self, epoch: int, steps: range) -> Iterator[Batch]:
+    def _batches(self, own: Pass) -> Iterator[Batch]:
+        epoch, steps = own.epoch, own.steps
         schedule = Schedule(self._buckets, self.batch_size, self.seed, epoch)
 
         def load(visit: tuple[int, Array]) -> tuple[LoadedRows, deque[Array]]:
@@ -98,6 +100,8 @@ class ShardStream(IterableDataset[Batch]):
         # As many as there are buckets, whose windows all run out at about the same time.
         loaded = map_ahead(load, schedule.visits(steps).items(), 1, depth=len(self._buckets))
         open_windows: dict[int, tuple[LoadedRows, deque[Array]]] = {}
+        if not steps:
+            self._position.finish_pass(own)
         for step in steps:
             window = int(schedule.step_windows[step])
             if window not in open_windows:
@@ -106,6 +110,8 @@ class ShardStream(IterableDataset[Batch]):
             if len(shares) == 1:
                 del open_windows[window]
             self._position.next = Point(epoch, step + steps.step)
+            if step == steps[-1]:
+                self._position.finish_pass(own)
             global_rows = schedule.windows[window].rows_in(int(schedule.step_columns[step]))
             yield Batch(source, shares.popleft(), global_rows, self.state_at(epoch, step + 1))
 

@@ -121,6 +121,9 @@ class Model(nn.Module):
     def on_device(self, tensors: Tensors) -> Tensors:
         return tuple(tensor.to(self.device) for tensor in tensors)
 
+    def is_finite(self) -> bool:
+        return all(x.detach().sum().isfinite() for x in self.parameters() if x.requires_grad)
+
     def trained_state(self) -> dict[str, Tensor]:
         """Its state, less what is frozen, which a checkpoint need not hold."""
         frozen = {name for name, x in self.named_parameters() if not x.requires_grad}

@@ -1,0 +1,26 @@
+"""A flag that is given twice with two values is refused. The parser would keep the last."""
+
+from copy import copy
+from typing import Any
+
+from typer.core import TyperCommand, TyperOption
+
+
+class StrictCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        single = [x for x in self.params if isinstance(x, TyperOption) and not x.multiple]
+        collecting = copy(self)
+        collecting.params = [_repeatable(x) if x in single else x for x in self.params]
+        given, _, _ = collecting.make_parser(ctx).parse_args(list(args))
+        for option in single:
+            values = given.get(option.name or "")
+            if isinstance(values, list) and len(set(values)) > 1:
+                names = "/".join([*option.opts, *option.secondary_opts])
+                ctx.fail(f"{names} takes one value, and was given {len(set(values))}. Keep one.")
+        return super().parse_args(ctx, args)
+
+
+def _repeatable(option: Any) -> Any:
+    repeatable = copy(option)
+    repeatable.multiple = True
+    return repeatable
