@@ -6,7 +6,7 @@ CORPUS := demo/docstrings.csv
 # Quotes a path for the shell, whatever it holds.
 quote = '$(subst ','\'',$(1))'
 
-.PHONY: setup demo test gpu-check lint format bench constraints clean
+.PHONY: setup demo test test-bounds test-oldest gpu-check lint format bench constraints clean
 
 setup: $(READY)
 
@@ -31,6 +31,25 @@ demo: $(READY) $(if $(TRAIN),,$(CORPUS))
 
 test: $(READY) .venv/seaweedfs
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+
+# The compiled loops check no bounds, except here. numba's cache does not tell the two kinds apart.
+BOUNDS_TESTS := answer_files cleaning compiled export model other_tokenizers repeats_and_unknowns \
+	serving several_labels splits_and_shards tokenizing vocabulary
+test-bounds: $(READY)
+	rm -rf .venv/numba-bounds
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$$PWD/.venv/numba-bounds" OMP_NUM_THREADS=1 \
+		$(BIN)/python -m pytest --numprocesses 2 $(BOUNDS_TESTS:%=tests/test_%.py)
+
+# Every test, on the lowest versions that setup.py allows. It downloads some gigabytes.
+test-oldest: $(READY) .venv/seaweedfs
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(call quote,$(PYTHON)) .venv/oldest
+	$(BIN)/uv pip compile --quiet --python .venv/oldest --resolution lowest-direct --no-deps \
+		--extra bert --extra dask setup.py --output-file .venv/oldest/lowest.txt
+	$(BIN)/uv pip install --quiet --python .venv/oldest --constraint .venv/oldest/lowest.txt \
+		--editable '.[dev]'
+	PATH="$$PWD/.venv/seaweedfs/bin:$$PATH" OMP_NUM_THREADS=1 \
+		.venv/oldest/bin/python -m pytest --numprocesses 2 --dist worksteal
 
 # It takes the Python that has torch, and sets nothing up. PYTHON=.venv/bin/python names ours.
 gpu-check:

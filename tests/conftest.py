@@ -3,6 +3,7 @@ import sys
 from typing import NamedTuple
 
 import pytest
+from every_model import build_datasets
 from helpers import build_directly, topic_rows, write_csv
 from hypothesis import HealthCheck, Phase, settings
 from servers import WEED, Relay, s3_environment, seaweedfs
@@ -68,6 +69,11 @@ def dataset(corpus):
 def model(corpus, dataset):
     train(dataset.root, corpus / "model")
     return corpus / "model"
+
+
+@pytest.fixture(scope="session")
+def datasets(tmp_path_factory):
+    return build_datasets(tmp_path_factory.mktemp("datasets"))
 
 
 @pytest.fixture(scope="session")

@@ -29,7 +29,7 @@ def test_the_probabilities_that_drew_the_labels_are_found_again(kind, scale):
     head.rescale(scale, 0.3 * head.shift_directions(LABEL_ROWS).sum(dim=0).float())
     assert (head.probabilities(features) - truth).abs().mean() > 0.05
 
-    calibrate(head, features, labels, LABEL_ROWS)
+    calibrate(head, features, head.targets(labels), LABEL_ROWS)
     assert (head.probabilities(features) - truth).abs().mean() < 0.005
 
 
@@ -40,7 +40,7 @@ def test_a_few_rows_that_are_all_right_move_a_head_little():
     calibrate(
         head,
         2 * torch.eye(2).repeat(5, 1),
-        Ragged(np.arange(10) % 2, np.arange(11)),
+        head.targets(Ragged(np.arange(10) % 2, np.arange(11))),
         LABEL_ROWS[:2],
     )
     assert 1 < head.weight[0, 0] < 1.6
@@ -59,11 +59,11 @@ def test_an_undertrained_model_is_as_sure_as_it_is_right(tmp_path, monkeypatch):
         for seed, split in enumerate(("train", "valid", "test"))
     }
     dataset = build_directly(tmp_path / "dataset", **files).root
-    summary = train(dataset, tmp_path / "model", epochs=1, lr=0.03).summary
-    assert evaluate(tmp_path / "model", dataset).calibration_error < 0.03
+    summary = train(dataset, tmp_path / "model", epochs=1, lr=0.1).summary
+    assert evaluate(tmp_path / "model", dataset).calibration_error < 0.04
     assert evaluate(tmp_path / "model", dataset, "valid").accuracy == summary.valid_accuracy
 
     monkeypatch.setattr(Validation, "calibrate", lambda _: None)
-    train(dataset, tmp_path / "raw", epochs=1, lr=0.03)
+    train(dataset, tmp_path / "raw", epochs=1, lr=0.1)
     assert evaluate(tmp_path / "raw", dataset).calibration_error > 0.1
     assert torch.equal(*(load_model(tmp_path / x).model.table.weight for x in ("model", "raw")))

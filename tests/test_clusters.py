@@ -3,10 +3,12 @@
 import json
 import os
 import signal
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
-from helpers import content_of, start_command, wait_until, write_csv
+from helpers import content_of, json_lines, run_command, start_command, wait_until, write_csv
 from processes import family_of, listening_addresses
 from servers import dask_cluster, free_ports
 
@@ -134,3 +136,39 @@ def test_a_scheduler_that_does_not_answer_is_named(cli, corpus, tmp_path):
     words = [*on_dask(address), "--dask_connection_timeout=1"]
     done = cli("build", corpus / "train.csv", "-o", tmp_path / "out", *words)
     assert done.status == 1 and f"No Dask scheduler answers at {address}" in done.err
+
+
+@pytest.fixture
+def on_flink(tmp_path, monkeypatch):
+    """The words that send a build to Beam's FlinkRunner, with a stand-in for its job server."""
+    launcher = tmp_path / "java"
+    launcher.write_text(
+        f'#!/bin/sh\nexec "{sys.executable}" "{Path(__file__).with_name("job_server.py")}" "$@"\n'
+    )
+    launcher.chmod(0o755)
+    monkeypatch.setenv("JOB_SERVER_LOG", str(tmp_path / "log"))
+    (tmp_path / "log").touch()
+    return [
+        *("-o", tmp_path / "out", "--shared-disk", "--", "--runner=FlinkRunner"),
+        *(f"--job_server_java_launcher={launcher}", f"--flink_job_server_jar={launcher}"),
+        "--environment_type=beam:env:embedded_python:v1",
+    ]
+
+
+def test_ctrl_c_cancels_a_flink_job(corpus, tmp_path, on_flink):
+    (tmp_path / "hold").touch()
+    process = start_command("build", corpus / "test.csv", *on_flink, start_new_session=True)
+    wait_until(lambda: "watched" in (tmp_path / "log").read_text())
+    os.killpg(process.pid, signal.SIGINT)
+    assert "Stopped. Run the same command to continue." in process.communicate(timeout=60)[1]
+    first, *_, last = json_lines((tmp_path / "log").read_text())
+    assert last == {"cancelled": True}
+    assert first["options"]["beam:option:sdk_worker_parallelism:v1"] == "0"
+
+
+def test_a_lasting_error_on_flink_is_not_called_retryable(tmp_path, on_flink):
+    one = write_csv(tmp_path / "one.csv", [("a", "x"), ("b", "x")])
+    lines = run_command("build", one, *on_flink).stderr.splitlines()  # among Beam's own log
+    (error,) = (line for line in lines if line.startswith("Error:"))
+    assert error.startswith("Error: Only one class") and error.endswith("pass --label.")
+    assert not list(tmp_path.glob(".*.work-*"))

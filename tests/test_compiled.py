@@ -126,3 +126,30 @@ def test_mapping_on_threads_keeps_the_order_and_gives_all_results_before_an_erro
     with pytest.raises(OSError, match="cut off"):
         found.extend(map_ahead(lambda number: -number, items(), threads=3, depth=5))
     assert found == [-number for number in range(20)]
+
+
+LOOP = """
+import numpy as np
+from gramshard.schemas.ragged import Ragged
+from gramshard.text.id_rows import translate
+print(translate(Ragged(np.int32([{}]), np.arange(2)), np.int32([5, 6])).values[0])
+"""
+
+
+def run_loop(cache, position, **environment):
+    environment |= {"NUMBA_CACHE_DIR": str(cache)}
+    command = [sys.executable, "-c", LOOP.format(position)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(("suffix", "kept"), [("nbi", 0), ("nbc", 0), ("nbc", 300)])
+def test_a_damaged_cache_is_compiled_anew_and_mended(tmp_path, suffix, kept):
+    run_loop(tmp_path, 1)
+    (file,) = tmp_path.rglob(f"*.{suffix}")
+    file.write_bytes(file.read_bytes()[:kept])
+    assert [run_loop(tmp_path, 1).stdout for _ in range(2)] == ["6\n", "6\n"]
+    assert file.stat().st_size > 300
+
+
+def test_the_bounds_check_sees_into_our_loops(tmp_path):
+    assert "IndexError" in run_loop(tmp_path, 2, NUMBA_BOUNDSCHECK="1").stderr

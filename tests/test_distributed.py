@@ -21,6 +21,7 @@ from helpers import (
     write_csv,
 )
 from processes import family_of, is_gone, listening_addresses
+from servers import free_ports
 
 from gramshard.schemas.errors import GramshardError
 from gramshard.trainer import evaluate, load_model, train
@@ -208,3 +209,18 @@ def test_a_damaged_shard_stops_every_rank_with_its_name(dataset, tmp_path):
     with pytest.raises(GramshardError, match=f"{shard} is damaged"):
         train(root, tmp_path / "model", nproc=2, device="cpu")
     assert not (tmp_path / "model" / "model.json").exists()
+
+
+def test_a_launched_script_can_train_twice(dataset, tmp_path):
+    script = "import sys; from gramshard.trainer import train\n"
+    script += "for n in range(3): train(sys.argv[1], f'{sys.argv[2]}/{n}', epochs=1, seed=n)"
+    common = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_ports(1)[0])}
+    command = [sys.executable, "-c", script, dataset.root, tmp_path]
+    environment = os.environ | loopback_environment() | common
+    ranks = [subprocess.Popen(command, env=environment | {"RANK": rank}) for rank in "01"]
+    try:
+        assert [rank.wait(timeout=60) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert [load_model(tmp_path / n).manifest.training.nproc for n in "012"] == [2, 2, 2]

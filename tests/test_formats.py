@@ -267,3 +267,42 @@ def test_a_zip_archive_is_named_as_such(tmp_path):
         archive.writestr("a.csv", "text,label")
     with pytest.raises(GramshardError, match="zip archive"):
         read_file(tmp_path / "a.zip")
+
+
+def write_arrow_table(path, **columns):
+    table = pa.table(columns)
+    with pa.ipc.new_file(path, table.schema) as writer:
+        writer.write_table(table)
+    return path
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pa.DictionaryArray.from_arrays(
+            pa.array([0, 1], pa.uint32()), pa.array("ab", pa.string_view())
+        ),
+        pa.array("ab", pa.string_view()),
+        pa.array([["a"], ["b"]], pa.list_view(pa.string_view())),
+        pa.RunEndEncodedArray.from_arrays([1, 2], pa.array("ab")),
+    ],
+    ids=lambda labels: str(labels.type),
+)
+def test_arrows_other_layouts_of_strings(cli, model, tmp_path, labels):
+    at = pa.struct([("at", pa.timestamp("ns", "UTC"))])
+    path = write_arrow_table(
+        tmp_path / "a.arrow",
+        text=pa.array(["the soup", "a goal"], pa.string_view()),
+        label=labels,
+        unused=pa.array([{"at": 1}, None], at),
+        pairs=pa.array([[("k", 1)], None], pa.map_(pa.string(), pa.duration("ns"))),
+    )
+    assert read_file(path) == ([("the soup", "a"), ("a goal", "b")], [])
+    for name in ("out.parquet", "out.jsonl", "out.csv"):
+        assert cli("predict", model, "--file", path, "-o", tmp_path / name).status == 0
+
+
+def test_a_list_of_fixed_size_holds_several_labels(tmp_path):
+    labels = pa.array([["a", "b"], ["b", "c"]] * 9, pa.list_(pa.string(), 2))
+    path = write_arrow_table(tmp_path / "a.arrow", text=["the soup", "a goal"] * 9, label=labels)
+    assert build_directly(tmp_path / "out", path).manifest.labels == ["a", "b", "c"]

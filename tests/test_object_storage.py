@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import re
 import signal
 from collections import Counter
 from itertools import count
@@ -24,6 +25,7 @@ from servers import KEY, SECRET, gcs_emulator, s3_environment
 from torch.utils.data import DataLoader
 from writers import WRITERS, write
 
+from gramshard.pipelines import build
 from gramshard.readers.inputs import expand
 from gramshard.schemas import object_store
 from gramshard.schemas.dataset import Dataset
@@ -86,6 +88,14 @@ def test_every_command_works_on_urls(cli, request, cloud, corpus, dataset, model
     assert len(list((store / "out/dataset").iterdir())) == 2
 
 
+def test_gcs_is_never_asked_about_the_bucket_itself(gs, corpus, tmp_path):
+    """That takes a permission which the roles for objects lack."""
+    upload(corpus / "test.csv", gs.parent / "a.csv")
+    build(gs.parent / "*.csv", gs.parent / "out", work_dir=tmp_path / "work")
+    asked = set(re.findall(r"GET (/[^ ?]*)", (tmp_path / "log").read_text()))
+    assert "/storage/v1/b/bucket/o" in asked and "/storage/v1/b/bucket" not in asked
+
+
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_format_reads_as_from_a_disk(s3, tmp_path, name, monkeypatch):
     monkeypatch.setattr(object_store, "_FIRST_READ", 700)
@@ -130,6 +140,7 @@ def test_the_stream_outlives_dropped_connections(s3, through, large_dataset):
 
 def test_forked_loader_workers_read_from_the_store(s3, dataset):
     stream = ShardStream(upload(dataset.root, s3), batch_size=100)
+    stream.set_epoch(0)
     assert rows_of(stream) == rows_of(DataLoader(stream, batch_size=None, num_workers=2))
 
 

@@ -1,5 +1,7 @@
 """`basic-english`, word pieces, and scripts without spaces."""
 
+import os
+
 import pyarrow as pa
 import pytest
 import reference
@@ -17,6 +19,7 @@ from gramshard.schemas.settings import TextSettings
 from gramshard.schemas.tokenizer_rules import BasicRules
 from gramshard.text.cleaning import clean
 from gramshard.text.tokenizing import Tokenizer
+from gramshard.text.word_pieces import fetching
 from gramshard.trainer import evaluate, load_model, train
 
 PIECES = st.sampled_from([*"'.,()!?\";: \t\n", "It", "é", "<br />", "<BR />", "\xa0", "a-b"])
@@ -71,3 +74,11 @@ def test_basic_english_refuses_chinese(tmp_path):
     file = write_csv(tmp_path / "a.csv", [("很好", "x"), ("不好", "y")])
     with pytest.raises(GramshardError, match="--tokenizer characters"):
         build_directly(tmp_path / "d", file, tokenizer="basic-english")
+
+
+def test_no_outside_service_is_asked_to_convert_weights():
+    with fetching("any") as transformers:
+        assert transformers.utils.import_utils.is_env_variable_true(
+            "DISABLE_SAFETENSORS_CONVERSION"
+        )
+    assert "DISABLE_SAFETENSORS_CONVERSION" not in os.environ

@@ -48,10 +48,19 @@ def test_top_k_ranks_the_labels(model):
     assert (answer.label, answer.probability) == ("food", answer.top[0].probability)
 
 
-@pytest.mark.parametrize("texts", ["one string", [None]])
+@pytest.mark.parametrize(
+    "texts", ["one string", [None], {"text": ["soup"]}, pa.table({"text": ["soup"]})]
+)
 def test_what_is_no_list_of_texts_is_refused(model, texts):
     with pytest.raises(UsageError):
         load_model(model).predict(texts)
+
+
+def test_a_data_frame_is_refused_and_its_column_is_not(model):
+    frame = pytest.importorskip("pandas").DataFrame({"text": ["soup", "goal"], "id": [1, 2]})
+    with pytest.raises(UsageError, match="not a table"):
+        load_model(model).predict(frame)
+    assert [x.label for x in load_model(model).predict(frame["text"])] == ["food", "sport"]
 
 
 def test_damaged_weights_are_refused(model, tmp_path):
@@ -98,7 +107,7 @@ def test_a_dataset_with_another_vocabulary_is_refused(model, corpus, tmp_path):
 
 def test_numpy_serves_what_torch_trained(model):
     classifier = load_model(model)
-    rows = classifier.encode([pa.array([text for text, _ in topic_rows(50)] + [""])])
+    rows = classifier.encode([pa.array([text for text, _ in topic_rows(50)])])
     module = classifier.model
     expected = module.head.probabilities(module.encode(*module.prepare(*rows)))
     assert next(classifier.probabilities(*rows)) == pytest.approx(

@@ -133,7 +133,9 @@ def test_text_without_spaces_is_tokenized_by_character(tmp_path):
     quoting = build(
         tmp_path, [("The sign said 很好 and that is all that it said", y) for y in "xy"], "other"
     )
-    assert quoting.manifest.settings.tokenizer == "spacy:en"
+    assert quoting.manifest.settings.tokenizer == "characters"
+    accented = build(tmp_path, [("Café “très” bon", y) for y in "xy"], "third")
+    assert accented.manifest.settings.tokenizer == "spacy:en"
 
 
 def test_one_class_is_refused(tmp_path):

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gramshard.inspection.verification import find_faults
-from gramshard.pipelines import build, stages
+from gramshard.pipelines import build, sharding, stages
 from gramshard.pipelines.shuffle import Shuffle
-from gramshard.pipelines.work_folder import start_work
+from gramshard.pipelines.work_folder import start_work, using_work_folder
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.errors import GramshardError, PassingError
 
 SMALL = {"part_chars": 5_000, "shard_bytes": 20_000, "piece_bytes": 30_000}
 
@@ -73,20 +73,79 @@ def test_shards_deleted_between_two_runs_are_written_again(train, tmp_path):
     job = prepare_build(tmp_path / "out", train)
     run_stages(job)
     shutil.rmtree(tmp_path / "out")
-    with pytest.raises(GramshardError, match="deleted during the build"):
+    with pytest.raises(GramshardError, match="deleted or damaged during the build"):
         stages.finish(job)
     summary = build(train, tmp_path / "out")
     assert summary.parts_reused == summary.parts == 1
     assert find_faults(Dataset(tmp_path / "out")) == []
 
 
-def test_a_damaged_work_file_stops_the_build_and_the_next_starts_afresh(train, tmp_path):
+@pytest.fixture
+def steps_run(monkeypatch):
+    steps, run_marked = [], stages.run_marked
+
+    def noting(job, step, work):
+        mark = run_marked(job, step, work)
+        steps.append(step)
+        return mark
+
+    monkeypatch.setattr(stages, "run_marked", noting)
+    return steps
+
+
+def test_a_lost_work_file_costs_only_the_tasks_that_made_it(train, tmp_path, steps_run):
+    job = prepare_build(tmp_path / "out", train, sizes=SMALL)
+    *earlier, encode, merge, write = stages.stages_of(job)
+    run_stages(job, earlier)
+    (job.work / "tokens/1.arrow").write_bytes(b"")
+    steps_run.clear()
+    run_stages(job, [encode, merge, write])
+    redone = [step for step in steps_run if step.stage not in (encode.slug, merge.slug, write.slug)]
+    assert redone == [("read", 0), ("tokenize", 1)]  # its text had been removed
+
+
+def test_a_build_through_beam_keeps_its_parts_when_a_file_is_lost(train, dataset, corpus, tmp_path):
+    job = prepare_build(tmp_path / "out", train, test=corpus / "test.csv")
+    run_stages(job, stages.stages_of(job)[:6])
+    (job.work / "tokens/0.arrow").unlink()
+    assert build(train, tmp_path / "out", test=corpus / "test.csv").parts_reused == 2
+    assert Dataset(tmp_path / "out").manifest == dataset.manifest
+
+
+@settings(max_examples=40)
+@given(st.data())
+def test_any_damage_to_the_work_folder_changes_no_byte(tmp_path_factory, data):
+    folder = tmp_path_factory.mktemp("damage")
+    file = write_csv(folder / "a.csv", [*topic_rows(240, longest=3), ("no label", "")])
+    chosen = {"sizes": {"part_chars": 3_000, "piece_bytes": 4_000}, "dedupe": True}
+    job = prepare_build(folder / "out", file, **chosen)
+    run_stages(job, stages.stages_of(job)[: data.draw(st.integers(1, len(stages.stages_of(job))))])
+    files = sorted(x for x in job.work.rglob("*") if x.is_file() and "done" not in x.parts)
+    for path in data.draw(st.sets(st.sampled_from(files), min_size=1, max_size=4)):
+        kept = data.draw(st.sampled_from([None, 0, path.stat().st_size // 2]))
+        path.unlink() if kept is None else path.write_bytes(path.read_bytes()[:kept])
+    rebuilt, unbroken = (build_directly(folder / x, file, **chosen) for x in ("out", "unbroken"))
+    assert rebuilt.manifest == unbroken.manifest
+
+
+def test_a_lost_file_with_a_damaged_mark_takes_one_more_run(train, tmp_path):
     job = prepare_build(tmp_path / "out", train)
     run_stages(job, stages.stages_of(job)[:6])
-    (job.work / "tokens/0.arrow").write_bytes(b"")
-    with pytest.raises(GramshardError, match=r"work file .* missing or damaged"):
-        build(train, tmp_path / "out")
-    assert list(tmp_path.iterdir()) == []
+    for name in ("tokens/0.arrow", "done/tokenize/0"):
+        (job.work / name).write_bytes(b"")
+    with pytest.raises(
+        PassingError, match=r"0\.arrow is missing or damaged\. Finished work is kept"
+    ):
+        run_stages(job)
+    assert find_faults(build_directly(tmp_path / "out", train)) == []
+
+
+def test_an_error_of_arrows_own_keeps_the_work(train, tmp_path, monkeypatch):
+    job = prepare_build(tmp_path / "out", train)
+    monkeypatch.setattr(sharding, "encode_part", lambda *_: pa.array(["x"]).cast(pa.int8()))
+    with pytest.raises(PassingError, match="Encode failed"), using_work_folder(job, {}):
+        run_stages(job)
+    assert stages.finished_tasks(job, stages.TOKENIZE) == [0]
 
 
 def test_of_two_racing_builds_the_second_is_refused_and_the_first_stays_whole(train, tmp_path):
@@ -94,7 +153,7 @@ def test_of_two_racing_builds_the_second_is_refused_and_the_first_stays_whole(tr
     run_stages(first)
     run_stages(second)
     stages.finish(first)
-    with pytest.raises(GramshardError, match="other inputs or settings"):
+    with pytest.raises(GramshardError, match="Another command wrote"):
         stages.finish(second)
     assert Dataset(tmp_path / "out").manifest.key == first.key
     assert find_faults(Dataset(tmp_path / "out")) == []

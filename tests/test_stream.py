@@ -17,6 +17,7 @@ from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import DamagedFileError, GramshardError
 from gramshard.trainer import ShardStream, schedule
 from gramshard.trainer.batch import LoadedRows
+from gramshard.trainer.position import Pass
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital'")
 
@@ -124,7 +125,10 @@ def test_guarantees_hold_for_any_shape(
         stride = data.draw(st.integers(2, 5))  # as DataLoader workers divide the steps
         for worker in range(stride):
             steps = range(stop + worker, len(stream), stride)
-            assert rows_of(stream._batches(epoch, steps)) == alone[stop + worker :: stride]
+            assert (
+                rows_of(stream._batches(Pass(epoch, steps, worker, 1)))
+                == alone[stop + worker :: stride]
+            )
 
 
 def test_batches_hold_what_the_shards_hold(dataset):
@@ -218,9 +222,44 @@ def test_dataloader_workers_give_the_same_batches_and_resume(dataset, workers):
     assert rows_of(loader) == expected[1]
 
 
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (3, True)])
+@pytest.mark.parametrize("batch_size", [100, 5_000])
+def test_a_finished_pass_moves_on_until_the_epoch_is_set(dataset, workers, persistent, batch_size):
+    epochs = [global_batches(dataset.root, 1, epoch, batch_size=batch_size) for epoch in range(3)]
+    stream = ShardStream(dataset.root, batch_size=batch_size)
+    loader = DataLoader(stream, None, num_workers=workers, persistent_workers=persistent)
+    assert rows_of(loader) == epochs[0]
+    assert rows_of(islice(loader, len(stream))) == epochs[1]  # as Lightning, which asks no more
+    assert rows_of(loader) == epochs[2]
+    stream.set_epoch(1)
+    assert rows_of(loader) == rows_of(loader) == epochs[1]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_pass_that_is_left_early_or_resumed_stays_in_its_epoch(dataset, workers):
+    epochs = [global_batches(dataset.root, 1, epoch, batch_size=20) for epoch in (0, 4, 5)]
+    stream = ShardStream(dataset.root, batch_size=20)
+    loader = DataLoader(stream, batch_size=None, num_workers=workers)
+    next(iter(loader))
+    assert rows_of(loader) == epochs[0]
+    stream.load_state_dict(stream.state_at(4, 7))
+    assert (rows_of(loader), rows_of(loader)) == (epochs[1][7:], epochs[2])
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stateful_dataloader_moves_on_after_it_resumed(dataset, workers):
+    streams = (ShardStream(dataset.root, batch_size=100) for _ in range(2))
+    first, second = (StatefulDataLoader(x, batch_size=None, num_workers=workers) for x in streams)
+    epochs = [global_batches(dataset.root, 1, epoch, batch_size=100) for epoch in range(3)]
+    seen = rows_of(first) + rows_of(islice(first, 3))
+    second.load_state_dict(first.state_dict())
+    assert seen + rows_of(second) + rows_of(second) == epochs[0] + epochs[1] + epochs[2]
+
+
 def test_spawned_workers_give_the_same_batches(dataset):
     stream = ShardStream(dataset.root, batch_size=100)
     loader = DataLoader(stream, batch_size=None, num_workers=1, multiprocessing_context="spawn")
+    stream.set_epoch(0)
     assert [b.padded()[0].tolist() for b in loader] == [b.padded()[0].tolist() for b in stream]
 
 
