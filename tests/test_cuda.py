@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -203,9 +204,9 @@ def start_ranks(script, *arguments, as_two_machines=True):
     ]
 
 
-def errors_of(ranks):
+def errors_of(ranks, seconds=90):
     try:
-        return [rank.communicate(timeout=90)[1] for rank in ranks]
+        return [rank.communicate(timeout=seconds)[1] for rank in ranks]
     finally:
         for rank in ranks:
             rank.kill()
@@ -237,7 +238,9 @@ def test_an_nccl_rank_stops_when_its_peer_dies(datasets, tmp_path):
         wait_until(lambda: any(path.stat().st_size for path in tmp_path.rglob("metrics.jsonl")))
     finally:
         ranks[1].kill()
-    assert "lost contact with another rank" in errors_of(ranks)[0]
+    # gloo may notice first, or NCCL's watchdog, which aborts the process.
+    assert re.search("lost contact with another|remote process exited", errors_of(ranks, 30)[0])
+    assert ranks[0].returncode in (1, -signal.SIGABRT)
 
 
 def test_an_nccl_error_keeps_its_cause(datasets, tmp_path):

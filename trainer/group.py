@@ -111,11 +111,19 @@ def join_group(wanted_device: str, meeting_file: str | None = None) -> Iterator[
 def process_group(group: Group, store: dist.Store) -> Iterator[None]:
     """torch's default group: gloo for tensors on the host, and NCCL for those on a GPU."""
     backend = "cpu:gloo,cuda:nccl" if group.device.type == "cuda" else "gloo"
+    if group.device.type == "cuda":
+        # When NCCL loses a peer, torch waits four times this long, a minute, to end the process.
+        os.environ.setdefault("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "500")
     with explaining_collectives(group.rank):
         dist.init_process_group(
             backend, store=store, rank=group.rank, world_size=group.size, timeout=_TIMEOUT
         )
-        yield
+        try:
+            yield
+        except BaseException:
+            if group.device.type == "cuda" and dist.group.WORLD:
+                dist.group.WORLD.abort()  # or NCCL's unfinished work crashes the process's exit
+            raise
     dist.destroy_process_group()
 
 
