@@ -6,7 +6,7 @@ from setuptools import find_packages, setup
 
 FOLDERS = ["schemas", "runtime", "text", "readers", "pipelines", "trainer", "inspection", "cli"]
 PACKAGES = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
-BERT = ["transformers>=5,<6"]
+BERT = ["transformers>=5.3,<6"]
 DASK = ["dask[distributed]>=2024.4.2"]
 
 setup(
@@ -24,7 +24,7 @@ setup(
         "apache-beam>=2.79,<3",
         "jinja2>=3.1,<4",
         "loky>=3.7,<4",
-        "matplotlib>=3.8",
+        "matplotlib>=3.8.4",
         "numba>=0.61",
         "numpy>=2,<3",
         "openpyxl>=3.1,<4",

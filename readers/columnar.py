@@ -45,7 +45,7 @@ def text_share(layout: Layout) -> float:
     """Of the bytes of the first rows."""
     with _open(layout.path) as source:
         first = next(filter(len, _batches(source, layout.format, None, Piece(0, 1))))
-    return float(first.select(layout.columns.text).nbytes / max(first.nbytes, 1))
+    return _bytes_of(first.select(layout.columns.text)) / max(_bytes_of(first), 1)
 
 
 def _describe(request: Request, file_format: str) -> Layout:
@@ -103,17 +103,24 @@ def _arrow_batches(source: BinaryIO, piece: Piece) -> Iterator[pa.RecordBatch]:
 def _regroup(batches: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
     """Tables of about `size` bytes, however the file's writer cut it."""
     held: list[pa.RecordBatch] = []
-    held_bytes = 0
+    held_bytes = 0.0
     for batch in filter(len, batches):
-        step = max(1, size * len(batch) // max(batch.nbytes, 1))
+        row_bytes = max(_bytes_of(batch), 1) / len(batch)
+        step = max(1, int(size / row_bytes))
         for piece in (batch[at : at + step] for at in range(0, len(batch), step)):
             held.append(piece)
-            held_bytes += piece.nbytes
+            held_bytes += len(piece) * row_bytes
             if held_bytes >= size / 2:
                 yield pa.Table.from_batches(held)
                 held, held_bytes = [], 0
     if held:
         yield pa.Table.from_batches(held)
+
+
+def _bytes_of(batch: pa.RecordBatch) -> int:
+    with suppress(pa.ArrowTypeError):  # an older Arrow cannot measure views
+        return int(batch.nbytes)
+    return int(batch.get_total_buffer_size())
 
 
 def _to_cells(table: pa.Table, wanted: list[int], layout: Layout, done: int) -> Cells:

@@ -107,7 +107,9 @@ def test_bytes_exchanged_follow_the_batch_and_not_the_vocabulary(tmp_path):
         )
         for rank in "01"
     ]
-    usual, large_vocabulary, large_batch = json.loads(ranks[0].communicate(timeout=60)[0])
+    usual, large_vocabulary, large_batch = json.loads(
+        ranks[0].communicate(timeout=60)[0].splitlines()[-1]
+    )
     assert ranks[1].wait() == 0
     assert large_vocabulary == pytest.approx(usual, rel=0.1)
     assert large_batch == pytest.approx(10 * usual, rel=0.3)

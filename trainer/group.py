@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,6 +27,7 @@ _TIMEOUT = timedelta(minutes=10)
 _LOST_PEER = re.compile(
     r"Connection (closed|reset)|Broken pipe|Timed out waiting|remote process exited", re.IGNORECASE
 )
+_STDOUT = 1
 _groups_joined = count()
 
 
@@ -115,9 +117,10 @@ def process_group(group: Group, store: dist.Store) -> Iterator[None]:
         # When NCCL loses a peer, torch waits four times this long, a minute, to end the process.
         os.environ.setdefault("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "500")
     with explaining_collectives(group.rank):
-        dist.init_process_group(
-            backend, store=store, rank=group.rank, world_size=group.size, timeout=_TIMEOUT
-        )
+        with _stdout_dropped():  # where gloo announces itself in torch 2.9, ahead of our JSON
+            dist.init_process_group(
+                backend, store=store, rank=group.rank, world_size=group.size, timeout=_TIMEOUT
+            )
         try:
             yield
         except BaseException:
@@ -142,6 +145,19 @@ def explaining_collectives(rank: int) -> Iterator[None]:
         if re.search("gloo|NCCL", said, re.IGNORECASE):
             raise GramshardError(f"Rank {rank} cannot reach the other ranks: {said}") from error
         raise
+
+
+@contextmanager
+def _stdout_dropped() -> Iterator[None]:
+    sys.stdout.flush()
+    saved = os.dup(_STDOUT)
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), _STDOUT)
+    try:
+        yield
+    finally:
+        os.dup2(saved, _STDOUT)
+        os.close(saved)
 
 
 def loopback_environment() -> dict[str, str]:
