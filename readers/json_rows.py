@@ -34,13 +34,13 @@ def describe_array(request: Request) -> Layout:
 
 def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
     keys = list(map(name_key, layout.columns.names or ()))
-    values = _values(layout.path, layout.format, layout.encoding, layout.excerpt)
+    values = values_in(layout.path, layout.format, layout.encoding, layout.excerpt)
     return batch_rows((_row(value, keys) for value in values), layout, wanted, batch_chars)
 
 
 def _describe(request: Request, json_format: str) -> Layout:
     path, encoding = request.path, request.settings.encoding
-    values = take_sample(_values(path, json_format, encoding), lambda value: len(value.source))
+    values = take_sample(values_in(path, json_format, encoding), lambda value: len(value.source))
     _check_rows(path, values)
     names: dict[str, str] = {}
     for value in values:
@@ -54,7 +54,7 @@ def _describe(request: Request, json_format: str) -> Layout:
     return Layout(path=path, format=json_format, columns=columns, encoding=encoding)
 
 
-def _values(
+def values_in(
     path: AnyPath, json_format: str, encoding: str | None, excerpt: bytes | None = None
 ) -> Iterator[Value]:
     if json_format == "JSON":
@@ -94,8 +94,12 @@ def _fields(parsed: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
                 yield prefix + name, value
 
 
+def is_row(value: Value) -> bool:
+    return value.parsed is not BROKEN and value.source.startswith(("{", '"'))
+
+
 def _row(value: Value, keys: list[str]) -> Row | Reject:
-    if value.parsed is BROKEN or not value.source.startswith(("{", '"')):
+    if not is_row(value):
         reason = "broken JSON" if value.parsed is BROKEN else "not a JSON object"
         return Reject(value.record, reason, value.source)
     fields = {_key_of(name): field for name, field in _fields(value.parsed)}

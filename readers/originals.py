@@ -4,16 +4,18 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
+from gramshard.readers import json_rows
 from gramshard.readers.arrow_values import plain
 from gramshard.readers.cells import Row
 from gramshard.readers.formats import read_cells
 from gramshard.readers.layout import Layout
-from gramshard.readers.rejects import Reject
-from gramshard.readers.rows import BATCH_CHARS, Rows, rows_to_answer
+from gramshard.readers.rows import BATCH_CHARS, rows_to_answer
+from gramshard.readers.sample import take_sample
 
 
 class Key(NamedTuple):
@@ -33,7 +35,7 @@ class SpelledFloat(float):
         self.spelling = spelling
 
 
-_decode = json.JSONDecoder(parse_float=SpelledFloat, strict=False).decode
+_decode = json.JSONDecoder(parse_float=SpelledFloat, strict=False).raw_decode
 
 
 @dataclass(frozen=True)
@@ -47,19 +49,35 @@ def read_originals(layout: Layout) -> Iterator[Originals]:
     """A malformed row has its whole content in the text column, as it has for its answer."""
     names = layout.columns.names or [f"column {at + 1}" for at in range(layout.columns.width)]
     keys = list(_keys_of(names))
-    for cells in read_cells(layout, list(range(len(names))), BATCH_CHARS):
+    wanted = sorted(layout.columns.text if _is_json(layout) else range(len(names)))
+    for cells in read_cells(layout, wanted, BATCH_CHARS):
         if not len(rows := rows_to_answer(cells, layout.columns)):
             continue
         if isinstance(cells.source, pa.Table):
             typed = (column.combine_chunks() for column in cells.source.columns)
             yield Originals(rows.texts, dict(zip(keys, typed, strict=True)))
-        elif layout.format.startswith("JSON"):
-            yield _of_json(rows, cells.source, names[layout.columns.text[0]])
+        elif _is_json(layout):
+            objects = [
+                _json_object(row.content, isinstance(row, Row), layout) for row in cells.source
+            ]
+            yield Originals(rows.texts, _json_columns(objects), objects)
         elif layout.format == "Excel":
             values = zip(*(row.values for row in cells.source if isinstance(row, Row)), strict=True)
             yield Originals(rows.texts, dict(zip(keys, map(list, values), strict=True)))
         else:
             yield Originals(rows.texts, dict(zip(keys, rows.cells, strict=True)))
+
+
+def telling_columns(layout: Layout) -> Iterator[dict[Key, Column]]:
+    """Enough batches to show every name and type: all, where each value has its own."""
+    if not _is_json(layout):
+        count = None if layout.format == "Excel" else 1
+        yield from (rows.columns for rows in islice(read_originals(layout), count))
+        return
+    values = json_rows.values_in(layout.path, layout.format, layout.encoding)
+    objects = (_json_object(x.source, json_rows.is_row(x), layout) for x in values)
+    while batch := take_sample(objects, len):
+        yield _json_columns(batch)
 
 
 def values_of(column: Column) -> list[Any]:
@@ -73,15 +91,18 @@ def _keys_of(names: Iterable[str]) -> Iterator[Key]:
         seen[name] += 1
 
 
-def _of_json(rows: Rows, source: Iterable[Row | Reject], text_name: str) -> Originals:
-    objects = [_json_object(row, text_name) for row in source]
-    parsed = list(map(_decode, objects))
-    names = dict.fromkeys(name for fields in parsed for name in fields)
-    columns: dict[Key, Column] = {Key(x): [fields.get(x) for fields in parsed] for x in names}
-    return Originals(rows.texts, columns, objects)
+def _is_json(layout: Layout) -> bool:
+    return layout.format in ("JSON", "JSON Lines")
 
 
-def _json_object(row: Row | Reject, text_name: str) -> str:
-    if isinstance(row, Reject):
-        return json.dumps({text_name: row.content}, ensure_ascii=False)
-    return row.content if row.content.startswith("{") else f'{{"text": {row.content}}}'
+def _json_columns(objects: list[str]) -> dict[Key, Column]:
+    parsed = [fields for fields, _ in map(_decode, objects)]
+    names = dict.fromkeys(chain.from_iterable(parsed))
+    return {Key(name): [fields.get(name) for fields in parsed] for name in names}
+
+
+def _json_object(source: str, is_row: bool, layout: Layout) -> str:
+    if is_row:
+        return source if source.startswith("{") else f'{{"text": {source}}}'
+    assert layout.columns.names
+    return json.dumps({layout.columns.names[layout.columns.text[0]]: source}, ensure_ascii=False)

@@ -6,14 +6,14 @@ import lzma
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from functools import partial
-from itertools import islice
+from itertools import chain
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from gramshard.readers.layout import Layout
 from gramshard.readers.limits import MAX_ROW_CHARS
-from gramshard.readers.originals import Column, Key, Originals, read_originals
+from gramshard.readers.originals import Column, Key, Originals, read_originals, telling_columns
 from gramshard.readers.streams import open_bytes, open_seekable, suffix_of
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.output_guard import guarded_file, version_of
@@ -41,7 +41,6 @@ _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     ".bz2": partial(bz2.open, mode="wb"),
     ".xz": partial(lzma.open, mode="wb"),
 }
-_TYPED_BY_VALUE = ("JSON", "JSON Lines", "Excel")
 
 
 def write_answers(
@@ -94,9 +93,8 @@ def _writer_for(output: AnyPath) -> Writer:
 def _input_types(layouts: list[Layout]) -> dict[Key, pa.DataType]:
     """A key or a type may first appear in a JSON file's last row, so such a file is read twice."""
     types: dict[Key, pa.DataType] = {}
-    for layout in layouts:
-        for rows in islice(read_originals(layout), None if layout.format in _TYPED_BY_VALUE else 1):
-            types |= {key: common_type(types.get(key), x) for key, x in rows.columns.items()}
+    for columns in chain.from_iterable(map(telling_columns, layouts)):
+        types |= {key: common_type(types.get(key), x) for key, x in columns.items()}
     return types
 
 

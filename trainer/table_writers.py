@@ -30,12 +30,25 @@ _LINE_BREAK = re.compile(r"\s*\n\s*")
 def common_type(known: pa.DataType | None, column: Column) -> pa.DataType:
     """One that holds this column, and earlier ones of the `known` type."""
     with suppress(*_TYPE_ERRORS):
-        kind = _storable(pa.array(column) if isinstance(column, list) else column).type
-        if known is None or known == kind:
-            return _MIXED if "struct<>" in str(kind) else kind  # which Parquet cannot hold
-        schemas = [pa.schema([("column", x)]) for x in (known, kind)]
-        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        kind = _storable(_inferred(column) if isinstance(column, list) else column).type
+        if known is not None and known != kind:
+            schemas = [pa.schema([("column", x)]) for x in (known, kind)]
+            kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        if "struct<>" not in str(kind):  # which Parquet cannot hold
+            return kind
     return _MIXED
+
+
+def _inferred(values: list[Any]) -> pa.Array:
+    array = pa.array(values)
+    has_both = "double" in str(array.type) and (booleans := _count_booleans(values))
+    if has_both and booleans != _count_booleans(array.to_pylist()):
+        raise pa.ArrowTypeError("Arrow took a boolean among floats for a number.")
+    return array
+
+
+def _count_booleans(values: list[Any]) -> int:
+    return len(re.findall("true|false", as_json(values)))
 
 
 def _write_delimited(
@@ -51,14 +64,19 @@ def _write_delimited(
 
 def _cell(value: Any) -> Any:
     """A spreadsheet would run a text that begins like a formula."""
-    if isinstance(value, SpelledFloat):
-        return value.spelling
     if type(value) in (int, float):
         return value if value == value else ""
-    text = as_json(value) if isinstance(value, list | dict | bytes) else cell_text(value)
-    text = text.strip('"') if isinstance(value, bytes) else text
+    if isinstance(value, SpelledFloat):
+        return value.spelling
+    text = value if type(value) is str else _as_cell_text(value)
     is_formula = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{text}" if is_formula and not is_number(text) else text
+
+
+def _as_cell_text(value: Any) -> str:
+    if isinstance(value, bytes):
+        return as_json(value).strip('"')
+    return as_json(value) if isinstance(value, list | dict) else cell_text(value)
 
 
 def _write_json_lines(sink: BinaryIO, types: Types, batches: Iterable[Batch]) -> None:

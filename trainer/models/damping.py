@@ -6,19 +6,17 @@ label came last. A row's copies and near copies are estimated from how many rows
 as a mean in which the rarest count most: about 1 for a row with words of its own.
 """
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from gramshard.runtime.compiled import Floats, Ints, OutFloats, compiled
+from gramshard.runtime.compiled import Floats, Ints, OutFloats, OutMatrix, compiled
 from gramshard.schemas.ragged import Array
 from gramshard.trainer.bags import Bags
 
 # Chosen on held-out rows.
 _ROWS_IN_AN_EPOCH = 24  # a row's copies together make at most as long a step as this many rows
-_FREE_COPIES = 1  # in a batch, about those that an ordinary row's common words make it seem to have
+_FREE_COPIES = 1  # in a batch: its common words make an ordinary row seem to have one
 _SAMPLED = 32  # about this many of a row's features, evenly spaced, stand for all
 _TINY = 1e-12
 
@@ -28,18 +26,18 @@ class Damping:
 
     def __init__(self, documents: Array) -> None:
         """`documents` are the training rows that hold each id."""
-        self._rarity = (1 / np.maximum(documents, 1)).astype(np.float32)
-        self._counts = np.zeros_like(self._rarity)
-        self._rarity_on_device = torch.from_numpy(self._rarity)
+        rarity = (1 / np.maximum(documents, 1)).astype(np.float32)
+        self._rarity = torch.from_numpy(rarity)
+        self._by_id = np.stack([rarity, np.zeros_like(rarity)], axis=1)  # in one cache line
 
     def of_bags(self, bags: Bags) -> Array:
         factors = np.empty(len(bags.offsets) - 1, np.float32)
-        _damp(*bags, self._rarity, self._counts, factors)
+        _damp(*bags, self._by_id, factors)
         return factors
 
     def __call__(self, ids: Tensor, weights: Tensor, lengths: Tensor, rows: Tensor) -> Tensor:
         """The same on any device, without a wait. `rows` has the row of each id."""
-        rarity = self._rarity_on_device = self._rarity_on_device.to(ids.device)
+        rarity = self._rarity = self._rarity.to(ids.device)
         places = torch.arange(len(ids), device=ids.device) - (lengths.cumsum(0) - lengths)[rows]
         is_sampled = places % (lengths // _SAMPLED).clamp(min=1)[rows] == 0
         squares = weights.square() * is_sampled
@@ -61,24 +59,23 @@ def _sample(offsets: Ints, row: int) -> range:
 
 
 @compiled
-def _damp(
-    ids: Ints, weights: Floats, offsets: Ints, rarity: Floats, counts: OutFloats, factors: OutFloats
-) -> None:
-    """`counts` are zero before and after."""
+def _damp(ids: Ints, weights: Floats, offsets: Ints, by_id: OutMatrix, factors: OutFloats) -> None:
+    """`by_id` has each id's rarity, and its count in the batch, which is zero before and after."""
+    tiny = np.float32(_TINY)
     for row in range(len(factors)):
-        mass, total = _TINY, 0.0
+        mass, total = tiny, np.float32(0)
         for at in _sample(offsets, row):
-            mass += weights[at] ** 2
-            total += weights[at] ** 2 * rarity[ids[at]]
-        factors[row] = min(_ROWS_IN_AN_EPOCH * total / mass, 1)
+            square = weights[at] * weights[at]
+            mass, total = mass + square, total + square * by_id[np.uint32(ids[at]), 0]
+        factors[row] = factor = np.float32(np.minimum(_ROWS_IN_AN_EPOCH * total / mass, 1))
         for at in _sample(offsets, row):
-            counts[ids[at]] += factors[row]
+            by_id[np.uint32(ids[at]), 1] += factor
     for row in range(len(factors)):
-        mass, total = _TINY, 0.0
+        mass, total = tiny, np.float32(0)
         for at in _sample(offsets, row):
-            mass += weights[at] ** 2
-            total += weights[at] ** 2 / math.sqrt(counts[ids[at]] + _TINY)
+            square, count = weights[at] * weights[at], by_id[np.uint32(ids[at]), 1]
+            mass, total = mass + square, total + square / np.sqrt(count + tiny)
         factors[row] /= max((mass / total) ** 2 - _FREE_COPIES, 1)
     for row in range(len(factors)):
         for at in _sample(offsets, row):
-            counts[ids[at]] = 0
+            by_id[np.uint32(ids[at]), 1] = 0
