@@ -23,15 +23,20 @@ MODELS = {
     "frozen bert": ("pieces", {"model": "bert", "freeze": True, "lr": 0.02}),
     "fill-mask": ("pieces", {"model": "fill-mask", "lr": 2e-3}),
 }
-TEXTS = ["soup and [MASK] bread", "", "[MASK] goal " * 200, "the unheardofword laptop [MASK]"]
+TEXTS = ["soup and [MASK] bread", "", "[MASK] goal " * 200, "the unheardofword keyboards [MASK]"]
+
+
+def rows_of(count, seed):
+    """With a word of over seven bytes, which is found by a seeded hash."""
+    return [(x.replace("laptop", "keyboards"), y) for x, y in topic_rows(count, seed, longest=4)]
 
 
 def build_datasets(folder):
     """One bucket's rows leave a last batch of one, so that a second rank gets none."""
-    rows = topic_rows(321, longest=4)
+    rows = rows_of(321, seed=0)
     files = {
         "train": write_csv(folder / "train.csv", rows),
-        "valid": write_csv(folder / "valid.csv", topic_rows(90, seed=1, longest=4)),
+        "valid": write_csv(folder / "valid.csv", rows_of(90, seed=1)),
     }
     tagged = [(text, label + "|short" * (len(text.split()) < 4)) for text, label in rows]
     basic = {"tokenizer": "basic-english"}

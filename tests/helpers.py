@@ -146,7 +146,7 @@ def write_encoder(folder, words, **sizes):
 
 
 def write_tiny_encoder(folder):
-    words = [word for topic in TOPICS.values() for word in topic] + FILLER
+    words = [word for topic in TOPICS.values() for word in topic] + FILLER + ["keyboards"]
     sizes = {"hidden_size": 64, "num_hidden_layers": 2, "intermediate_size": 128}
     no_dropout = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
     return write_encoder(folder, words, num_attention_heads=2, **sizes, **no_dropout)

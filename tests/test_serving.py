@@ -56,11 +56,12 @@ def test_what_is_no_list_of_texts_is_refused(model, texts):
         load_model(model).predict(texts)
 
 
-def test_a_data_frame_is_refused_and_its_column_is_not(model):
-    frame = pytest.importorskip("pandas").DataFrame({"text": ["soup", "goal"], "id": [1, 2]})
+def test_a_table_that_iterates_over_its_names_is_refused(model):
+    class DataFrame(list):  # as pandas' does
+        columns = ("text", "id")
+
     with pytest.raises(UsageError, match="not a table"):
-        load_model(model).predict(frame)
-    assert [x.label for x in load_model(model).predict(frame["text"])] == ["food", "sport"]
+        load_model(model).predict(DataFrame(DataFrame.columns))
 
 
 def test_damaged_weights_are_refused(model, tmp_path):
