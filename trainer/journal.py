@@ -1,7 +1,10 @@
 """What a run keeps on disk: its checkpoint and metrics as it goes, and at last the model."""
 
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import safetensors.torch
 
@@ -81,7 +84,16 @@ class Journal:
         self._output.check_unchanged()
         job, data, source = self._job, self._output.data, dataset.manifest
         labels, rates = source.trained_labels, base_rates_of(self._model, source)
-        weights = {name: x.cpu().contiguous() for name, x in self._model.state_dict().items()}
+        tensors = {name: x.cpu().contiguous() for name, x in self._model.state_dict().items()}
+        contents: dict[str, Callable[[], bytes]] = {
+            "tokenizer.json": partial(read_stored, dataset.root, source.tokenizer),
+            "vocab.arrow": partial(read_stored, dataset.root, source.vocab),
+            "weights.safetensors": partial(safetensors.torch.save, tensors),
+        }
+        with ThreadPoolExecutor() as threads:  # each spends most of its time waiting for the disk
+            tokenizer, vocab, weights = threads.map(
+                lambda x: store(data, x, contents[x]()), contents
+            )
         is_plain = job.settings.model == "fasttext" and not has_optional(job.settings)
         manifest = ModelManifest(
             format_version=source.format_version if is_plain else 2,
@@ -96,9 +108,9 @@ class Journal:
             labels_to_a_row=source.settings.labels,
             label_separator=source.label_separator,
             config=self._model.spec.config,
-            tokenizer=store(data, "tokenizer.json", read_stored(dataset.root, source.tokenizer)),
-            vocab=store(data, "vocab.arrow", read_stored(dataset.root, source.vocab)),
-            weights=store(data, "weights.safetensors", safetensors.torch.save(weights)),
+            tokenizer=tokenizer,
+            vocab=vocab,
+            weights=weights,
             metrics=self.metrics.finish(),
             training=summary,
         )
