@@ -24,7 +24,10 @@ Flags = dict[str, inspect.Parameter]
 DatasetArgument = Annotated[str, typer.Argument(metavar="DATASET", help="A built dataset.")]
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A trained model.")]
 TrainArgument = Annotated[
-    list[str], typer.Argument(metavar="TRAIN...", help="Files, folders or globs of labelled text.")
+    list[str],
+    typer.Argument(
+        metavar="TRAIN...", help="Files, folders or globs of labelled text, or LABEL=FILE."
+    ),
 ]
 OutputOption = Annotated[
     str, typer.Option("-o", "--output", metavar="DIR", help="The folder to write.")
@@ -93,10 +96,12 @@ def _panel(title: str, **flags: tuple[Any, str, str]) -> Flags:
 READ_FLAGS = _panel(
     "Reading (found from the file unless given)",
     text=(list[str], "COL", "A text column: its name, or its position from 1. Repeatable."),
-    label=(str, "COL", "The label column."),
+    label=(list[str], "COL", "The label column. Repeat it for a 0/1 column for each label."),
     header=(bool, "--header/--no-header", "Whether the file names its columns."),
     delimiter=(str, "CHAR", 'What separates the fields: one character, or "tab".'),
     encoding=(str, "NAME", "For a file that is not UTF-8, such as cp1252."),
+    quote=(str, "CHAR", 'What encloses a field, if not ". Or "none".'),
+    rows=(str, "KEY", "The JSON key that holds the rows. For class folders: lines or files."),
     sheet=(str, "NAME", "The sheet of an Excel workbook."),
     label_separator=(str, "TEXT", "What stands between the labels of one cell, such as |."),
     max_rejected=(float, "F", "Fail past this share of malformed rows or, above 1, this many."),

@@ -18,6 +18,11 @@ def describe_build(root: AnyPath) -> Iterator[str]:
     yield from _describe_inputs(manifest)
     for name, split in manifest.splits.items():
         facts = [counted(split.rows, "row")]
+        facts += (
+            [f"no label applies to {split.rows_without_labels:,}"]
+            if split.rows_without_labels
+            else []
+        )
         facts += (f"{rows:,} rejected ({why})" for why, rows in split.rejected_by_reason.items())
         facts += [f"{split.truncated:,} cut to --max-length"] if split.truncated else []
         yield f"{name}: {', '.join(facts)}"
@@ -25,6 +30,7 @@ def describe_build(root: AnyPath) -> Iterator[str]:
         yield f"rejected rows are kept in {root / manifest.rejects.path}"
     trained = manifest.trained_labels
     several = ", several to a row" * (manifest.settings.labels == "several")
+    several += f', joined by "{manifest.label_separator}"' if manifest.label_separator else ""
     if manifest.settings.labels != "none":
         yield f"{counted(len(trained), 'label')}{several}: {listed(trained)}"
     if unseen := manifest.labels[len(trained) :]:
@@ -53,5 +59,8 @@ def _describe_inputs(manifest: Manifest) -> Iterator[str]:
         by_columns.setdefault(source.columns.summary(), []).append(Path(source.path).name)
     for summary, names in by_columns.items():
         yield f"{listed(names, 3)}: {summary}"
+    by_remark: dict[str, list[str]] = {}
     for source in manifest.inputs:
-        yield from (f"{source.path}: {remark}" for remark in source.remarks)
+        for remark in source.remarks:
+            by_remark.setdefault(remark, []).append(source.path)
+    yield from (f"{listed(paths, 3)}: {remark}" for remark, paths in by_remark.items())

@@ -18,13 +18,16 @@ from gramshard.schemas.shards import ROW_SCHEMA, UNREADABLE
 def describe_shard(path: AnyPath) -> dict[str, Any]:
     with path.open("rb") as source:
         start = source.read(2**12)  # a user's own large file is not to be loaded
-    if not (start.startswith(b"ARROW1") and b"bigrams" in start) and start[12:16] != b".cls":
+    if not (start.startswith(b"ARROW1") and b"bigrams" in start) and start[12:16] not in (
+        b".cls",
+        b".jso",
+    ):
         raise GramshardError(f"{path} is not a gramshard dataset, model or shard.")
     data = path.read_bytes()
     owner = _owner(path, data)
     rows = _decode(path, data)
     lengths = pc.list_value_length(rows["tokens"]).to_numpy()
-    counts = sorted(Counter(rows["label"].to_pylist()).items())
+    counts = sorted(Counter(rows["label"].drop_null().to_pylist()).items())
     names = owner.pop("labels", None)
     return {
         "path": str(path),
@@ -63,6 +66,8 @@ def _decode(path: AnyPath, data: bytes) -> pa.Table:
             members = data.removesuffix(tar_rows.END_OF_ARCHIVE)
             rows = pa.table(tar_rows.decode_rows(members, ROW_SCHEMA))
         rows.validate(full=True)
-        if len(rows) and not any(column.null_count for column in rows.columns):
+        if len(rows) and not any(
+            column.null_count for column in rows.drop_columns("label").columns
+        ):
             return rows
     raise DamagedFileError(f"{path} is damaged, or is not one of gramshard's shards.")

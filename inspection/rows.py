@@ -99,7 +99,7 @@ class _Decoder:
                 batch.schema.names.index("tokens"), "tokens", tokens
             ).to_pylist():
                 row["tokens"] = row["tokens"][before : len(row["tokens"]) - after]
-                row["label"] = names[row["label"]]
+                row["label"] = None if row["label"] is None else names[row["label"]]
                 if "labels" in row:
                     row["labels"] = [names[label] for label in row["labels"]]
                 row["file"] = self._manifest.inputs[row["file"]].path

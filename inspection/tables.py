@@ -113,6 +113,12 @@ def _class_rows(manifest: Manifest) -> Iterator[list[str]]:
     for label in manifest.labels if manifest.settings.labels != "none" else ():
         counts = (f"{split.label_counts[label]:,}" for split in manifest.splits.values())
         yield [label, *counts, f"{train.label_counts[label] / train.rows:.1%}"]
+    if any(empty := [split.rows_without_labels for split in manifest.splits.values()]):
+        yield [
+            "(no label applies)",
+            *(f"{rows:,}" for rows in empty),
+            f"{empty[0] / train.rows:.1%}",
+        ]
 
 
 def _length_tables(statistics: Statistics) -> Iterator[Table]:

@@ -35,6 +35,7 @@ class _Checked:
     faults: list[str] = field(default_factory=list)
     rows: list[Array] = field(default_factory=list)
     labels: list[Array] = field(default_factory=list)
+    without_labels: int = 0
 
 
 def find_faults(dataset: Dataset, show_progress: bool = False) -> list[str]:
@@ -110,7 +111,7 @@ def _split_faults(
     faults = [f"{dataset.root / split.index.path} is no index of {name}."] * (
         has_index and not blocks
     )
-    seen, total = np.zeros(split.rows, bool), 0
+    seen, total, without_labels = np.zeros(split.rows, bool), 0, 0
     label_rows = np.zeros(len(manifest.labels), np.int64)
     checks = threads.map(partial(_check_shard, dataset, split, blocks), range(len(split.shards)))
     for shard, checked in zip(split.shards, checks, strict=True):
@@ -118,12 +119,14 @@ def _split_faults(
         for rows, labels in zip(checked.rows, checked.labels, strict=True):
             seen[rows], total = True, total + len(rows)
             np.add.at(label_rows, labels, 1)
+        without_labels += checked.without_labels
         progress.advance(shard.rows)
     if faults or not blocks:  # the totals could only repeat them
         return faults
     if not seen.all() or total != split.rows:
         faults.append(f"{name} does not hold each of its {split.rows:,} rows exactly once.")
-    if label_rows.tolist() != [split.label_counts.get(label) for label in manifest.labels]:
+    counts = [split.label_counts.get(label) for label in manifest.labels]
+    if (label_rows.tolist(), without_labels) != (counts, split.rows_without_labels):
         faults.append(f"{name} has other label counts than the manifest says.")
     return faults + list(_count_faults(name, split))
 
@@ -164,6 +167,7 @@ def _check_shard(dataset: Dataset, split: Split, blocks: list[Array] | None, at:
             else:
                 checked.rows.append(rows["row"].to_numpy().copy())  # which frees the shard
                 checked.labels.append(_labels_in(rows).copy())
+                checked.without_labels += rows["label"].null_count
         checked.faults += [f"{path} has {total:,} rows, not {shard.rows:,}."] * (
             total != shard.rows
         )

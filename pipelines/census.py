@@ -24,12 +24,13 @@ from gramshard.schemas.statistics import Lengths
 from gramshard.schemas.tar_rows import OVERHEAD_PER_ROW
 
 _CENSUS_FILE = "census.json"
-_NO_ROWS = RowCounts(by_length={}, by_label={}, truncated=0)
+_NO_ROWS = RowCounts(by_length={}, by_label={}, without_labels=0, truncated=0)
 
 
 class SplitCensus(Record):
     first_rows: list[int]  # the number of each part's first row
     label_rows: list[int]
+    rows_without_labels: int
     tokens: int
     truncated: int
     padding_fraction: float
@@ -66,12 +67,14 @@ class _Totals:
     by_length: Counter[int] = field(default_factory=Counter)
     by_label: Counter[int] = field(default_factory=Counter)
     dropped: Counter[str] = field(default_factory=Counter)
+    without_labels: int = 0
     truncated: int = 0
 
     def add(self, part: RowCounts) -> None:
         self.part_rows.append(sum(part.by_length.values()))
         self.by_length.update(part.by_length)
         self.by_label.update(part.by_label)
+        self.without_labels += part.without_labels
         self.truncated += part.truncated
 
 
@@ -107,6 +110,7 @@ def _split_census(job: Job, plan: Plan, totals: _Totals) -> SplitCensus:
     return SplitCensus(
         first_rows=offsets_of(np.array(totals.part_rows)).tolist(),
         label_rows=[totals.by_label[label] for label in range(len(plan.labels.names))],
+        rows_without_labels=totals.without_labels,
         tokens=sum(tokens),
         truncated=totals.truncated,
         padding_fraction=1 - sum(tokens) / padded if padded else 0.0,

@@ -1,5 +1,6 @@
 """The settings that are judged from the first training rows, and the tokenizer's rules."""
 
+from collections import Counter
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gramshard.readers.label_sets import find_separator
+from gramshard.readers.labels import LABEL_JOINER
 from gramshard.readers.layout import Layout
-from gramshard.readers.rejects import SEVERAL_LABELS, is_too_many
+from gramshard.readers.rejects import NONE_APPLIES, SEVERAL_LABELS, is_too_many
 from gramshard.readers.rows import Rows, read_rows
 from gramshard.readers.sample import SAMPLE_ROWS
 from gramshard.schemas.errors import GramshardError
@@ -29,12 +32,14 @@ def with_tokenizer_defaults(keywords: dict[str, Any]) -> dict[str, Any]:
 
 def judge_settings(
     settings: BuildSettings, reading: ReadSettings, first: Layout, judge_labels: bool
-) -> BuildSettings:
-    sample = list(islice(read_rows(first, SAMPLE_ROWS, batch_chars=2**18), 4))
-    if judge_labels and (reading.label_separator or _has_several_labels(sample, reading)):
+) -> tuple[BuildSettings, ReadSettings]:
+    given_separator = reading.label_separator
+    if not given_separator and (judge_labels or settings.labels == "several"):
+        reading = replace(reading, label_separator=_judge_separator(first))
+    first = first.model_copy(update={"label_separator": reading.label_separator})
+    if judge_labels and (given_separator or _has_label_sets(first, reading)):
         settings = replace(settings, labels="several")
-        first = first.model_copy(update={"labels": "several"})
-        sample = list(islice(read_rows(first, SAMPLE_ROWS, batch_chars=2**18), 4))
+    sample = _first_rows(first, settings.labels)
     texts = pa.chunked_array((field for rows in sample for field in rows.texts), pa.string())
     characters = pc.sum(pc.utf8_length(texts), min_count=0).as_py()
     is_unspaced = count_unspaced(texts.combine_chunks()) > _TELLING_SHARE * characters
@@ -45,8 +50,8 @@ def judge_settings(
         )
     if settings.tokenizer == "auto":
         # Any such letter in any training row makes it `characters`, once all are read.
-        return replace(settings, tokenizer="characters" if is_unspaced else "spacy:en")
-    return settings
+        settings = replace(settings, tokenizer="characters" if is_unspaced else "spacy:en")
+    return settings, reading
 
 
 def rules_to_ship(settings: BuildSettings) -> Rules | None:
@@ -56,12 +61,28 @@ def rules_to_ship(settings: BuildSettings) -> Rules | None:
     return BasicRules() if settings.tokenizer == "basic-english" else None
 
 
-def _has_several_labels(sample: list[Rows], reading: ReadSettings) -> bool:
-    """A few such rows among many are slips, and are rejected. More are how the file is meant."""
-    rows = sum(map(len, sample))
-    several = sum(r.reason == SEVERAL_LABELS for batch in sample for r in batch.rejects)
-    in_one_cell = sum(
-        "__label__" in label.lstrip()[1:] for x in sample for label in x.batch["label"].to_pylist()
+def _first_rows(layout: Layout, labels: str) -> list[Rows]:
+    batches = read_rows(
+        layout.model_copy(update={"labels": labels}), SAMPLE_ROWS, batch_chars=2**18
     )
-    found = several + in_one_cell
-    return 2 * found > rows or is_too_many(found, rows, max(reading.max_rejected, 0.01))
+    return list(islice(batches, 4))
+
+
+def _judge_separator(first: Layout) -> str | None:
+    """Lists that the file itself marks need none."""
+    if first.columns.label is None or first.format == "class folders":
+        return None
+    cells = {x for rows in _first_rows(first, "several") for x in rows.batch["label"].to_pylist()}
+    return (
+        None if any(LABEL_JOINER in cell or not cell for cell in cells) else find_separator(cells)
+    )
+
+
+def _has_label_sets(first: Layout, reading: ReadSettings) -> bool:
+    """A few rows with several labels, among many, are slips, unless their form is made for them."""
+    sample, form = _first_rows(first, "one"), first.columns.label_form
+    reasons = Counter(reject.reason for rows in sample for reject in rows.rejects)
+    several, rows = reasons[SEVERAL_LABELS], sum(map(len, sample))
+    if reasons[NONE_APPLIES] or (several and (form.flags or form.bracketed)):
+        return True
+    return 2 * several > rows or is_too_many(several, rows, max(reading.max_rejected, 0.01))

@@ -16,7 +16,13 @@ from gramshard.pipelines.sharding import WrittenShard, shard_entry
 from gramshard.pipelines.tokenizing import dropped_file
 from gramshard.schemas.errors import GramshardError, PassingError
 from gramshard.schemas.files import checksum, store, store_pieces
-from gramshard.schemas.manifest import Manifest, Split, VocabularyFile, version_needed
+from gramshard.schemas.manifest import (
+    EMPTY_LABEL_SETS,
+    Manifest,
+    Split,
+    VocabularyFile,
+    version_needed,
+)
 from gramshard.schemas.output import damaged_files
 from gramshard.schemas.settings import identity_of
 from gramshard.schemas.shards import INDEX_SCHEMA
@@ -41,10 +47,12 @@ def write_manifest(job: Job) -> None:
         [tokenizer.checksum, vocab.checksum],
         {name: [shard.checksum for shard in split.shards] for name, split in splits.items()},
     ]
+    features = [EMPTY_LABEL_SETS] if any(x.rows_without_labels for x in splits.values()) else []
     manifest = Manifest(
         key=job.key,
         fingerprint=checksum(json.dumps(content).encode()),
-        format_version=version_needed(settings, settings.labels),
+        format_version=3 if features else version_needed(settings, settings.labels),
+        features=features,
         settings=settings,
         inputs=reads.files,
         labels=plan.labels.names,
@@ -105,6 +113,7 @@ def _describe_split(job: Job, reads: Reads, name: str) -> Split:
         tokens=counted.tokens,
         unknown_tokens=unknown_tokens,
         label_counts=dict(zip(load_plan(job).labels.names, counted.label_rows, strict=True)),
+        rows_without_labels=counted.rows_without_labels,
         padding_fraction=counted.padding_fraction,
         buckets=counted.buckets,
         shards=shards,

@@ -46,7 +46,7 @@ def list_ranges(job: Job) -> list[float]:
 
 def count_range(kind: str, job: Job, hash_range: int) -> None:
     train = load_census(job).splits["train"]
-    shares = np.array(train.label_rows) / train.first_rows[-1]
+    shares = np.array([*train.label_rows, train.rows_without_labels]) / train.first_rows[-1]
     tallies = tally_shuffle(job, kind).gather(hash_range)
     counts, by_label = add_up(tallies, shares, job.settings.min_count)
     job.save_batch(counts_file(kind, hash_range), counts)

@@ -145,7 +145,7 @@ def _group_rows(
     digests = b"".join([xxhash.xxh3_128_digest(b" ".join(filter(None, row))) for row in fields])
     high, low = np.frombuffer(digests, "<u8").reshape(-1, 2).T
     sets = Ragged.from_arrow(facts["labels"])
-    labels = np.add.reduceat(scramble(sets.values), sets.offsets[:-1])
+    labels = np.diff(np.append(np.uint64(0), scramble(sets.values).cumsum())[sets.offsets])
     split = facts["split"].to_numpy()
     group = _number_distinct(high, low, split, labels)
     order, sizes = np.argsort(group, kind="stable"), np.bincount(group)

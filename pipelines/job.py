@@ -37,6 +37,8 @@ class Job(Record):
     settings: BuildSettings
     reading: ReadSettings
     columns: Columns  # of the first file; the others take them where they can
+    partitions: list[str]  # the keys of folders that are columns
+    labels_are_judged: bool  # from the first rows, as `--labels` was not given
     may_change_tokenizer: bool  # it was chosen from the first rows, and the rest may differ
     has_vocabulary: bool  # from `--vocab-from`
     versions: dict[str, str]  # of the libraries that shape the bytes

@@ -1,15 +1,30 @@
 """A dataset's labels: one for all spellings of a value, in a settled order, with their names."""
 
+import re
+import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from gramshard.pipelines.borrowing import LABELS_FILE, BorrowedLabels
 from gramshard.pipelines.job import Job
 from gramshard.pipelines.parts import RowTally
 from gramshard.pipelines.sources import load_sources
-from gramshard.readers.labels import commonest_spellings, is_number, label_key, sort_labels
+from gramshard.readers.label_sets import find_separator
+from gramshard.readers.labels import (
+    commonest_spellings,
+    is_number,
+    label_key,
+    refuse_placeholder,
+    sort_labels,
+    tidy_label,
+)
+from gramshard.readers.rejects import NOT_ACCEPTED
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import Record
+from gramshard.schemas.wording import listed
+
+_SCORE = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?%?")
+_MOST_FRACTIONS = 12  # ratings in half stars, or in tenths, are still classes
 
 
 class Labels(Record):
@@ -23,6 +38,7 @@ def settle_labels(job: Job, declared: list[str], splits: Mapping[str, RowTally])
     numbered = {} if any(map(is_number, declared)) else {str(n): x for n, x in enumerate(declared)}
     train_rows = _label_rows([splits["train"]], numbered)
     all_rows = _label_rows(splits.values(), numbered)
+    _check_for_structure(job, all_rows)
     if job.has_vocabulary:
         lent = job.load(LABELS_FILE, BorrowedLabels)
         names, values = list(lent.names), list(lent.values)
@@ -30,9 +46,12 @@ def settle_labels(job: Job, declared: list[str], splits: Mapping[str, RowTally])
         ids = {label_key(label): at for at, label in known}
         values += ([label] for label in _add_new(train_rows, ids, names))
     else:
-        trained = _trained_labels(job, declared, train_rows)
-        names, values = _name_labels(job, trained), [[label] for label in trained]
+        trained = _trained_labels(job, declared, train_rows, splits["train"])
+        names, values = _name_labels(job, trained, declared), [[label] for label in trained]
         ids = {label_key(label): at for at, label in enumerate(trained)}
+    for split in splits.keys() - {"train"}:
+        if not splits[split].rows_without_labels:
+            refuse_placeholder(f"The {split} split", splits[split].label_rows, ids)
     values += ([label] for label in _add_new(all_rows, ids, names))
     for number, label in numbered.items():
         if (at := ids.get(label_key(label))) is not None and number not in ids:
@@ -60,32 +79,68 @@ def _label_rows(tallies: Iterable[RowTally], numbered: dict[str, str]) -> Counte
     return rows
 
 
-def _trained_labels(job: Job, declared: list[str], rows: Counter[str]) -> list[str]:
+def _trained_labels(
+    job: Job, declared: list[str], rows: Counter[str], train: RowTally
+) -> list[str]:
     found = list(commonest_spellings(rows).values())
     if job.settings.labels != "none":
-        _check_trained_labels(job, found, rows.total())
+        _check_trained_labels(job, found, train, rows.total())
     places = {label_key(name): at for at, name in enumerate(declared)}
     return sorted(sort_labels(found), key=lambda x: places.get(label_key(x), len(places)))
 
 
-def _check_trained_labels(job: Job, labels: list[str], rows: int) -> None:
-    assert job.columns.label is not None
-    column = f"{job.columns.describe(job.columns.label)} of {load_sources(job).inputs[0].name}"
-    if len(labels) == 1:
-        advice = "Raise --limit" if job.settings.limit else "Add rows of another, or pass --label"
+def _label_source(job: Job) -> str:
+    if job.columns.label is None:
+        return "the inputs' names"
+    return f"{job.columns.describe(job.columns.label)} of {load_sources(job).inputs[0].name}"
+
+
+def _check_for_structure(job: Job, labels: Collection[str]) -> None:
+    """Values that are no classes. All rows may show that where the first ones did not."""
+    if not job.labels_are_judged or job.columns.label is None:
+        return
+    numbers = [label for label in map(tidy_label, labels) if _SCORE.fullmatch(label)]
+    fractions = [number for number in numbers if not number.lstrip("+-").isdecimal()]
+    if len(numbers) > 0.95 * len(labels) and len(fractions) > _MOST_FRACTIONS:
         raise GramshardError(
-            f'Only one class, "{labels[0][:60]}", stands in {column}, and a classifier needs two. '
-            f"{advice}."
+            f"{len(numbers):,} different numbers, such as {listed(fractions[:3])}, stand in "
+            f"{_label_source(job)}, so it is a score and not a class. Round it to a few classes, "
+            "or pass another --label. If each number is a class, pass --labels one."
         )
-    if rows >= 10 and len(labels) > 0.8 * rows:
+    is_unsplit = job.settings.labels == "one" and not job.reading.label_separator
+    if is_unsplit and (mark := find_separator(labels)):
+        example = next(label for label in labels if mark in label.strip(mark))
         raise GramshardError(
-            f"{len(labels):,} different labels for {rows:,} rows stand in {column}, "
-            "so it is not a column of classes. Pass --label."
+            f'Labels such as "{example[:60]}" stand in {_label_source(job)}. If those are '
+            f"lists, pass --label-separator {shlex.quote(mark)}. If each is one class, pass "
+            "--labels one."
         )
 
 
-def _name_labels(job: Job, values: list[str]) -> list[str]:
+def _check_trained_labels(job: Job, labels: list[str], train: RowTally, rows: int) -> None:
+    if len(labels) + bool(train.rows_without_labels) < 2:
+        advice = "Add rows of another, or pass --label"
+        if job.settings.limit and train.rows + train.rejected.total() >= job.settings.limit:
+            advice = "Raise --limit"
+        elif train.rejected[NOT_ACCEPTED]:
+            advice = "To learn which rows are accepted, pass --label answer"
+        found = f'Only one class, "{labels[0][:60]}",' if labels else "No label"
+        raise GramshardError(
+            f"{found} stands in {_label_source(job)}, and a classifier needs two classes. {advice}."
+        )
+    if rows >= 10 and len(labels) > 0.8 * (rows + train.rows_without_labels):
+        raise GramshardError(
+            f"{len(labels):,} different labels for {train.rows:,} rows stand in "
+            f"{_label_source(job)}, so it is not a column of classes. Pass another --label or, if "
+            "they are lists, --label-separator."
+        )
+
+
+def _name_labels(job: Job, values: list[str], declared: list[str]) -> list[str]:
+    """A name for each declared label serves too, though some have no training row."""
     names = load_sources(job).label_names
+    if names is not None and len(names) == len(declared) and {*values} <= {*declared}:
+        return [names[declared.index(value)] for value in values]
     if names is not None and len(names) != len(values):
         raise GramshardError(
             f"--label-names gives {len(names)} names for {len(values)} labels: "

@@ -13,6 +13,7 @@ from gramshard.pipelines.room import check_room
 from gramshard.pipelines.runners import Runner
 from gramshard.pipelines.stages import TOKENIZE, finished_tasks, task_sizes
 from gramshard.pipelines.work_folder import tidy_after_earlier_build, using_work_folder
+from gramshard.readers.partitions import labelled_path
 from gramshard.runtime.progress import Progress
 from gramshard.runtime.threads import usable_cores
 from gramshard.schemas.errors import PassingError, UsageError
@@ -61,8 +62,10 @@ def build(
     require(
         runner.workers in (0, workers) or not workers, "Give --workers or --direct_num_workers."
     )
+    named = {"train": _inputs(train), "valid": _inputs(valid), "test": _inputs(test)}
     order = Order(
-        files={"train": _paths(train), "valid": _paths(valid), "test": _paths(test)},
+        files={split: [path for _, path in pairs] for split, pairs in named.items()},
+        file_labels={split: [label for label, _ in pairs] for split, pairs in named.items()},
         output=as_path(output),
         settings=with_recipe(recipe, "build", settings),
         work_dir=_path(work_dir),
@@ -95,9 +98,9 @@ def _path(name: StrPath | None) -> AnyPath | None:
     return None if name is None else as_path(name)
 
 
-def _paths(files: Files) -> list[AnyPath]:
+def _inputs(files: Files) -> list[tuple[str | None, AnyPath]]:
     is_one = isinstance(files, str | os.PathLike | ObjectPath)
-    return list(map(as_path, [files] if is_one else files or ()))  # type: ignore[arg-type]
+    return list(map(labelled_path, [files] if is_one else files or ()))  # type: ignore[arg-type]
 
 
 def _refuse_local_paths(order: Order, runner: Runner) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import BinaryIO, Self
 
 import numpy as np
@@ -14,20 +14,20 @@ from pydantic import BaseModel
 from gramshard.pipelines.job import Job
 from gramshard.readers.labels import split_labels
 from gramshard.readers.limits import MAX_LABELS
-from gramshard.readers.rejects import EXAMPLES, Reject
+from gramshard.readers.rejects import EXAMPLES, TOO_SHORT, Reject, is_malformed
 from gramshard.readers.rows import Rows
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import as_unicode
-from gramshard.schemas.ragged import Array
+from gramshard.schemas.ragged import Array, run_starts
 from gramshard.text.scripts import count_unspaced
 from gramshard.text.spans import Spans, byte_set
 
-DROPPED_AS_SHORT = "shorter than --min-chars"
 _NO_BLANK = byte_set(r"[^ \t\n]")
 
 
 class RowTally(BaseModel):
     rows: int = 0  # that were kept
+    rows_without_labels: int = 0
     has_unspaced: bool = False  # a letter of a script without spaces
     label_rows: Counter[str]  # by spelling
     highest_draws: dict[str, float]
@@ -37,12 +37,9 @@ class RowTally(BaseModel):
     def empty(cls) -> Self:
         return cls(label_rows=Counter(), highest_draws={}, rejected=Counter())
 
-    @property
-    def malformed(self) -> int:
-        return self.rejected.total() - self.rejected[DROPPED_AS_SHORT]
-
     def add(self, other: "RowTally") -> None:
         self.rows += other.rows
+        self.rows_without_labels += other.rows_without_labels
         self.has_unspaced |= other.has_unspaced
         self.rejected.update(other.rejected)
         for label, rows in other.label_rows.items():
@@ -77,7 +74,8 @@ class PartWriter:
         self.examples: list[tuple[str, Reject]] = []  # of malformed rows, with their files
 
     def add(self, rows: Rows, source: int, name: str) -> None:
-        for reject in rows.rejects[: EXAMPLES - len(self.examples)]:
+        malformed = (reject for reject in rows.rejects if is_malformed(reject.reason))
+        for reject in islice(malformed, EXAMPLES - len(self.examples)):
             self.examples.append((name, reject._replace(content=as_unicode(reject.content[:60]))))
         if self._min_chars:
             rows = _drop_short(rows, self._min_chars)
@@ -110,6 +108,7 @@ class PartWriter:
         if self._job.may_change_tokenizer and not self.tally.has_unspaced:
             self.tally.has_unspaced = any(map(count_unspaced, Rows(part).texts))
         labels, rows = split_labels(part["label"], self._job.settings.labels == "several")
+        self.tally.rows_without_labels += len(part) - len(run_starts(rows))
         spellings = labels.dictionary_encode()
         ids, highest = spellings.indices.to_numpy(), np.zeros(len(spellings.dictionary))
         np.maximum.at(highest, ids, part["draw"].to_numpy()[rows])
@@ -122,7 +121,7 @@ def _drop_short(rows: Rows, min_chars: int) -> Rows:
     texts = pc.binary_join_element_wise(*rows.texts, " ")
     is_short = pc.less(pc.utf8_length(texts), min_chars)
     short = (column.filter(is_short).to_pylist() for column in (rows.batch["record"], texts))
-    dropped = [Reject(record, DROPPED_AS_SHORT, text) for record, text in zip(*short, strict=True)]
+    dropped = [Reject(record, TOO_SHORT, text) for record, text in zip(*short, strict=True)]
     return Rows(rows.batch.filter(pc.invert(is_short)), sorted([*rows.rejects, *dropped]))
 
 

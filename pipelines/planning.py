@@ -13,12 +13,13 @@ from gramshard.pipelines.labelling import Labels, settle_labels
 from gramshard.pipelines.parts import RowTally
 from gramshard.pipelines.reading import ReadSummary, finished_reads
 from gramshard.pipelines.shuffle import PARTS_PER_TASK
-from gramshard.readers.rejects import EXAMPLES, check_rejected
+from gramshard.readers.rejects import EXAMPLES, NONE_APPLIES, check_rejected, count_malformed
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import Record
 from gramshard.schemas.manifest import InputFile
 from gramshard.schemas.ragged import Array
 from gramshard.schemas.tokenizer_rules import Rules, parse_rules
+from gramshard.schemas.wording import counted
 from gramshard.text.spacy_rules import installed_rules
 
 _PLAN_FILE = "plan.json"
@@ -159,9 +160,20 @@ def list_parts(job: Job) -> list[float]:
 def _check_rows(job: Job, split: str, tally: RowTally, examples: list[str]) -> None:
     kept = tally.rows
     read = kept + tally.rejected.total()
-    check_rejected(tally.malformed, read, examples, job.reading.max_rejected)
+    check_rejected(count_malformed(tally.rejected), read, examples, job.reading.max_rejected)
+    if job.labels_are_judged and (rows := tally.rejected[NONE_APPLIES]):
+        raise GramshardError(
+            f"No label applies to {counted(rows, f'later {split} row')}, though the first rows "
+            "have one each. Pass --labels several to keep them, or --labels one to reject them."
+        )
     if not kept:
-        cause = examples[0] if examples else "Lower --min-chars." if read else "There is none."
+        cause = (
+            examples[0]
+            if examples
+            else f"Each is {' or '.join(tally.rejected)}."
+            if read
+            else "There is none."
+        )
         raise GramshardError(f"No {split} row could be used. {cause}")
 
 

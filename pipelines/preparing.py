@@ -22,6 +22,7 @@ from gramshard.readers.formats import detect_layout, refuse_unheeded
 from gramshard.readers.inputs import expand_splits
 from gramshard.readers.labels import read_label_names
 from gramshard.readers.layout import Layout
+from gramshard.readers.partitions import varying_partitions
 from gramshard.readers.rows import BATCH_CHARS, read_rows
 from gramshard.readers.sizes import text_per_byte
 from gramshard.schemas.errors import EmptyFileError, GramshardError
@@ -51,6 +52,7 @@ class Order:
     files: Mapping[str, Sequence[AnyPath]]  # by split
     output: AnyPath
     settings: dict[str, Any]
+    file_labels: Mapping[str, Sequence[str | None]] | None = None  # beside `files`
     work_dir: AnyPath | None = None
     label_names: AnyPath | None = None
     vocab_from: AnyPath | None = None
@@ -66,6 +68,7 @@ class _File(NamedTuple):
     may_be_empty: bool
     layout: Layout | None  # None if it is left to the workers
     limit: int | None
+    label: str | None
 
 
 @dataclass(frozen=True)
@@ -86,16 +89,22 @@ def prepare(order: Order) -> Prepared:
     lender = order.vocab_from and Lender.load(order.vocab_from)
     keywords = lender.settle(order.settings) if lender else with_tokenizer_defaults(order.settings)
     reading, asked = split_keywords(keywords, ReadSettings, BuildSettings)
-    files = list(_find_files(order, reading, asked, lender.columns if lender else None))
+    groups = expand_splits(order.files)
+    partitions = varying_partitions(
+        x for split in groups.values() for group in split for x in group
+    )
+    like = lender.columns if lender else None
+    files = list(_find_files(order, groups, partitions, reading, asked, like))
     first = files[0].layout
     assert first
     if all(file.layout for file in files):
-        refuse_unheeded(reading, (file.layout for file in files if file.layout))
+        refuse_unheeded(reading, [file.layout for file in files if file.layout])
     if keywords.get("labels") in ("one", "none"):
         given = {"label_separator": order.settings.get("label_separator")}
         refuse_given(given, "is for several labels to a row")
     require(not (order.label_names and asked.labels == "none"), "--label-names needs labels.")
-    settings = judge_settings(asked, reading, first, judge_labels="labels" not in keywords)
+    labels_are_judged = "labels" not in keywords
+    settings, reading = judge_settings(asked, reading, first, labels_are_judged)
     names = read_label_names(order.label_names) if order.label_names else None
     states = list(fetch_each(first.path, _state_of, (file.path for file in files)))
     lent = lender.work_files if lender else {}
@@ -112,6 +121,8 @@ def prepare(order: Order) -> Prepared:
         settings=settings,
         reading=reading,
         columns=first.columns,
+        partitions=partitions,
+        labels_are_judged=labels_are_judged,
         may_change_tokenizer=asked.tokenizer == "auto" and settings.tokenizer != "characters",
         has_vocabulary=lender is not None,
         versions=library_versions(),
@@ -125,19 +136,26 @@ def prepare(order: Order) -> Prepared:
 
 
 def _find_files(
-    order: Order, reading: ReadSettings, settings: BuildSettings, like: Columns | None
+    order: Order,
+    splits: Mapping[str, list[list[AnyPath]]],
+    partitions: list[str],
+    reading: ReadSettings,
+    settings: BuildSettings,
+    like: Columns | None,
 ) -> Iterator[_File]:
     """A folder or glob may hold empty files, as Spark's do, but not only those."""
     is_first = True
-    for split, groups in expand_splits(order.files).items():
+    for split, groups in splits.items():
         left, checked = settings.limit, 0
-        for group in groups:
-            is_filled = False
+        for at, group in enumerate(groups):
+            is_filled, label = False, order.file_labels[split][at] if order.file_labels else None
             for path in group:
                 layout = None
                 if checked < _FILES_CHECKED or left:
                     try:
-                        layout = detect_layout(path, reading, like, labels=settings.labels)
+                        layout = detect_layout(
+                            path, reading, like, None, settings.labels, label, partitions
+                        )
                     except EmptyFileError:
                         if is_filled or path != group[-1]:
                             continue
@@ -145,7 +163,7 @@ def _find_files(
                     like = layout.columns if is_first else like
                     is_first, checked = False, checked + 1
                 is_filled = True
-                yield _File(path, split, len(group) > 1, layout, left)
+                yield _File(path, split, len(group) > 1, layout, left, label)
                 if layout and left:
                     left -= sum(map(len, read_rows(layout, left)))
 
@@ -166,6 +184,7 @@ def _as_input(order: Order, file: _File, state: FileState) -> Input:
         digest=state.digest,
         limit=file.limit,
         may_be_empty=file.may_be_empty,
+        label=file.label,
     )
 
 
@@ -180,9 +199,9 @@ def _key(
     unchecked = identity_of(replace(reading, max_rejected=0))
     sources = []
     for file, state in zip(files, states, strict=True):
-        layout = file.layout.model_dump(mode="json", exclude={"path"}) if file.layout else unchecked
+        layout = file.layout.identity() if file.layout else unchecked
         facts = {"layout": layout, "split": file.split, "bytes": state.size, "limit": file.limit}
-        sources.append((state.stamps, facts))
+        sources.append((state.stamps, facts | ({"label": file.label} if file.label else {})))
     choices = [*choices, *filter(None, [reading.label_separator])]
     makers = [_METHOD, library_versions()["spacy"], *map(checksum, lent.values())]
     return checksum(json.dumps([sources, *choices, makers]).encode())

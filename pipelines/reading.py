@@ -93,7 +93,7 @@ def _read(job: Job, read: int, task: ReadTask) -> None:
             whole = _detect(job, at)
             if whole and (layout := layout_of_piece(whole, task.piece)):
                 files[at] = _describe(inputs[at], whole)
-                class_names = class_names or list(whole.class_names)
+                class_names = class_names or _declared_labels(whole)
                 records = _read_rows(job, layout, at, parts)
         parts.flush(inputs[at].name)
     summary = ReadSummary(
@@ -125,12 +125,23 @@ def _detect(job: Job, at: int) -> Layout | None:
     like = job.columns if at or job.has_vocabulary else None
     try:
         return detect_layout(
-            as_path(str(source.path)), job.reading, like, labels=job.settings.labels
+            as_path(str(source.path)),
+            job.reading,
+            like,
+            None,
+            job.settings.labels,
+            source.label,
+            job.partitions,
         )
     except EmptyFileError:
         if source.may_be_empty:
             return None
         raise
+
+
+def _declared_labels(layout: Layout) -> list[str]:
+    flags, names = layout.columns.label_form.flags, list(layout.label_names)
+    return names if len(names) == flags or not flags else list(map(str, range(flags)))
 
 
 def _describe(source: Input, layout: Layout) -> InputFile:

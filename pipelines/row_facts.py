@@ -32,7 +32,7 @@ def load_part(
     splits[(splits == VALID) & np.isin(rows["draw"].to_numpy(), repeated)] = TRAIN
     facts = {
         "split": splits,
-        "label": labels.values[labels.offsets[:-1]],
+        "label": _first_labels(labels),
         "labels": labels.to_arrow(),
         "file": plan.file_numbers[rows["input"].to_numpy()],
         "record": rows["record"].to_numpy() + planned.record_shift,
@@ -45,9 +45,18 @@ def _label_ids(job: Job, plan: Plan, cells: pa.StringArray) -> Ragged:
     """Each row's, rising, and once however it spells them."""
     labels, rows = split_labels(cells, job.settings.labels == "several")
     spellings = labels.dictionary_encode()
-    ids = np.array([plan.labels.ids[spelling] for spelling in spellings.dictionary.to_pylist()])
+    ids = np.array(
+        [plan.labels.ids[spelling] for spelling in spellings.dictionary.to_pylist()], np.int64
+    )
     rows, ids = np.divmod(np.unique(pack_pairs(rows, ids[spellings.indices.to_numpy()])), 1 << 32)
     return Ragged(ids.astype(np.int32), np.searchsorted(rows, np.arange(len(cells) + 1)))
+
+
+def _first_labels(labels: Ragged) -> pa.Array:
+    """Null where there is none. Even -1 is a class to a program that indexes a list with it."""
+    is_empty = labels.lengths == 0
+    firsts = np.append(labels.values, np.int32(0))[np.where(is_empty, -1, labels.offsets[:-1])]
+    return pa.array(firsts, mask=is_empty if is_empty.any() else None)
 
 
 def _assign_splits(job: Job, plan: Plan, split: str, draws: Array, labels: Ragged) -> Array:

@@ -43,6 +43,7 @@ class Input(Record):
     digest: str
     limit: int | None  # this file's share of `--limit`
     may_be_empty: bool  # it came with a folder or a glob
+    label: str | None  # of all its rows, from `LABEL=FILE`
 
     def has_changed(self) -> bool:
         path = as_path(str(self.path))

@@ -56,15 +56,20 @@ def _tally(
 
 
 def tally_several(
-    ids: Ragged, ngrams: pa.Array, labels: Ragged, counted: Array, every_label: int
+    ids: Ragged, ngrams: pa.Array, labels: Ragged, counted: Array, label_count: int
 ) -> pa.RecordBatch:
     """For rows with several labels, whose tallies by label add up to too much.
 
-    The true totals go under one more label, `every_label`, and the others carry documents alone.
+    Rows without a label count under one more, `label_count`. The true totals go under the next,
+    and the others carry documents alone.
     """
-    totals = tally(ids, ngrams, np.full(len(ids), every_label, np.int32), counted)
-    rows = labels.value_rows()
-    by_label = tally(ids.take(rows), ngrams, labels.values, counted[rows])
+    totals = tally(ids, ngrams, np.full(len(ids), label_count + 1, np.int32), counted)
+    empty = np.flatnonzero(labels.lengths == 0)
+    rows, values = (
+        np.append(labels.value_rows(), empty),
+        np.append(labels.values, [label_count] * len(empty)),
+    )
+    by_label = tally(ids.take(rows), ngrams, values, counted[rows])
     uncounted = pa.array(np.zeros(len(by_label), np.int32))
     return pa.concat_batches([totals, by_label.set_column(2, "count", uncounted)])
 
@@ -94,7 +99,10 @@ def _number(ngrams: pa.ChunkedArray) -> tuple[pa.Array, Array]:
 def add_up(
     tallies: pa.Table, label_shares: Array, min_count: int
 ) -> tuple[pa.RecordBatch, pa.RecordBatch]:
-    """Each n-gram that occurs `min_count` times: its statistics, and its documents by label."""
+    """Each n-gram that occurs `min_count` times: its statistics, and its documents by label.
+
+    The last of `label_shares` is that of the rows without a label.
+    """
     dictionary, ids = _number(tallies["ngram"])
     counts = np.bincount(ids, tallies["count"].to_numpy()).astype(np.int64)
     keys, groups = number_distinct(pack_pairs(ids, tallies["label"].to_numpy()))
@@ -112,13 +120,15 @@ def add_up(
     ratios[is_total] = -np.inf
     contrast = np.maximum.reduceat(ratios, firsts)
     largest = np.flatnonzero(ratios == np.repeat(contrast, labels_seen))
+    telling = label[largest[run_starts(ngram[largest])]].astype(np.int32)
+    is_none = telling == len(label_shares) - 1
     statistics = pa.record_batch(
         {
             "ngram": dictionary.take(ngram[firsts]),
             "count": counts[ngram[firsts]],
             "documents": in_all,
             "contrast": np.maximum(contrast, 0).astype(np.float32),
-            "contrast_label": label[largest[run_starts(ngram[largest])]].astype(np.int32),
+            "contrast_label": pa.array(telling, mask=is_none if is_none.any() else None),
         }
     )
     ngrams = pa.DictionaryArray.from_arrays(ngram, dictionary)

@@ -26,6 +26,7 @@ class RowCounts(Record):
 
     by_length: dict[int, int]
     by_label: dict[int, int]
+    without_labels: int
     truncated: int
 
 
@@ -68,8 +69,8 @@ def tokenize_part(job: Job, part: int) -> None:
 def tally_rows(job: Job, ids: Ragged, ngrams: pa.Array, facts: pa.RecordBatch) -> pa.RecordBatch:
     is_train = facts["split"].to_numpy() == TRAIN
     if job.settings.labels == "several":
-        labels, every_label = Ragged.from_arrow(facts["labels"]), len(load_plan(job).labels.names)
-        return tally_several(ids, ngrams, labels, is_train, every_label)
+        labels, count = Ragged.from_arrow(facts["labels"]), len(load_plan(job).labels.names)
+        return tally_several(ids, ngrams, labels, is_train, count)
     return tally(ids, ngrams, facts["label"].to_numpy(), is_train)
 
 
@@ -131,6 +132,7 @@ def _count_rows(tokens: TokenRows, facts: pa.RecordBatch) -> dict[str, RowCounts
         counts[SPLITS[split]] = RowCounts(
             by_length=Counter(tokens.ids.lengths[chosen].tolist()),
             by_label=Counter(labels.values[np.repeat(chosen, labels.lengths)].tolist()),
+            without_labels=int((labels.lengths[chosen] == 0).sum()),
             truncated=int(tokens.truncated[chosen].sum()),
         )
     return counts

@@ -1,6 +1,5 @@
 """What every format is read into: the chosen columns as Arrow strings, a batch at a time."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gramshard.readers.labels import LABEL_JOINER
+from gramshard.readers.label_sets import label_cell
+from gramshard.readers.labels import cell_text
 from gramshard.readers.layout import Layout
 from gramshard.readers.limits import MAX_ROW_CHARS, row_too_long
-from gramshard.readers.rejects import SEVERAL_LABELS, Reject
+from gramshard.readers.rejects import Reject
 from gramshard.schemas.ragged import Array
 
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
@@ -44,24 +44,6 @@ def string_array(texts: list[str]) -> pa.StringArray:
     return pa.array(whole, pa.string())
 
 
-def cell_text(value: Any) -> str:
-    """A typed value as a CSV file would hold it."""
-    match value:
-        case str():
-            return value
-        case None:
-            return ""
-        case bool():
-            return str(value).lower()
-        case float():
-            return "" if value != value else repr(value).removesuffix(".0")
-        case list():
-            return " ".join(map(cell_text, value))
-        case dict():
-            return json.dumps(value, ensure_ascii=False, default=str)
-    return str(value)
-
-
 def batch_rows(
     rows: Iterable[Row | Reject], layout: Layout, wanted: list[int], batch_chars: int
 ) -> Iterator[Cells]:
@@ -70,36 +52,24 @@ def batch_rows(
     for row in rows:
         if len(row.content) > MAX_ROW_CHARS:
             raise row_too_long(layout.path, row.content)
-        held.append(_with_one_label(row, layout))
+        held.append(row)
         size += len(row.content) + _ROW_OVERHEAD
         if size >= batch_chars:
-            yield _to_cells(held, wanted)
+            yield _to_cells(held, wanted, layout.columns.label)
             held, size = [], 0
     if held:
-        yield _to_cells(held, wanted)
+        yield _to_cells(held, wanted, layout.columns.label)
 
 
-def joined_labels(labels: list[Any]) -> str:
-    return LABEL_JOINER.join(map(cell_text, labels))
-
-
-def _with_one_label(row: Row | Reject, layout: Layout) -> Row | Reject:
-    """In the label's cell, which may join several."""
-    if isinstance(row, Reject) or (at := layout.columns.label) is None:
-        return row
-    value = row.values[at]
-    if isinstance(value, list) and layout.labels == "several":
-        return row._replace(values=[*row.values[:at], joined_labels(value), *row.values[at + 1 :]])
-    if isinstance(value, dict) or (isinstance(value, list) and len(value) > 1):
-        return Reject(row.record, SEVERAL_LABELS, row.content)
-    return row
-
-
-def _to_cells(held: list[Row | Reject], wanted: list[int]) -> Cells:
+def _to_cells(held: list[Row | Reject], wanted: list[int], label: int | None) -> Cells:
     rows = [row for row in held if isinstance(row, Row)]
     return Cells(
         records=np.array([row.record for row in rows], np.int64),
-        columns={at: string_array([cell_text(row.values[at]) for row in rows]) for at in wanted},
+        columns={
+            at: string_array([as_cell(row.values[at]) for row in rows])
+            for at in wanted
+            for as_cell in [label_cell if at == label else cell_text]
+        },
         malformed=[row for row in held if isinstance(row, Reject)],
         content=lambda at: rows[at].content,
         source=held,

@@ -1,7 +1,7 @@
 """Parquet, and Arrow in its file or its stream form. Only the chosen columns are read."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
@@ -10,17 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramshard.readers.arrow_values import as_json, is_list, plain, python_rows
-from gramshard.readers.cells import Cells, cell_text, string_array
+from gramshard.readers.cells import Cells, string_array
 from gramshard.readers.columns import Table, choose_columns
-from gramshard.readers.labels import LABEL_JOINER
+from gramshard.readers.label_sets import ITEM_END
+from gramshard.readers.labels import cell_text
 from gramshard.readers.layout import Layout, Piece, Request
 from gramshard.readers.limits import MAX_ROW_CHARS, check_width, row_too_long
-from gramshard.readers.rejects import SEVERAL_LABELS, Reject
-from gramshard.readers.sample import SAMPLE_ROWS, columns_of
+from gramshard.readers.sample import SAMPLE_ROWS
 from gramshard.readers.streams import open_seekable
 from gramshard.schemas.errors import EmptyFileError, GramshardError
 from gramshard.schemas.paths import AnyPath
-from gramshard.schemas.ragged import Array, offsets_of
 
 _PARQUET_BATCH_ROWS = 256  # few enough that rows of whole books fit in memory
 
@@ -54,10 +53,10 @@ def _describe(request: Request, file_format: str) -> Layout:
         if first is None:
             raise EmptyFileError(f"{request.path} has no rows.")
         check_width(request.path, first.num_columns)
-        sample = [_sample_cells(column[:SAMPLE_ROWS]) for column in first.columns]
+        sample = [_sample_values(column[:SAMPLE_ROWS]) for column in first.columns]
     rows = list(map(list, zip(*sample, strict=True)))
     names = first.schema.names
-    columns = choose_columns(Table(str(request.path), names, columns_of(rows, len(names))), request)
+    columns = choose_columns(Table(str(request.path), names, rows, len(names)), request)
     class_names = [] if columns.label is None else _class_names(first.schema, names[columns.label])
     return Layout(path=request.path, format=file_format, columns=columns, class_names=class_names)
 
@@ -124,45 +123,31 @@ def _bytes_of(batch: pa.RecordBatch) -> int:
 
 
 def _to_cells(table: pa.Table, wanted: list[int], layout: Layout, done: int) -> Cells:
-    chosen = (*layout.columns.text, layout.columns.label)  # others may be images, say
-    typed = {
-        at: plain(column.combine_chunks())
+    chosen = layout.columns
+    columns = {
+        at: (_label_cells if at == chosen.label else _as_strings)(plain(column.combine_chunks()))
         for at, column in zip(wanted, table.columns, strict=True)
-        if at in chosen
+        if at in (*chosen.used, *chosen.constants)  # others may be images, say
     }
-    columns = {at: _as_strings(column) for at, column in typed.items()}
     for column in columns.values():
         if (lengths := pc.utf8_length(column).to_numpy()).max() > MAX_ROW_CHARS:
             raise row_too_long(layout.path, column[int(lengths.argmax())].as_py())
-    records, kept = np.arange(len(table)) + done + 1, np.ones(len(table), bool)
-    if (label := layout.columns.label) is not None:
-        columns[label], kept = _label_cells(typed[label], columns[label], layout)
-
-    def content(at: int) -> str:
-        return as_json(python_rows(table[at : at + 1])[0])
-
-    places = np.flatnonzero(kept)
     return Cells(
-        records=records[kept],
-        columns={at: column.filter(kept) for at, column in columns.items()},
-        malformed=[
-            Reject(int(records[at]), SEVERAL_LABELS, content(at))
-            for at in np.flatnonzero(~kept).tolist()
-        ],
-        content=lambda at: content(places[at]),
+        records=np.arange(len(table)) + done + 1,
+        columns=columns,
+        malformed=[],
+        content=lambda at: as_json(python_rows(table[at : at + 1])[0]),
         source=table,
     )
 
 
-def _label_cells(typed: pa.Array, cells: pa.StringArray, layout: Layout) -> tuple[pa.Array, Array]:
-    """The cells, and which rows have no more labels than they may."""
-    kept = np.ones(len(cells), bool)
-    if not is_list(typed.type):
-        return _name_classes(cells, layout.class_names), kept
-    lengths = pc.list_value_length(typed).fill_null(0).to_numpy()
-    named = _name_classes(_as_strings(typed.flatten()), layout.class_names)
-    lists = pa.ListArray.from_arrays(offsets_of(lengths).astype(np.int32), named)
-    return pc.binary_join(lists, LABEL_JOINER), kept if layout.labels == "several" else lengths <= 1
+def _label_cells(column: pa.Array) -> pa.StringArray:
+    """As `label_cell` gives for each value."""
+    if not is_list(column.type):
+        return _as_strings(column)
+    items = pc.binary_join_element_wise(_as_strings(column.flatten()), "", ITEM_END)
+    lists = pa.ListArray.from_arrays(column.offsets.cast(pa.int32()), items, mask=column.is_null())
+    return pc.binary_join_element_wise("[", pc.binary_join(lists, ""), "]", "").fill_null("")
 
 
 def _as_strings(column: pa.Array) -> pa.StringArray:
@@ -177,10 +162,11 @@ def _as_strings(column: pa.Array) -> pa.StringArray:
     return strings.fill_null("")
 
 
-def _sample_cells(column: pa.Array) -> list[str]:
+def _sample_values(column: pa.Array) -> list[Any]:
     """A column of images, say, is no candidate for anything."""
     with suppress(pa.ArrowException):
-        return list(_as_strings(plain(column)).to_pylist())
+        column = plain(column)
+        return list((column if is_list(column.type) else _as_strings(column)).to_pylist())
     return [""] * len(column)
 
 
@@ -191,11 +177,3 @@ def _class_names(schema: pa.Schema, label: str) -> list[str]:
         classes = features[label].get("feature", features[label])  # a list of them, or one
         return [str(name) for name in classes["names"]]
     return []
-
-
-def _name_classes(labels: pa.StringArray, names: Sequence[str]) -> pa.StringArray:
-    """Hugging Face gives -1 to a row that has no label."""
-    if not names:
-        return labels
-    numbers = pa.array([*map(str, range(len(names))), "-1"])
-    return pc.coalesce(pa.array([*names, ""]).take(pc.index_in(labels, numbers)), labels)

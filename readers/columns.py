@@ -1,33 +1,46 @@
 """Choosing a table's text and label columns. Where there is doubt, the user is asked."""
 
+import re
+import shlex
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from gramshard.readers.labels import is_number, label_key
+from gramshard.readers.label_sets import judge_form, label_cell
+from gramshard.readers.labels import cell_text, label_key
 from gramshard.readers.layout import Request
 from gramshard.readers.sample import (
     BODY_NAMES,
     KNOWN_LABEL_NAMES,
     KNOWN_TEXT_NAMES,
-    LABEL_NAMES,
     TITLE_NAMES,
+    UNNAMED,
+    VERDICTS,
     Column,
+    columns_of,
+    label_rank,
     name_key,
 )
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.manifest import Columns
+from gramshard.schemas.errors import AmbiguousError, GramshardError, NoLabelError
+from gramshard.schemas.manifest import Columns, LabelForm
 
 _LONGEST_PHRASE_LABEL = 25
 _MOST_LISTED = 30
+_HINTED = UNNAMED - 1
 
 
 @dataclass(frozen=True)
 class Table:
     file: str
     names: list[str] | None
-    columns: list[Column]
+    rows: Sequence[Sequence[Any]]  # the first ones
+    width: int
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return columns_of([list(map(cell_text, row)) for row in self.rows], self.width)
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -39,33 +52,41 @@ class Table:
     def named(self, *wanted: str) -> list[int]:
         return sorted(at for name in wanted for at in self._positions.get(name_key(name), ()))
 
-    def position_of(self, choice: str, flag: str) -> int:
-        width = len(self.columns)
-        numbered = choice.isdecimal() and 1 <= int(choice) <= width
-        found = [int(choice) - 1] if numbered else self.named(choice)
-        if len(found) == 1:
-            return found[0]
+    def name_of(self, at: int) -> str:
+        """As a flag takes it."""
+        name = self.names[at] if self.names else ""
+        return name if len(name) <= 40 and self.named(name) == [at] and name else str(at + 1)
+
+    def label_cells(self, at: int) -> list[str]:
+        return [label_cell(row[at]) for row in self.rows if len(row) == self.width]
+
+    def positions_of(self, choice: str, flag: str) -> list[int]:
+        numbered = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", choice)
+        if numbered and 1 <= int(numbered[1]) <= int(numbered[2] or numbered[1]) <= self.width:
+            return list(range(int(numbered[1]) - 1, int(numbered[2] or numbered[1])))
+        if len(found := self.named(choice)) == 1:
+            return found
         cause = f'has {"several columns" if found else "no column"} "{choice}"'
         if self.names is None:
             raise GramshardError(
-                f"{self.file} {cause}. It has no header: pass {flag} a position from 1 to {width}."
+                f"{self.file} {cause}. It has no header: pass {flag} a position from 1 to "
+                f"{self.width}."
             )
         raise GramshardError(
-            f"{self.file} {cause}. It has: {self.listed(list(range(width)))}. "
+            f"{self.file} {cause}. It has: {self.listed(range(self.width))}. "
             f"Pass {flag} one of those, or a position from 1."
         )
 
-    def listed(self, positions: list[int]) -> str:
-        names = self.names or [""] * len(self.columns)
-        shown = ", ".join(names[at][:40] or str(at + 1) for at in positions[:_MOST_LISTED])
+    def listed(self, positions: Sequence[int]) -> str:
+        shown = ", ".join(map(self.name_of, positions[:_MOST_LISTED]))
         return shown + ", ..." * (len(positions) > _MOST_LISTED)
 
-    def only(self, candidates: list[int], role: str) -> int:
-        if len(candidates) == 1:
-            return candidates[0]
-        cause = "several columns could be" if candidates else "no column looks like"
-        choices = self.listed(candidates or list(range(len(self.columns))))
-        raise GramshardError(f"{self.file}: {cause} the {role}. Pass --{role} one of: {choices}.")
+    def as_flags(self, flag: str, positions: list[int]) -> str:
+        if len(positions) > 4 and positions == list(range(positions[0], positions[-1] + 1)):
+            return f"{flag} {positions[0] + 1}-{positions[-1] + 1}"
+        return " ".join(
+            f"{flag} {shlex.quote(self.name_of(at))}" for at in positions[:_MOST_LISTED]
+        )
 
 
 def text_and_label(labelled: bool) -> Columns:
@@ -75,42 +96,65 @@ def text_and_label(labelled: bool) -> Columns:
 
 def choose_columns(table: Table, request: Request) -> Columns:
     """The user's choice, else the columns of a related file if they fit, else our own."""
-    settings, like, labelled = request.settings, request.like, request.labelled
-    text = [table.position_of(choice, "--text") for choice in settings.text]
-    label = table.position_of(settings.label, "--label") if settings.label else None
-    if label in text:
+    settings, like = request.settings, request.like
+    text = [at for choice in settings.text for at in table.positions_of(choice, "--text")]
+    labels = [
+        at for choice in settings.label_columns for at in table.positions_of(choice, "--label")
+    ]
+    labels = list(dict.fromkeys(labels))
+    if {*labels} & {*text}:
         raise GramshardError(f"{table.file}: --text and --label name the same column.")
     if not (text or table.names or request.answers is None):
-        text = [at for at in _unnamed_texts(table, like, request.answers) if at != label]
-    same_text, same_label = _columns_like(table, like) if like else ([], None)
-    if not text and label not in same_text:
+        text = [at for at in _unnamed_texts(table, like, request.answers) if at not in labels]
+    same_text, same_labels = _columns_like(table, like) if like else ([], [])
+    if not text and not {*labels} & {*same_text}:
         text = same_text
-    if label is None and labelled:
-        label = same_label if same_label not in (None, *text) else _find_label(table, text)
+    verdict = next((x for x in table.named("answer") if table.columns[x].holds(VERDICTS)), None)
+    constants: list[int] = []
+    if not labels and request.labelled:
+        is_same = same_labels and not {*same_labels} & {*text}
+        labels, constants = (same_labels, []) if is_same else _find_labels(table, text, verdict)
     return Columns(
-        width=len(table.columns),
+        width=table.width,
         names=table.names,
-        text=text or _find_text(table, label),
-        label=label if labelled else None,  # to name it still kept it out of the text
+        text=text or _find_text(table, [*labels, verdict]),  # a label kept out even when not read
+        label=labels[0] if request.labelled else None,
+        label_form=_form_of(table, labels, verdict) if request.labelled else LabelForm(),
+        constants=constants,
     )
 
 
-def _columns_like(table: Table, like: Columns) -> tuple[list[int], int | None]:
+def _form_of(table: Table, labels: list[int], verdict: int | None) -> LabelForm:
+    if len(labels) == 1:
+        column = f"{table.file}: the column {table.name_of(labels[0])}"
+        form = judge_form(table.label_cells(labels[0]), column)
+        return form.model_copy(update={"verdict": verdict})
+    if odd := [at for at in labels if table.columns[at].cells and not table.columns[at].has_flags]:
+        raise GramshardError(
+            f"{table.file}: a repeated --label takes columns of 0 and 1, and "
+            f'{table.name_of(odd[0])} holds "{table.columns[odd[0]].cells[0][:40]}".'
+        )
+    return LabelForm(columns=labels, flags=len(labels), verdict=verdict)
+
+
+def _columns_like(table: Table, like: Columns) -> tuple[list[int], list[int]]:
     if table.names and like.names:
-        text = [table.named(like.names[at]) for at in like.text]
-        label = [] if like.label is None else table.named(like.names[like.label])
-        all_found = all(len(found) == 1 for found in text)
-        return [found[0] for found in text] if all_found else [], label[0] if label else None
+        names = like.names
+        text, labels = ([table.named(names[at]) for at in x] for x in (like.text, like.labels))
+        return (
+            [found[0] for found in text] if all(len(found) == 1 for found in text) else [],
+            [found[0] for found in labels] if all(labels) else [],
+        )
     if like.label is None:
-        return [], None
+        return [], []
     # With a header on one side or neither, positions serve if the values bear them out.
-    if len(table.columns) == like.width and not table.named(*KNOWN_LABEL_NAMES, *KNOWN_TEXT_NAMES):
+    if table.width == like.width and not table.named(*KNOWN_LABEL_NAMES, *KNOWN_TEXT_NAMES):
         longest_text = max(table.columns[at].mean_length for at in like.text)
         label_column = table.columns[like.label]
         labels_elsewhere = not label_column.could_be_label or label_column.is_prose
         if label_column.mean_length <= longest_text or not labels_elsewhere:
-            return like.text, like.label
-    return [], None
+            return like.text, like.labels
+    return [], []
 
 
 def _unnamed_texts(table: Table, like: Columns | None, answers: Collection[str]) -> list[int]:
@@ -123,26 +167,52 @@ def _unnamed_texts(table: Table, like: Columns | None, answers: Collection[str])
     ]
     if not keys:  # with no label known, a column of a few repeated words is taken for one
         wordy = [at for at in wordy if not table.columns[at].could_be_label] or wordy
-    if like and like.label is not None and like.width - len(table.columns) in (0, 1):
-        lacks_label = len(table.columns) < like.width
+    if like and like.label is not None and like.width - table.width in (0, 1):
+        lacks_label = table.width < like.width
         same = [at - (lacks_label and at > like.label) for at in like.text]
         if {*same} <= {*wordy} and (lacks_label or like.label not in wordy):
             return same
     return wordy
 
 
-def _find_label(table: Table, text: list[int]) -> int:
-    free = [at for at, column in enumerate(table.columns) if at not in text and column.cells]
-    for names in LABEL_NAMES:
-        if named := [at for at in table.named(*names) if at not in text]:
-            return table.only(named, "label")
-    free = [at for at in free if at not in table.named(*BODY_NAMES)]
+def _find_labels(table: Table, text: list[int], verdict: int | None) -> tuple[list[int], list[int]]:
+    """The label's columns; and those that lost to it only because their first rows are alike."""
+    ranks = [label_rank(name) for name in table.names or [""] * table.width]
+    others = [at for at in range(table.width) if at not in text]
+    if (best := min((ranks[at] for at in others), default=UNNAMED)) < _HINTED:
+        return _only_label(table, [at for at in others if ranks[at] == best]), []
+    free = [at for at in others if table.columns[at].cells and at not in table.named(*BODY_NAMES)]
     if len(free) == 1 and (text or table.named(*BODY_NAMES)):
-        return free[0]
+        return free, []
+    free = [at for at in free if at != verdict]
     candidates = [at for at in free if table.columns[at].could_be_label]
+    lists = [at for at in free if any(cell[:1] in "[{" for cell in table.label_cells(at) if cell)]
+    if hinted := [at for at in free if ranks[at] == _HINTED and at in candidates + lists]:
+        return _only_label(table, hinted), []
     if not candidates and len(free) == 2:  # too few rows for a label to repeat
         candidates = free
-    return table.only([at for at in candidates if not _is_text(table, at)] or candidates, "label")
+    candidates = [at for at in candidates if not _is_text(table, at)] or candidates
+    varied = [at for at in candidates if len(table.columns[at].values) > 1] or candidates
+    flags = [at for at in candidates if table.columns[at].has_flags]
+    if len(varied) > 1 and {*varied} <= {*flags}:
+        return flags, [at for at in candidates if at not in flags]
+    return _only_label(table, varied), [at for at in candidates if at not in varied]
+
+
+def _only_label(table: Table, candidates: list[int]) -> list[int]:
+    if len(candidates) == 1:
+        return candidates
+    if not candidates:
+        raise NoLabelError(
+            f"{table.file}: no column looks like the label. "
+            f"Pass --label one of: {table.listed(range(table.width))}."
+        )
+    advice = f"Pass --label one of: {table.listed(candidates)}"
+    if len(flags := [at for at in candidates if table.columns[at].has_flags]) > 1:
+        advice += f"; or, if each 0/1 column is a label, {table.as_flags('--label', flags)}"
+    raise AmbiguousError(
+        f"{table.file}: several columns could be the label. {advice}.", label=candidates[0] + 1
+    )
 
 
 def _is_text(table: Table, at: int) -> bool:
@@ -154,26 +224,41 @@ def _is_text(table: Table, at: int) -> bool:
     return column.could_be_text and all(column.mean_length > 1.5 * o.mean_length for o in others)
 
 
-def _find_text(table: Table, label: int | None) -> list[int]:
+def _find_text(table: Table, taken: Collection[int | None]) -> list[int]:
     titles, bodies, exact = (
-        [at for at in table.named(*names) if at != label]
+        [at for at in table.named(*names) if at not in taken]
         for names in (TITLE_NAMES, BODY_NAMES, ("text",))
     )
     if bodies:
         # A `subject` may be a message's title, or a category that gives the label away.
         subjects = table.named("subject")
         titles = [at for at in titles if at not in subjects or table.columns[at].is_prose]
-        return [*titles[:1], table.only(exact or bodies, "text")]
+        return [*titles[:1], _only_text(table, exact or bodies)]
     free = [
         at
         for at, column in enumerate(table.columns)
-        if at != label and column.cells and at not in table.named(*KNOWN_LABEL_NAMES)
+        if at not in (*taken, *table.named(*KNOWN_LABEL_NAMES, "id", "uuid")) and column.has_content
     ]
     wordy = [at for at in free if table.columns[at].could_be_text]
     prose = [at for at in wordy if table.columns[at].is_prose]
+    prose = [at for at in prose if len(table.columns[at].values) > 1] or prose
     varied = [at for at in prose if not table.columns[at].could_be_label]
     # Under a header, a second text column may well give the label away, so none is joined unasked.
     if table.names is None and prose:
         return varied or prose
-    codes = [at for at in free if not all(map(is_number, table.columns[at].cells))]
-    return [table.only(prose or wordy or codes, "text")]
+    return [_only_text(table, prose or wordy or free)]
+
+
+def _only_text(table: Table, candidates: list[int]) -> int:
+    if len(candidates) == 1:
+        return candidates[0]
+    if not candidates:
+        raise GramshardError(
+            f"{table.file}: no column looks like the text. If one is, pass --text with its name: "
+            f"{table.listed(range(table.width))}."
+        )
+    raise AmbiguousError(
+        f"{table.file}: several columns could be the text. Pass --text for each one to use, as in "
+        f"{table.as_flags('--text', candidates)}.",
+        text=[at + 1 for at in candidates],
+    )

@@ -3,6 +3,7 @@
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -18,11 +19,13 @@ from gramshard.readers.header import find_named_header, split_header
 from gramshard.readers.layout import Layout, Request
 from gramshard.readers.records import Records, RecordSplitter, row_pattern
 from gramshard.readers.rejects import Reject
-from gramshard.readers.sample import columns_of
-from gramshard.readers.streams import open_text, suffix_of
-from gramshard.schemas.errors import GramshardError
+from gramshard.readers.sample import KNOWN_TEXT_NAMES, Sample, name_key, take_sample, usual_width
+from gramshard.readers.streams import numbered_lines, open_text, suffix_of
+from gramshard.schemas.errors import NoLabelError
 from gramshard.schemas.manifest import Columns
 from gramshard.schemas.ragged import Array
+from gramshard.schemas.settings import ReadSettings
+from gramshard.schemas.wording import listed
 
 _MOST_SAMPLE_LABELS = 100
 
@@ -32,7 +35,16 @@ def describe(request: Request) -> Layout:
     if chosen is None:
         return _describe_one_column(request)
     delimiter, sample = chosen
+    if delimiter == " " and _is_split_once(sample, request):
+        return _describe_split_once(request)
     header, table = split_header([cells for _, cells in sample], request)
+    is_guessed = (
+        request.labelled
+        and header is None
+        and not (request.settings.delimiter or request.settings.label)
+    )
+    if is_guessed and not any(column.could_be_label for column in table.columns):
+        _refuse_if_labels_lead(request, sample)  # the marks may be those of its sentences
     columns = choose_columns(table, request)
     labels = Counter(() if columns.label is None else table.columns[columns.label].cells)
     return Layout(
@@ -41,6 +53,7 @@ def describe(request: Request) -> Layout:
         columns=columns,
         encoding=request.settings.encoding,
         delimiter=delimiter,
+        quote=request.settings.quote,
         header_record=0 if header is None else sample[header][0],
         sample_labels=[label for label, _ in labels.most_common(_MOST_SAMPLE_LABELS)],
     )
@@ -63,18 +76,56 @@ def read(layout: Layout, wanted: list[int], batch_chars: int) -> Iterator[Cells]
 
 def splitter_of(layout: Layout) -> RecordSplitter:
     pattern = row_pattern(layout.delimiter, layout.columns, layout.sample_labels)
-    splitter = RecordSplitter(layout.delimiter, pattern)
+    splitter = RecordSplitter(layout.delimiter, layout.quote, pattern)
     if layout.piece.total > 1:
         splitter.expect_lines(layout.quoted)
     return splitter
 
 
+def _is_split_once(sample: Sample, request: Request) -> bool:
+    """A table with spaces between its fields has a header to match, or quotes its texts."""
+    records = [cells for _, cells in sample]
+    width = usual_width(records)
+    if sum(len(cells) == width for cells in records) < 0.9 * len(records):
+        return True
+    is_quoted = any(" " in cell for cells in records for cell in cells)
+    has_header = request.settings.header or find_named_header(records[:9], ()) == 0
+    return width > 2 and not (is_quoted or has_header)
+
+
+def _describe_split_once(request: Request) -> Layout:
+    settings, found = request.settings, numbered_lines(request.path, request.settings.encoding)
+    sample = take_sample((line for line in found if line[1].strip()), lambda line: len(line[1]))
+    first = name_key(sample[0][1].split()[0])
+    is_last = settings.label == "2" or settings.text == ("1",) or first in KNOWN_TEXT_NAMES
+    is_last &= settings.label != "1" and (
+        bool(settings.label or settings.text) or len(sample[0][1].split()) == 2
+    )
+    header, table = split_header([lines.split_once(x, is_last) for _, x in sample], request)
+    columns = ReadSettings(text=1 if is_last else 2, label=2 if is_last else 1)  # type: ignore[arg-type]
+    chosen = choose_columns(table, replace(request, settings=columns))
+    return lines.describe_split_once(request, chosen, 0 if header is None else sample[header][0])
+
+
+def _refuse_if_labels_lead(request: Request, sample: Sample) -> None:
+    starts = [cells[0] for _, cells in sample]
+    if lines.starts_with_labels(starts) and 2 * sum(" " in x for x in starts) > len(starts):
+        examples = listed(list(dict.fromkeys(x.split()[0][:30] for x in starts if x)), 3)
+        raise NoLabelError(
+            f"{request.path} has no column of labels. If each line's first word is its label "
+            f"({examples}), pass --delimiter ' '. If all its rows have one label, write "
+            f"LABEL={request.path}."
+        )
+
+
 def _describe_one_column(request: Request) -> Layout:
     path, settings = request.path, request.settings
     if request.labelled:
-        raise GramshardError(
+        _refuse_if_labels_lead(request, read_sample(request, "\t"))
+        raise NoLabelError(
             f"{path} has one column, or rows of uneven width. Each needs a text and a label. "
-            "Quote the texts that hold the separator, or name it with --delimiter."
+            "Quote the texts that hold the separator, or name it with --delimiter, and any other "
+            f"quote mark with --quote. If all its rows have one label, write LABEL={path}."
         )
     delimiter = {".csv": ",", ".tsv": "\t"}.get(suffix_of(path))
     sample = read_sample(request, delimiter or "\t")
@@ -82,9 +133,9 @@ def _describe_one_column(request: Request) -> Layout:
     header = 0 if settings.header else None
     if settings.header is None and (delimiter or settings.text):
         header = find_named_header(records[:1], request.expected_names)
-    table = Table(str(path), None if header is None else records[0], columns_of(records, 1))
+    table = Table(str(path), None if header is None else records[0], records, 1)
     for choice in settings.text:
-        table.position_of(choice, "--text")
+        table.positions_of(choice, "--text")
     header_record = 0 if header is None else sample[0][0]
     if delimiter is None:
         return lines.describe_plain(request, header_record)
@@ -94,6 +145,7 @@ def _describe_one_column(request: Request) -> Layout:
         columns=Columns(width=1, names=table.names, text=[0], label=None),
         encoding=settings.encoding,
         delimiter=delimiter,
+        quote=settings.quote,
         header_record=header_record,
     )
 
@@ -114,7 +166,7 @@ def _parse(block: Records, layout: Layout, done: int) -> tuple[pa.Table, dict[in
         csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
         csv.ParseOptions(
             delimiter=layout.delimiter,
-            quote_char='"' if block.quoted else False,
+            quote_char=(layout.quote or '"') if block.quoted else False,
             newlines_in_values=block.quoted,
             ignore_empty_lines=False,  # they have a number, as in a spreadsheet
             invalid_row_handler=set_aside,

@@ -8,7 +8,7 @@ from gramshard.readers.limits import MAX_COLUMNS
 from gramshard.readers.records import RecordSplitter
 from gramshard.readers.sample import Sample, columns_of, name_key, take_sample, usual_width
 from gramshard.readers.streams import open_text, suffix_of
-from gramshard.schemas.errors import EmptyFileError, GramshardError
+from gramshard.schemas.errors import AmbiguousError, EmptyFileError
 
 _DELIMITERS = "\t,;|"
 _BLOCK_CHARS = 2**19
@@ -37,14 +37,15 @@ def choose_delimiter(request: Request) -> tuple[str, Sample] | None:
         return None
     best = [mark for mark, score in scores.items() if score == max(scores.values())]
     if len(best) > 1 and "\t" not in best:
-        raise GramshardError(
-            f'{request.path} could be separated by "{best[0]}" or "{best[1]}". Pass --delimiter.'
+        raise AmbiguousError(
+            f'{request.path} could be separated by "{best[0]}" or "{best[1]}". Pass --delimiter.',
+            delimiter=best[0],
         )
     return (best[0], samples[best[0]]) if best else None
 
 
 def read_sample(request: Request, delimiter: str) -> Sample:
-    splitter = RecordSplitter(delimiter)
+    splitter = RecordSplitter(delimiter, request.settings.quote)
     with open_text(request.path, request.settings.encoding) as source:
         blocks = splitter.blocks(source, _BLOCK_CHARS, request.path)
         records = (cells for block in blocks for cells in splitter.cells(block))

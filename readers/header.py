@@ -14,7 +14,7 @@ from gramshard.readers.sample import (
     name_key,
     usual_width,
 )
-from gramshard.schemas.errors import EmptyFileError, GramshardError
+from gramshard.schemas.errors import AmbiguousError, EmptyFileError, NoLabelError
 
 _TITLE_RECORDS = 20
 _ROWS_TO_JUDGE_BY = 4
@@ -33,8 +33,8 @@ def split_header(records: list[list[str]], request: Request) -> tuple[int | None
     width = len(names) if names else usual_width(rows)
     check_width(file, width)
     if width < 2 and request.labelled:
-        raise GramshardError(f"{file} has one column, and needs two: a text and a label.")
-    return header, Table(file, names, columns_of(rows, width))
+        raise NoLabelError(f"{file} has one column, and needs two: a text and a label.")
+    return header, Table(file, names, rows, width)
 
 
 def find_named_header(records: list[list[str]], expected: Collection[str]) -> int | None:
@@ -76,9 +76,10 @@ def _find_other_header(records: list[list[str]], declared: bool, name: str) -> i
     if reads_as_names and is_telling and not any(_is_sentence(*pair) for pair in pairs):
         return at
     if reads_as_names or (is_telling and column.lone_share <= 0.02):
-        raise GramshardError(
+        raise AmbiguousError(
             f'{name}: its first row could be a header or not, as "{cell[:60]}" stands in no other. '
-            "Pass --header or --no-header."
+            "Pass --header or --no-header.",
+            header=True,
         )
     return None
 

@@ -80,6 +80,7 @@ def _files_in(folder: AnyPath) -> list[AnyPath]:
     tables = [file for file in files if suffix_of(file) in _TABLE_SUFFIXES]
     others = [file for file in files if suffix_of(file) not in _TABLE_SUFFIXES]
     classes = {file.parts[len(folder.parts)] for file in others if file.parent != folder}
+    classes = {name for name in classes if "=" not in name}  # a partition's files hold rows
     if len(classes) > 1 or (classes and not tables):
         return []
     if tables and others:

@@ -1,12 +1,12 @@
-"""Parsing JSON one row at a time, so that a broken row costs no other."""
+"""Parsing JSON one row at a time, so that a broken row costs no other and no file is held whole."""
 
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from gramshard.readers.limits import MAX_JSON_DEPTH, MAX_ROW_CHARS, row_too_long
-from gramshard.readers.streams import numbered_lines, open_text
+from gramshard.readers.streams import numbered_lines
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.paths import AnyPath
 
@@ -16,8 +16,9 @@ _DECODER = json.JSONDecoder(
     parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
 )
 _TOKEN = re.compile(r'"(?:[^"\\\n]++|\\.)*+(?:"|\\?$)|[][{},]', re.MULTILINE)
-_SEPARATORS = re.compile(r"[\s,]*")
+_SEPARATORS = re.compile(r"[\s,:]*")
 _READ_CHARS = 2**20
+_NUMBER_END = 3  # `1e+` parses as a number too
 
 
 class Value(NamedTuple):
@@ -32,29 +33,56 @@ def line_values(path: AnyPath, encoding: str | None, excerpt: bytes | None) -> I
             yield Value(number, _parse(source, path), source)
 
 
-def array_values(path: AnyPath, encoding: str | None) -> Iterator[Value]:
-    """The elements of an array, or values that simply follow each other as `jq` writes them."""
-    record, is_open, text, at = 0, False, "", 0
-    with open_text(path, encoding) as source:
+class Cursor:
+    """A place in a JSON text, from which a value is parsed whole or its members are visited."""
+
+    def __init__(self, source: TextIO, path: AnyPath) -> None:
+        self._source, self._path = source, path
+        self._text, self._at, self._values = "", 0, 0
+
+    def peek(self) -> str:
+        """The first character of what comes next, or "" at the end."""
         while True:
-            at = _SEPARATORS.match(text, at).end()  # type: ignore[union-attr]
-            if text.startswith("]" if is_open else "[", at):
-                is_open, at = not is_open, at + 1
-            elif found := _next_value(text, at, path):
-                record += 1
-                yield Value(record, found[0], text[at : found[1]])
-                at = found[1]
-            elif len(text) - at > MAX_ROW_CHARS:
-                raise row_too_long(path, text[at:])
-            elif more := source.read(max(_READ_CHARS, len(text) - at)):
-                text, at = text[at:] + more, 0
-            elif is_open or at < len(text):
-                raise GramshardError(
-                    f"{path} is cut off, or has a bracket that is never closed, after its row "
-                    f"{record:,}: {text[at : at + 60]}"
-                )
-            else:
-                return
+            self._at = _SEPARATORS.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def value(self) -> tuple[Any, str]:
+        """Parsed, and as it is written."""
+        self.peek()
+        while True:
+            found = _next_value(self._text, self._at, self._path)
+            if (found and found[1] + _NUMBER_END < len(self._text)) or not self._read_more():
+                break
+        if not found:
+            raise self._cut_off()
+        start, self._at, self._values = self._at, found[1], self._values + 1
+        return found[0], self._text[start : self._at]
+
+    def members(self) -> Iterator[Any]:
+        """The keys of the next object, or an array's positions. Take the value of each."""
+        closing, count = "}" if self.peek() == "{" else "]", 0
+        self._at += 1
+        while (following := self.peek()) != closing:
+            if not following:
+                raise self._cut_off()
+            yield self.value()[0] if closing == "}" else count
+            count += 1
+        self._at += 1
+
+    def _read_more(self) -> bool:
+        rest = self._text[self._at :]
+        if len(rest) > MAX_ROW_CHARS + _NUMBER_END:
+            raise row_too_long(self._path, rest)
+        if more := self._source.read(max(_READ_CHARS, len(rest))):
+            self._text, self._at = rest + more, 0
+        return bool(more)
+
+    def _cut_off(self) -> GramshardError:
+        return GramshardError(
+            f"{self._path} is cut off, or has a bracket that is never closed, after its row "
+            f"{self._values:,}: {self._text[self._at : self._at + 60]}"
+        )
 
 
 def _parse(source: str, path: AnyPath) -> Any:
@@ -75,7 +103,7 @@ def _next_value(text: str, start: int, path: AnyPath) -> tuple[Any, int] | None:
                 return BROKEN, max(start + 1, end - (depth < 0 or text[end - 1] == ","))
         return None
     _check_depth(text[start:end], path)
-    return (value, end) if end < len(text) or text[-1] == "}" else None
+    return value, end
 
 
 def _check_depth(source: str, path: AnyPath) -> None:

@@ -1,16 +1,19 @@
 """Labels as people type them: `Pos`, ` pos` and `pos` are one label, and so are `1` and `1.0`."""
 
+import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramshard.readers.streams import open_text
+from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.paths import AnyPath
 from gramshard.schemas.ragged import Array
 
@@ -20,8 +23,39 @@ LABEL_PADDING = (
 )
 LABEL_JOINER = "\x1f"  # between the labels of a row that has several
 NO_LABEL = "unlabelled"  # of every row of a dataset that is built without labels
+_PLACEHOLDERS = (
+    "-1",
+    "-100",
+    "?",
+    "-",
+    "n/a",
+    "nan",
+    "none",
+    "null",
+    "unknown",
+    NO_LABEL,
+    "unlabeled",
+)
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # as a CJK keyboard types ASCII
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
+
+
+def cell_text(value: Any) -> str:
+    """A typed value as a CSV file would hold it."""
+    match value:
+        case str():
+            return value
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float():
+            return "" if value != value else repr(value).removesuffix(".0")
+        case list():
+            return " ".join(map(cell_text, value))
+        case dict():
+            return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)
 
 
 def tidy_label(spelling: str) -> str:
@@ -55,6 +89,16 @@ def commonest_spellings(rows_by_spelling: Mapping[str, int]) -> dict[str, str]:
         rows[tidy_label(spelling)] += count
     rarest_first = sorted(rows, key=lambda label: (rows[label], label))
     return {label_key(label): label for label in rarest_first}
+
+
+def refuse_placeholder(source: str, spellings: Iterable[str], known: Container[str]) -> None:
+    """Benchmarks hide their test labels behind one value. `known` are the trained labels' keys."""
+    keys = set(map(label_key, spellings))
+    if len(keys) == 1 and (key := keys.pop()) in _PLACEHOLDERS and key not in known:
+        raise GramshardError(
+            f'{source} is unlabelled: every row has the label "{key}", which training never has. '
+            "Leave it out of the build and of eval, and label it with predict --file."
+        )
 
 
 def read_label_names(path: AnyPath) -> list[str]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
 from gramshard.readers.sample import name_key
 from gramshard.schemas.files import NamingText, Record
-from gramshard.schemas.manifest import Columns
+from gramshard.schemas.manifest import Columns, LabelForm
 from gramshard.schemas.paths import AnyPath, PathField
 from gramshard.schemas.settings import ReadSettings
 
@@ -27,11 +27,11 @@ class Request:
     @property
     def expected_names(self) -> set[str]:
         """Names that, if a row holds them, mark it as the header."""
-        chosen = (*self.settings.text, self.settings.label)
+        chosen = (*self.settings.text, *self.settings.label_columns)
         names = [name for name in chosen if name and not name.isdecimal()]
         if self.like and self.like.names:
-            places = (*self.like.text, self.like.label)
-            names += [self.like.names[at] for at in places if at is not None]
+            places = (*self.like.text, *self.like.labels)
+            names += [self.like.names[at] for at in places]
         return {name_key(name) for name in names if not name.isdecimal()}
 
 
@@ -45,6 +45,14 @@ class Piece(NamedTuple):
         return range(units * self.number // self.total, units * (self.number + 1) // self.total)
 
 
+class RowsAt(Record):
+    """Where a JSON document keeps its rows."""
+
+    keys: list[str]
+    by_column: bool = False  # each member there is a column, and not a row
+    names: Sequence[str] = ()  # of the places in rows that are arrays
+
+
 class Layout(Record):
     path: PathField
     format: str
@@ -56,6 +64,11 @@ class Layout(Record):
     sample_labels: Sequence[str] = ()
     class_names: Sequence[str] = ()  # from the file's metadata, by label number
     remarks: Sequence[NamingText] = ()  # on what was left out, for the summary
+    rows_at: RowsAt | None = None
+    has_array_rows: bool = False
+    has_line_rows: bool = False  # of class folders: a row is a line, and not a file
+    quote: str | None = None
+    label: str | None = None  # of every row, from the file's name
     labels: str = Field(default="one", exclude=True)  # to a row: one, several or none
     label_separator: str | None = Field(default=None, exclude=True)
     # To read less than the file. Its records then count from the start of that.
@@ -64,3 +77,21 @@ class Layout(Record):
         default=None, exclude=True
     )  # that piece of a text file: whole lines
     quoted: bool | None = Field(default=None, exclude=True)  # as judged at the start of a CSV file
+
+    def identity(self) -> dict[str, Any]:
+        """For a build's key. A field that 0.3.0 lacked counts only where it is in use."""
+        fields = self.model_dump(mode="json", exclude={"path"})
+        if self.columns.label_form == LabelForm():
+            del fields["columns"]["label_form"]
+        later = ("rows_at", "has_array_rows", "has_line_rows", "quote", "label")
+        return {name: value for name, value in fields.items() if value or name not in later}
+
+    @property
+    def label_names(self) -> Sequence[str]:
+        """By number, or by place among flags."""
+        names, flags = self.columns.names, self.columns.label_form.columns
+        if not (flags and names):
+            return self.class_names
+        parts = [names[at].rpartition(".") for at in flags]
+        share_a_path = len({path for path, _, _ in parts}) == 1  # as in `scores.spam`
+        return [(x[2] if share_a_path else "".join(x)) or str(at) for at, x in enumerate(parts)]

@@ -47,7 +47,7 @@ class Originals:
 
 def read_originals(layout: Layout) -> Iterator[Originals]:
     """A malformed row has its whole content in the text column, as it has for its answer."""
-    names = layout.columns.names or [f"column {at + 1}" for at in range(layout.columns.width)]
+    names = _names_of(layout)
     keys = list(_keys_of(names))
     wanted = sorted(layout.columns.text if _is_json(layout) else range(len(names)))
     for cells in read_cells(layout, wanted, BATCH_CHARS):
@@ -74,8 +74,8 @@ def telling_columns(layout: Layout) -> Iterator[dict[Key, Column]]:
         count = None if layout.format == "Excel" else 1
         yield from (rows.columns for rows in islice(read_originals(layout), count))
         return
-    values = json_rows.values_in(layout.path, layout.format, layout.encoding)
-    objects = (_json_object(x.source, json_rows.is_row(x), layout) for x in values)
+    values = json_rows.values_in(layout)
+    objects = (_json_object(x.source, not json_rows.fault_of(x, layout), layout) for x in values)
     while batch := take_sample(objects, len):
         yield _json_columns(batch)
 
@@ -102,7 +102,14 @@ def _json_columns(objects: list[str]) -> dict[Key, Column]:
 
 
 def _json_object(source: str, is_row: bool, layout: Layout) -> str:
-    if is_row:
+    if not is_row:
+        fields = {_names_of(layout)[layout.columns.text[0]]: source}
+    elif layout.has_array_rows:
+        fields = dict(zip(_names_of(layout), _decode(source)[0], strict=True))
+    else:
         return source if source.startswith("{") else f'{{"text": {source}}}'
-    assert layout.columns.names
-    return json.dumps({layout.columns.names[layout.columns.text[0]]: source}, ensure_ascii=False)
+    return json.dumps(fields, ensure_ascii=False)
+
+
+def _names_of(layout: Layout) -> list[str]:
+    return layout.columns.names or [f"column {at + 1}" for at in range(layout.columns.width)]

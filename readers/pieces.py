@@ -15,7 +15,7 @@ from gramshard.readers.records import ContextNeededError
 from gramshard.readers.rows import BATCH_CHARS
 from gramshard.readers.streams import codec_of, decompressor_of, open_raw, open_text
 
-LINE_FORMATS = ("CSV", "JSON Lines", "fastText", "lines")
+LINE_FORMATS = ("CSV", "JSON Lines", "fastText", "label and text", "lines")
 COLUMNAR_FORMATS = ("Parquet", "Arrow")
 _CUTTABLE_CODECS = re.compile(r"utf-8(-sig)?|ascii|cp125\d|iso8859-\d+")
 _LONGEST_LINE = 4 * MAX_ROW_CHARS

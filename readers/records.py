@@ -12,8 +12,6 @@ from gramshard.readers.limits import MAX_ROW_CHARS, row_too_long
 from gramshard.schemas.manifest import Columns
 from gramshard.schemas.paths import AnyPath
 
-_QUOTED_TEXT = r'[^"]*+(?:""[^"]*+)*+'
-_QUOTED_LINE = r'[^"\n]*+(?:""[^"\n]*+)*+'
 _NOTHING = "(?!)"
 _OPENING = re.compile(r'[\t\n] *+"')
 _VOTING_RECORDS = 200
@@ -50,23 +48,24 @@ class RecordSplitter:
     Two lines that each match `row` are two rows, even if a stray quote in one meets another later.
     """
 
-    def __init__(self, delimiter: str, row: str = _NOTHING) -> None:
-        self._delimiter = delimiter
-        self.quoted: bool | None = None if delimiter == "\t" else True
+    def __init__(self, delimiter: str, quote: str | None = None, row: str = _NOTHING) -> None:
+        self._delimiter, self.quote = delimiter, quote if quote and quote != "none" else '"'
+        self.quoted: bool | None = None if delimiter == "\t" and not quote else quote != "none"
         self._only_lines = False
-        mark = re.escape(delimiter)
+        mark, q = re.escape(delimiter), re.escape(self.quote)
+        text, line = (rf"[^{q}{end}]*+(?:{q}{q}[^{q}{end}]*+)*+" for end in ("", r"\n"))
         pad = "" if delimiter == " " else " *+"
         two_rows = rf"{row}\n*+{row}"
         one_line, many_lines = (
             rf"{cell}(?:{mark}{cell})*+\n"
-            for inside in (_QUOTED_LINE, _QUOTED_TEXT)
-            for cell in [rf'(?:"{inside}"|(?!{pad}")[^{mark}\n]*+)']
+            for inside in (line, text)
+            for cell in [rf"(?:{q}{inside}{q}|(?!{pad}{q})[^{mark}\n]*+)"]
         )
         self._sound_records = re.compile(rf"(?:{one_line}|(?!{two_rows}){many_lines})*+")
         self._sound_lines = re.compile(rf"(?:{one_line})*+")
         self._two_rows = re.compile(two_rows)
-        self._cell = re.compile(rf'(?:{pad}"({_QUOTED_TEXT})"{pad}|([^{mark}\n]*+))([{mark}\n])')
-        self._open_cell = re.compile(rf'{pad}"{_QUOTED_TEXT}(?:"{pad})?\Z')
+        self._cell = re.compile(rf"(?:{pad}{q}({text}){q}{pad}|([^{mark}\n]*+))([{mark}\n])")
+        self._open_cell = re.compile(rf"{pad}{q}{text}(?:{q}{pad})?\Z")
 
     def expect_lines(self, quoted: bool | None) -> None:
         """For an excerpt: raise `ContextNeededError` unless each line is a record beyond doubt."""
@@ -117,7 +116,8 @@ class RecordSplitter:
                 raise ContextNeededError
             if record is None:
                 return Records("".join(pieces), quoted=True), sound.end()
-            quoted = ('"' + cell.replace('"', '""') + '"' for cell in record.cells)
+            q = self.quote
+            quoted = (q + cell.replace(q, 2 * q) + q for cell in record.cells)
             pieces.append(self._delimiter.join(quoted) + "\n")
             at = record.end
 
@@ -126,7 +126,7 @@ class RecordSplitter:
         line_end = text.find("\n", at) + 1
         if not line_end:
             return None
-        if text.find('"', at, line_end) < 0:
+        if text.find(self.quote, at, line_end) < 0:
             return Record(text[at : line_end - 1].split(self._delimiter), line_end, False)
         stop = len(text)
         if self._two_rows.match(text, at):
@@ -136,8 +136,8 @@ class RecordSplitter:
             if not (match := self._cell.match(text, at, stop)):
                 break
             quoted, bare, separator = match.groups()
-            cells.append(bare if quoted is None else quoted.replace('""', '"'))
-            bare_quote |= quoted is None and bare.startswith('"')
+            cells.append(bare if quoted is None else quoted.replace(2 * self.quote, self.quote))
+            bare_quote |= quoted is None and bare.startswith(self.quote)
             at = match.end()
             if separator == "\n":
                 return Record(cells, at, bare_quote)

@@ -1,5 +1,6 @@
 """Rows that could not be read, and how many of them mean that a file is being misread."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from gramshard.schemas.errors import GramshardError
@@ -7,7 +8,8 @@ from gramshard.schemas.paths import AnyPath
 
 TOLERATED_ROWS = 5
 EXAMPLES = 3
-SEVERAL_LABELS = "several labels"
+SEVERAL_LABELS, NONE_APPLIES = "several labels", "no label applies"
+NOT_ACCEPTED, TOO_SHORT = "not accepted by its annotator", "shorter than --min-chars"
 _USUAL_REMEDY = "check --delimiter, --text and --label"
 
 
@@ -20,6 +22,14 @@ class Reject(NamedTuple):
         return f"{file}, row {self.record} ({self.reason}): {self.content[:60]}"
 
 
+def is_malformed(reason: str) -> bool:
+    return reason not in (NOT_ACCEPTED, TOO_SHORT)
+
+
+def count_malformed(by_reason: Mapping[str, int]) -> int:
+    return sum(rows for reason, rows in by_reason.items() if is_malformed(reason))
+
+
 def is_too_many(rejected: int, rows_read: int, most: float) -> bool:
     """`most` is a share of the rows or, above 1, a number of them. At 0, none is tolerated."""
     return rejected > (most if most == 0 or most > 1 else max(TOLERATED_ROWS, most * rows_read))
@@ -28,7 +38,8 @@ def is_too_many(rejected: int, rows_read: int, most: float) -> bool:
 def check_rejected(rejected: int, rows_read: int, examples: list[str], most: float) -> None:
     if is_too_many(rejected, rows_read, most):
         shown = "; ".join(examples[:EXAMPLES])
-        remedy = "build with --labels several" if f"({SEVERAL_LABELS})" in shown else _USUAL_REMEDY
+        are_sets = f"({SEVERAL_LABELS})" in shown or f"({NONE_APPLIES})" in shown
+        remedy = "build with --labels several" if are_sets else _USUAL_REMEDY
         raise GramshardError(
             f"{rejected:,} of {rows_read:,} rows are malformed. Mend them, {remedy}, "
             f"or raise --max-rejected. The first: {shown}"

@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 
 from gramshard.readers.cells import Cells, string_array
 from gramshard.readers.formats import read_cells
-from gramshard.readers.labels import LABEL_JOINER, LABEL_PADDING, NO_LABEL
+from gramshard.readers.label_sets import ITEM_END, UnreadableLabel, labels_in
+from gramshard.readers.labels import LABEL_JOINER, NO_LABEL
 from gramshard.readers.layout import Layout
-from gramshard.readers.rejects import Reject
+from gramshard.readers.rejects import NONE_APPLIES, NOT_ACCEPTED, SEVERAL_LABELS, Reject
 from gramshard.schemas.manifest import Columns
 from gramshard.schemas.ragged import Array
 
@@ -54,10 +55,8 @@ def read_rows(
 ) -> Iterator[Rows]:
     """Rows in file order. Read without labels, no row is rejected, so that each gets an answer."""
     columns = layout.columns
-    chosen = {*columns.text, columns.label}
-    wanted = [at for at in range(columns.width) if at in chosen]
-    for cells in read_cells(layout, wanted, batch_chars):
-        to_answer = columns.label is None and layout.labels != "none"
+    for cells in read_cells(layout, columns.used, batch_chars):
+        to_answer = columns.label is None and layout.label is None and layout.labels != "none"
         rows = rows_to_answer(cells, columns) if to_answer else _labelled(cells, layout)
         if limit is not None:
             rows = rows.first(limit)
@@ -73,14 +72,12 @@ def _labelled(cells: Cells, layout: Layout) -> Rows:
         f"text{n}": pc.utf8_trim_whitespace(cells.columns[at])
         for n, at in enumerate(layout.columns.text)
     }
-    labels = _labels_of(cells, layout)
-    needs = {
-        "no label": _is_filled(labels),
-        "no text": np.any([_is_filled(text) for text in texts.values()], axis=0),
-    }
+    labels, faults = _labels_of(cells, layout)
+    has_text = np.any([_is_filled(text) for text in texts.values()], axis=0)
+    needs = {NOT_ACCEPTED: _is_accepted(cells, layout.columns), **faults, "no text": has_text}
     kept, rejects = np.ones(len(labels), bool), list(cells.malformed)
     if layout.columns.width == 1:  # a blank line is no row
-        kept &= needs["no text"]
+        kept &= has_text
     for reason, has_it in needs.items():
         lacking = np.flatnonzero(kept & ~has_it).tolist()
         rejects += [Reject(int(cells.records[at]), reason, cells.content(at)) for at in lacking]
@@ -89,15 +86,45 @@ def _labelled(cells: Cells, layout: Layout) -> Rows:
     return Rows(batch if kept.all() else batch.filter(kept), sorted(rejects))
 
 
-def _labels_of(cells: Cells, layout: Layout) -> pa.StringArray:
+def _labels_of(cells: Cells, layout: Layout) -> tuple[pa.StringArray, dict[str, Array]]:
+    """Each row's labels, joined; and for each fault that a cell has, the rows without it."""
+    form, rows = layout.columns.label_form, len(cells.records)
     if layout.columns.label is None:
-        return pa.repeat(NO_LABEL, len(cells.records))
-    labels = cells.columns[layout.columns.label]
-    if layout.labels == "several":
-        labels = pc.replace_substring_regex(labels, r"\s+__label__", LABEL_JOINER)
-        if layout.label_separator:
-            labels = pc.replace_substring(labels, layout.label_separator, LABEL_JOINER)
-    return pc.utf8_trim(labels, LABEL_PADDING)
+        column = pa.repeat(NO_LABEL if layout.label is None else layout.label, rows)
+    elif form.columns:
+        flags = pc.binary_join_element_wise(
+            *(cells.columns[at] for at in form.columns), "", ITEM_END
+        )
+        column = pc.binary_join_element_wise("[", flags, "]", "")
+    else:
+        column = cells.columns[layout.columns.label]
+    distinct, names = column.dictionary_encode(), layout.label_names
+    read = [_read_label(cell, layout, names) for cell in distinct.dictionary.to_pylist()]
+    faults, places = np.array([fault for _, fault in read]), distinct.indices.to_numpy()
+    labels = string_array([joined for joined, _ in read]).take(places)
+    return labels, {str(x): (faults != x)[places] for x in np.unique(faults) if x}
+
+
+def _read_label(cell: str, layout: Layout, names: Sequence[str]) -> tuple[str, str]:
+    """The labels, joined; and the reason to reject the row, if there is one."""
+    try:
+        labels = labels_in(cell, layout.columns.label_form, layout.label_separator, names)
+    except UnreadableLabel as error:
+        return "", str(error)
+    if labels is None:
+        return "", "no label"
+    if layout.labels != "several" and len(labels) != 1:
+        return "", SEVERAL_LABELS if labels else NONE_APPLIES
+    return LABEL_JOINER.join(labels), ""
+
+
+def _is_accepted(cells: Cells, columns: Columns) -> Array:
+    """Where the verdict is itself the label, a rejection is one of the classes."""
+    if (at := columns.label_form.verdict) is None:
+        return np.ones(len(cells.records), bool)
+    refusals = pa.array(["ignore"] if at == columns.label else ["ignore", "reject"])
+    verdicts = pc.utf8_lower(pc.utf8_trim_whitespace(cells.columns[at]))
+    return ~np.asarray(pc.is_in(verdicts, refusals))
 
 
 def rows_to_answer(cells: Cells, columns: Columns) -> Rows:

@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from statistics import fmean
 from typing import TypeVar
 
+from gramshard.readers.label_sets import FLAGS
 from gramshard.readers.labels import label_key
 
 # Header names, best first. A name outside these lists is judged by its column's values.
@@ -23,14 +24,27 @@ BODY_NAMES = (
 )
 KNOWN_LABEL_NAMES = frozenset(name for tier in LABEL_NAMES for name in tier)
 KNOWN_TEXT_NAMES = frozenset(TITLE_NAMES + BODY_NAMES)
+# A name that ends in one of these breaks a tie between columns that could be the label.
+_LABEL_WORDS = KNOWN_LABEL_NAMES | {
+    *("classes", "categories", "cats", "intents", "topics", "tags", "emotion", "emotions"),
+    *("choices", "accept"),
+}
+UNNAMED = len(LABEL_NAMES) + 1
+VERDICTS = ("accept", "reject", "ignore")  # of a suggested label, in Prodigy's `answer`
 
 T = TypeVar("T")
 Sample = list[tuple[int, list[str]]]  # record numbers and cells, without blank records
 SAMPLE_ROWS, _USEFUL_ROWS, _SAMPLE_CHARS = 1_000, 30, 2**19
 _LONGEST_CELL = 1_000  # the rest of a cell tells nothing more about its column
 _LONGEST_USUAL_LABEL = 60
-# A number, a date, a link, or a code with a digit in it.
-_IDENTIFIER = re.compile(r"[-\d\s.,:/%]+|\d{4}-\d\d-\d\d[ T].*|(?=[!-~]*\d)[!-~]+|https?://\S+")
+_MONTH = "(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*"
+# A number, an amount, a date or a time.
+_FIGURE = re.compile(
+    r"[-+\d\s.,:/%$€£¥()]+(?:[ap]m)?|\d{4}-\d\d-\d\d[ T].*"
+    rf"|(?:[a-z]{{3,9}},? )?(?:\d+[- ])?{_MONTH}[-.,\s]+\d[-+\d\s,:]*(?:[a-z]{{2,3}})?",
+    re.IGNORECASE,
+)
+_CODE = re.compile(r"(?=[!-~]*\d)[!-~]+|https?://\S+")  # a link, or a word with a digit in it
 
 
 def take_sample(records: Iterable[T], size_of: Callable[[T], int]) -> list[T]:
@@ -47,6 +61,14 @@ def take_sample(records: Iterable[T], size_of: Callable[[T], int]) -> list[T]:
 def name_key(name: str) -> str:
     """Equal for `Review_Text` and ` review text`."""
     return " ".join(name[:_LONGEST_CELL].replace("_", " ").split()).casefold()
+
+
+def label_rank(name: str) -> int:
+    """How surely a column of this name is the label: from 0, down to `UNNAMED`."""
+    key = name_key(name)
+    tier = next((at for at, names in enumerate(LABEL_NAMES) if key in names), None)
+    last_word = re.split(r"[ .-]", key)[-1]
+    return tier if tier is not None else UNNAMED - (last_word in _LABEL_WORDS)
 
 
 @dataclass(frozen=True)
@@ -75,9 +97,26 @@ class Column:
             and len(self.values) <= max(2, 0.75 * len(self.cells))
         )
 
+    def holds(self, keys: Collection[str]) -> bool:
+        """Whether nearly all its cells are among these."""
+        return sum(self.values[key] for key in keys) >= 0.95 * len(self.cells) > 0
+
+    @cached_property
+    def has_flags(self) -> bool:
+        return self.holds([*FLAGS, "-1"])
+
+    @cached_property
+    def has_content(self) -> bool:
+        """False if it is nearly empty, or holds figures, or a few words over and over."""
+        is_category = len(self.values) <= len(self.cells) / 10 and not self.is_prose
+        figures = sum(bool(_FIGURE.fullmatch(cell)) for cell in self.cells)
+        return (
+            len(self.cells) > self.rows / 10 and figures < 0.9 * len(self.cells) and not is_category
+        )
+
     @cached_property
     def could_be_text(self) -> bool:
-        identifiers = sum(bool(_IDENTIFIER.fullmatch(cell)) for cell in self.cells)
+        identifiers = sum(bool(_FIGURE.fullmatch(x) or _CODE.fullmatch(x)) for x in self.cells)
         return identifiers < 0.9 * len(self.cells)
 
     @cached_property

@@ -7,14 +7,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gramshard.readers.cells import Cells, Row, batch_rows, cell_text
+from gramshard.readers.cells import Cells, Row, batch_rows
 from gramshard.readers.columns import choose_columns
 from gramshard.readers.header import find_named_header, split_header
+from gramshard.readers.labels import cell_text
 from gramshard.readers.layout import Layout, Request
 from gramshard.readers.limits import MAX_WORKBOOK_STRING_BYTES
 from gramshard.readers.sample import Sample, name_key, take_sample
 from gramshard.readers.streams import open_seekable
-from gramshard.schemas.errors import EmptyFileError, GramshardError
+from gramshard.schemas.errors import AmbiguousError, EmptyFileError, GramshardError
 from gramshard.schemas.paths import AnyPath
 
 # openpyxl lets through whatever its parsers raise.
@@ -135,5 +136,6 @@ def _choose_sheet(request: Request, samples: dict[str, Sample]) -> str:
     if len(found) != 1:
         cause = "several sheets could hold the rows" if found else f'no filled sheet is "{wanted}"'
         choices = ", ".join(found or samples)
-        raise GramshardError(f"{request.path}: {cause}. Pass --sheet one of: {choices}.")
+        message = f"{request.path}: {cause}. Pass --sheet one of: {choices}."
+        raise AmbiguousError(message, sheet=next(iter(found or samples)))
     return found[0]

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO, TextIO
 import pyarrow as pa
 
 from gramshard.readers.limits import MAX_ROW_CHARS, row_too_long
-from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.errors import AmbiguousError, GramshardError
 from gramshard.schemas.paths import AnyPath
 
 COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
@@ -134,9 +134,10 @@ def _explaining_encoding(name: str, codec: str) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
-        raise GramshardError(
+        raise AmbiguousError(
             f"{name} is not {codec.removesuffix('-sig')} text. "
-            "Name its encoding, as in --encoding cp1252."
+            "Name its encoding, as in --encoding cp1252.",
+            encoding="latin-1",  # which takes any bytes
         ) from error
 
 

@@ -23,3 +23,15 @@ class EmptyFileError(GramshardError):
 
 class DamagedFileError(GramshardError):
     """A stored file is missing, or is not what its manifest describes."""
+
+
+class NoLabelError(GramshardError):
+    """An input has no column that could be its label."""
+
+
+class AmbiguousError(GramshardError):
+    """A file needs a flag. With the likely `settings` for it, the next such need can be found."""
+
+    def __init__(self, message: str, **settings: object) -> None:
+        super().__init__(message)
+        self.settings = settings

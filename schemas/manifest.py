@@ -2,9 +2,28 @@
 
 from typing import ClassVar, Literal
 
+from pydantic import Field, field_validator
+
 from gramshard.schemas.document import Document
+from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.files import NamingText, Record, StoredFile
 from gramshard.schemas.settings import BuildSettings, TextSettings
+from gramshard.schemas.wording import listed
+
+EMPTY_LABEL_SETS = "empty-label-sets"
+FEATURES = (EMPTY_LABEL_SETS,)  # of format version 3: those that this release reads
+
+
+class LabelForm(Record):
+    """How a file writes its labels, where that is not plain."""
+
+    bracketed: bool = False  # as a printed list or mapping
+    flags: int = 0  # the length of a vector of 0 and 1, with a place for each label
+    columns: list[int] = Field(
+        default_factory=list
+    )  # those that hold the flags, if each has its own
+    verdict: int | None = None  # a column that accepts or rejects each row's label
+    partition: str | None = None  # the key of the folder whose name holds the label
 
 
 class Columns(Record):
@@ -14,6 +33,18 @@ class Columns(Record):
     names: list[str] | None  # the header, if there is one
     text: list[int]
     label: int | None
+    label_form: LabelForm = LabelForm()
+    # Passed over as the label because their first rows are alike, which the rest must bear out.
+    constants: list[int] = Field(default_factory=list, exclude=True)
+
+    @property
+    def labels(self) -> list[int]:
+        return list(self.label_form.columns) or ([] if self.label is None else [self.label])
+
+    @property
+    def used(self) -> list[int]:
+        verdict = self.label_form.verdict
+        return sorted({*self.text, *self.labels, *([] if verdict is None else [verdict])})
 
     def describe(self, position: int) -> str:
         name = self.names[position] if self.names else ""
@@ -21,6 +52,10 @@ class Columns(Record):
 
     def summary(self) -> str:
         label = "" if self.label is None else f", label from {self.describe(self.label)}"
+        if flags := self.label_form.columns:
+            label = f", labels from the 0/1 columns {listed(list(map(self.describe, flags)))}"
+        elif key := self.label_form.partition:
+            label = f', label from the folder "{key}="'
         return f"text from {' and '.join(map(self.describe, self.text))}{label}"
 
 
@@ -52,6 +87,7 @@ class Split(Record):
     tokens: int
     unknown_tokens: int
     label_counts: dict[str, int]
+    rows_without_labels: int = 0  # to which none applies
     padding_fraction: float
     buckets: list[Bucket]
     shards: list[Shard]
@@ -79,9 +115,10 @@ def version_needed(text: TextSettings, labels: str) -> int:
 class Manifest(Document):
     KIND: ClassVar[str] = "dataset"
     FILE_NAME: ClassVar[str] = "manifest.json"
-    VERSION: ClassVar[int] = 2
+    VERSION: ClassVar[int] = 3
 
     format: Literal["gramshard-dataset"] = "gramshard-dataset"
+    features: list[str] = Field(default_factory=list)  # all of which a reader must know
     fingerprint: str
     settings: BuildSettings
     inputs: list[InputFile]
@@ -93,6 +130,13 @@ class Manifest(Document):
     rejects: StoredFile
     statistics: StoredFile | None = None
     splits: dict[str, Split]
+
+    @field_validator("features")
+    @classmethod
+    def _refuse_unknown(cls, features: list[str]) -> list[str]:
+        if unknown := [feature for feature in features if feature not in FEATURES]:
+            raise GramshardError(f"This dataset uses {listed(unknown)}. Upgrade gramshard.")
+        return features
 
     @property
     def trained_labels(self) -> list[str]:

@@ -84,20 +84,28 @@ class ReadSettings:
     """How to read a file. What is left unset is found from the file."""
 
     text: Sequence[str] = ()  # column names, or positions from 1
-    label: str | None = None
+    label: str | Sequence[str] | None = None  # several: a column of 0 and 1 for each label
     header: bool | None = None
     delimiter: str | None = None
     encoding: str | None = None
     sheet: str | None = None
     label_separator: str | None = optional(None)  # between the labels of one cell
+    rows: str | None = optional(None)  # the key that holds a JSON file's rows
+    quote: str | None = optional(None)
     max_rejected: float = 0.01  # of malformed rows: a share or, above 1, a number
 
     def __post_init__(self) -> None:
         require(self.max_rejected >= 0, "--max-rejected must be a share, or a number of rows.")
         columns = [self.text] if isinstance(self.text, str | int) else self.text or ()
         object.__setattr__(self, "text", tuple(map(str, columns)))
-        if self.label is not None:
-            object.__setattr__(self, "label", str(self.label))
+        labels = [self.label] if isinstance(self.label, str | int) else self.label or ()
+        names = tuple(dict.fromkeys(map(str, labels)))
+        object.__setattr__(self, "label", names if len(names) > 1 else next(iter(names), None))
+        require(
+            self.quote in (None, "none") or re.fullmatch(r"[!-/:-@\[-`{-~]", self.quote or ""),
+            '--quote must be "none" or one ASCII punctuation mark.',
+        )
+        require(not self.quote or self.quote != self.delimiter, "--quote is the delimiter too.")
         if self.delimiter in ("tab", "\\t"):
             object.__setattr__(self, "delimiter", "\t")
         require(
@@ -108,6 +116,10 @@ class ReadSettings:
             io.TextIOWrapper(io.BytesIO(), encoding=self.encoding or "utf-8")
         except LookupError as error:
             raise UsageError(f"--encoding {self.encoding} is not a text encoding.") from error
+
+    @property
+    def label_columns(self) -> Sequence[str]:
+        return [self.label] if isinstance(self.label, str) else self.label or ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,7 +25,7 @@ ROW_SCHEMA = pa.schema(
         ("record", pa.int64()),
     ]
 )
-SEVERAL_LABELS = pa.field("labels", pa.list_(pa.int32()))  # `label` is then the first of them
+SEVERAL_LABELS = pa.field("labels", pa.list_(pa.int32()))  # `label` is then the first, or null
 INDEX_SCHEMA = pa.schema(
     [
         ("shard", pa.int32()),

@@ -1,4 +1,7 @@
-"""Rows as WebDataset samples: four tar members each, none of them a pickle."""
+"""Rows as WebDataset samples: four tar members each, none of them a pickle.
+
+A row to which no label applies has no `cls`.
+"""
 
 import io
 import json
@@ -13,6 +16,7 @@ from gramshard.schemas.ragged import Array, Ragged, offsets_of
 
 END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
 OVERHEAD_PER_ROW = 7 * tarfile.BLOCKSIZE  # headers and padding, on average
+_KEY_BYTES = 12
 _ID = np.dtype("<i4")
 
 
@@ -21,8 +25,9 @@ def encode_rows(rows: pa.RecordBatch) -> bytes:
     tokens, bigrams = (Ragged.from_arrow(rows[name]) for name in ("tokens", "bigrams"))
     pieces = []
     for at, facts in enumerate(rows.drop_columns(["tokens", "bigrams"]).to_pylist()):
+        label = facts.pop("label")
         members = {
-            "cls": str(facts.pop("label")).encode(),
+            **({} if label is None else {"cls": str(label).encode()}),
             "json": json.dumps(facts).encode(),
             "tokens.npy": _to_npy(tokens.slice(at, at + 1).values),
             "bigrams.npy": _to_npy(bigrams.slice(at, at + 1).values),
@@ -39,14 +44,18 @@ def decode_rows(data: bytes, schema: pa.Schema) -> pa.RecordBatch:
     members = list(_members(data))
     facts = json.loads(b"[%s]" % b",".join(members[1::4]))
     columns: dict[str, Any] = {key: [row[key] for row in facts] for key in facts[0]}
-    columns["label"] = list(map(int, members[0::4]))
+    columns["label"] = [int(label) if label else None for label in members[0::4]]
     columns["tokens"], columns["bigrams"] = _from_npy(members[2::4]), _from_npy(members[3::4])
     return pa.record_batch(columns, schema=schema)
 
 
 def _members(data: bytes) -> Iterator[bytes]:
-    at = 0
+    """An empty one stands in for a missing `cls`."""
+    at, previous = 0, b""
     while at < len(data):
+        if (kind := data[at + _KEY_BYTES : at + _KEY_BYTES + 4]) == b".jso" and previous != b".cls":
+            yield b""
+        previous = kind
         size = int(data[at + 124 : at + 135], 8)
         if size < 0:
             raise ValueError("A member has a negative size.")

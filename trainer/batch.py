@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.trainer.loaded_rows import LoadedRows
 
@@ -30,8 +31,10 @@ class Batch:
 
     @property
     def labels(self) -> torch.Tensor:
-        """Each row's label; of several, the first."""
+        """Each row's label; of several, the first. Raises if no label applies to a row."""
         labels = self._source.labels
+        if (labels.offsets[self._chosen] == labels.offsets[self._chosen + 1]).any():
+            raise GramshardError("No label applies to a row of this batch. Use batch.label_sets.")
         return torch.from_numpy(labels.values[labels.offsets[self._chosen]].astype(np.int64))
 
     @property

@@ -97,7 +97,7 @@ def _check_labels(settings: TrainSettings, manifest: Manifest) -> None:
         mode == "one" or settings.loss == "softmax",
         "--loss hierarchical gives one label to a row, and this dataset has several.",
     )
-    if np.count_nonzero(label_rows(manifest)) < 2:
+    if np.count_nonzero([*label_rows(manifest), manifest.splits["train"].rows_without_labels]) < 2:
         raise GramshardError("The training rows hold only one class, and a classifier needs two.")
     _class_weights(settings, manifest)
 

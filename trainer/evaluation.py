@@ -11,13 +11,14 @@ import pyarrow as pa
 from gramshard.readers.formats import detect_layouts
 from gramshard.readers.inputs import expand
 from gramshard.readers.labels import split_labels
-from gramshard.readers.rejects import EXAMPLES, check_rejected
+from gramshard.readers.partitions import labelled_path
+from gramshard.readers.rejects import EXAMPLES, check_rejected, count_malformed, is_malformed
 from gramshard.readers.rows import read_rows
 from gramshard.runtime.progress import Progress
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.paths import AnyPath, StrPath, as_path
+from gramshard.schemas.paths import AnyPath, StrPath
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.settings import ReadSettings, refuse_given, require, require_at_least
 from gramshard.schemas.vocabulary import Vocabulary
@@ -53,7 +54,7 @@ def evaluate(
     share of rows that reach it, and the accuracy on those.
     """
     require_at_least("--top-k", top_k, 1)
-    classifier, path = load_model(model, code, device), as_path(data)
+    classifier, (label, path) = load_model(model, code, device), labelled_path(data)
     classifier.check_threshold(threshold)
     if not classifier.stored.several_labels:
         given = {"top_k": top_k, "label_separator": reading.get("label_separator")}
@@ -65,7 +66,7 @@ def evaluate(
         else:
             require(split is None, f"--split is for a dataset, and {path} is not one.")
             usual: dict[str, Any] = {"label_separator": classifier.manifest.label_separator}
-            source = _file_source(classifier, path, ReadSettings(**usual | reading), bars)
+            source = _file_source(classifier, path, label, ReadSettings(**usual | reading), bars)
         if classifier.fills_masks:
             return cast("MaskFiller", classifier).score(source)
         if classifier.stored.several_labels:
@@ -99,10 +100,14 @@ def _split_source(
 
 
 def _file_source(
-    classifier: Classifier, path: AnyPath, settings: ReadSettings, progress: Progress
+    classifier: Classifier,
+    path: AnyPath,
+    label: str | None,
+    settings: ReadSettings,
+    progress: Progress,
 ) -> Source:
     mode = "none" if classifier.fills_masks else classifier.manifest.labels_to_a_row
-    layouts = detect_layouts(expand(path), settings, classifier.manifest.columns, labels=mode)
+    layouts = detect_layouts(expand(path), settings, classifier.manifest.columns, None, mode, label)
     progress.start("Evaluate", None, "rows")
     rejects: Counter[str] = Counter()
 
@@ -116,11 +121,12 @@ def _file_source(
             yield Rows(numbers, *ids, labels.to_pylist(), label_rows, quote)
             done += len(numbers)
             rejects.update(reject.reason for reject in rows.rejects)
-            examples += [
-                reject.describe(file) for reject in rows.rejects[: EXAMPLES - len(examples)]
-            ]
+            malformed = [reject for reject in rows.rejects if is_malformed(reject.reason)]
+            examples += [x.describe(file) for x in malformed[: EXAMPLES - len(examples)]]
             progress.advance(len(rows))
-        check_rejected(rejects.total(), done + rejects.total(), examples, settings.max_rejected)
+        check_rejected(
+            count_malformed(rejects), done + rejects.total(), examples, settings.max_rejected
+        )
         if not done:
             raise GramshardError(f"No row of {path} could be used. {'; '.join(examples)}")
 

@@ -94,13 +94,13 @@ def _log_scores(classifier: Classifier, row: TokenRows, kept: Array) -> torch.Te
 
 def _contest(classifier: Classifier, scores: torch.Tensor) -> tuple[torch.Tensor, str | None]:
     """1 for the answer and -1 for its runner-up, among the labels; and the runner-up's name."""
-    first, second = scores.topk(2).indices.tolist()
+    first, *others = scores.topk(min(2, len(scores))).indices.tolist()
     signs = torch.zeros_like(scores)
     signs[first] = 1
     if classifier.model.spec.several_labels:
         return signs, None
-    signs[second] = -1
-    return signs, classifier.labels[second]
+    signs[others[0]] = -1
+    return signs, classifier.labels[others[0]]
 
 
 def _ranked(weights: dict[str, float]) -> list[Reason]:

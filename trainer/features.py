@@ -44,6 +44,7 @@ def feature_weights(vocabulary: Vocabulary, training_rows: int, labels: int) -> 
 
     A character n-gram's follows from the mean weight of the tokens that hold it.
     """
+    labels = max(labels, 2)  # a lone label has its absence for a second
     documents = vocabulary.table["documents"].to_numpy()
     training_rows = max(training_rows, documents.max())  # a borrowed vocabulary counted others
     idf = 1 + np.log((1 + training_rows) / (1 + documents))

@@ -96,7 +96,7 @@ class Journal:
             )
         is_plain = job.settings.model == "fasttext" and not has_optional(job.settings)
         manifest = ModelManifest(
-            format_version=source.format_version if is_plain else 2,
+            format_version=min(source.format_version, 2) if is_plain else 2,
             key=job.key,
             dataset_fingerprint=source.fingerprint,
             text=source.settings.text_settings,

@@ -21,7 +21,8 @@ class LoadedRows:
     def from_blocks(cls, blocks: list[pa.RecordBatch]) -> Self:
         rows = pa.concat_batches(blocks) if blocks else pa.RecordBatch.from_pylist([], ROW_SCHEMA)
         tokens, bigrams = Ragged.from_arrow(rows["tokens"]), Ragged.from_arrow(rows["bigrams"])
-        labels = Ragged(rows["label"].to_numpy(), np.arange(len(rows) + 1))
         if "labels" in rows.schema.names:
             labels = Ragged.from_arrow(rows["labels"])
+        else:
+            labels = Ragged(rows["label"].to_numpy(), np.arange(len(rows) + 1))
         return cls(rows["row"].to_numpy(), labels, tokens, bigrams)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramshard.readers.labels import commonest_spellings, label_key, sort_labels
+from gramshard.readers.labels import commonest_spellings, label_key, refuse_placeholder, sort_labels
 from gramshard.schemas.ragged import Array, Ragged
 from gramshard.trainer.classifier import Classifier
 from gramshard.trainer.predictions import rank
@@ -74,6 +74,7 @@ def _evaluation(
     spellings: Counter[str] = Counter()
     for (spelling, _), count in answers.items():
         spellings[spelling] += count
+    refuse_placeholder(source.name, spellings, classifier.known_labels)
     names, unseen = _name_labels(classifier, spellings)
     pairs: Counter[tuple[str, str]] = Counter()
     for (spelling, output), count in answers.items():
@@ -95,6 +96,8 @@ def score_label_sets(
         right_at_rank += np.take_along_axis(known, rank(piece, top_k)[0], 1).sum(axis=0)
         exact += int(((known == answered).all(axis=1) & ~true[:, -1]).sum())
         total += len(piece)
+    if not counts[2].any() and unseen.total() == total:
+        refuse_placeholder(source.name, unseen, ())
     names, unseen_labels = _name_labels(classifier, unseen)
     missed = Counter(names[label_key(spelling)] for spelling in unseen.elements())
     by_label = dict(zip(classifier.labels, map(tuple, counts.T.tolist()), strict=True))
@@ -120,7 +123,9 @@ def _with_true_labels(
         listed = zip(rows.label_rows.tolist(), rows.labels, strict=True)
         spellings = {(row, label_key(label)): label for row, label in listed}
         unseen.update(label for (_, key), label in spellings.items() if key not in places)
-        pairs = np.array([(row, places.get(key, len(outputs))) for row, key in spellings])
+        pairs = np.array(
+            [(row, places.get(key, len(outputs))) for row, key in spellings], int
+        ).reshape(-1, 2)
         done = 0
         for piece in classifier.probabilities(rows.tokens, rows.bigrams):
             true = np.zeros((len(piece), len(outputs) + 1), bool)

@@ -135,7 +135,8 @@ class LabelSetEvaluation:
 
     @property
     def macro_f1(self) -> float:
-        return fmean(self.classes[label].f1 for label, counts in self.counts.items() if any(counts))
+        occurring = [self.classes[label].f1 for label, counts in self.counts.items() if any(counts)]
+        return fmean(occurring or [0])
 
     @cached_property
     def micro(self) -> ClassScores:

@@ -13,8 +13,7 @@ from typing import Any, BinaryIO, TextIO
 import pyarrow as pa
 
 from gramshard.readers.arrow_values import as_json, plain
-from gramshard.readers.cells import cell_text
-from gramshard.readers.labels import is_number
+from gramshard.readers.labels import cell_text, is_number
 from gramshard.readers.originals import Column, Key, Originals, SpelledFloat, values_of
 from gramshard.schemas.errors import GramshardError
 

@@ -101,7 +101,9 @@ class Validation:
         for batch in stream_of(self.dataset, "valid", _ROWS, 0, self.group):
             tokens = batch.tokens
             featureless = featureless_rows(tokens, batch.bigrams, self.model.spec.rules)
-            hits += int((batch.label_sets.take(featureless).values == rates.argmax()).sum())
+            labels = batch.label_sets.take(featureless)
+            hits += int((labels.values == rates.argmax()).sum())
+            hits += int((labels.lengths == 0).sum()) if rates.max() < 0.5 else 0
             hashes = _hash_rows(tokens)
             hashes[featureless] = 0
             pieces.append([batch.rows.int(), torch.tensor(hashes.view(np.int32))])

@@ -133,8 +133,11 @@ class Sigmoids(_Linear):
         return self.logits(features).sigmoid()
 
     def hits(self, features: Tensor, *targets: Tensor) -> Tensor:
-        likeliest = self.logits(features).argmax(dim=1, keepdim=True)
-        return targets[0].gather(1, likeliest)[:, 0] * targets[1] > 0
+        """A row without labels is right if none is likelier than not."""
+        highest, likeliest = self.logits(features).max(dim=1, keepdim=True)
+        has_labels = targets[0].sum(dim=1, keepdim=True) > 0
+        is_right = torch.where(has_labels, targets[0].gather(1, likeliest) > 0, highest < 0)
+        return is_right[:, 0] & (targets[1] > 0)
 
 
 class HierarchicalSoftmax(Head):

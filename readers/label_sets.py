@@ -1,0 +1,142 @@
+"""The one step from a label's cell, in whatever form, to the set of labels that it stands for."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
+
+from gramshard.readers.labels import LABEL_JOINER, LABEL_PADDING, cell_text, is_number, label_key
+from gramshard.schemas.errors import GramshardError
+from gramshard.schemas.manifest import LabelForm
+
+FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+ITEM_END = LABEL_JOINER  # in the cell of a typed list, which needs no quotes that way
+DISPUTED = f"<{ITEM_END}annotations differ>"  # in place of several annotators' lists
+_QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
+_BRACKETED = re.compile(r"\[.*\]|\(.*\)|\{.*\}", re.DOTALL)
+_QUOTED_LIST = re.compile(rf"\[\s*\]|[\[({{](?:\s*{_QUOTED}\s*,?)++\s*[\])}}]")
+_ITEM = re.compile(rf"{_QUOTED}|[^,\s][^,]*")
+_ENTRY = re.compile(rf"({_QUOTED})\s*:\s*({_QUOTED}|[^,}}]*)")
+_NUMBERS = re.compile(r"[-+\d.\s,;|]+")
+_SEPARATORS = "|;#,/+&~\t "
+
+
+class UnreadableLabel(Exception):
+    """Its message is the reason for which the row is rejected."""
+
+
+def label_cell(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{''.join(cell_text(item) + ITEM_END for item in value)}]"
+    return cell_text(value)
+
+
+def labels_in(
+    cell: str, form: LabelForm, separator: str | None, names: Sequence[str]
+) -> list[str] | None:
+    """None if the label is missing, and empty if none applies. `names` are for label numbers."""
+    if not (cell := cell.strip(LABEL_PADDING)):
+        return None
+    if cell == DISPUTED:
+        raise UnreadableLabel("annotations differ")
+    if form.bracketed and cell[0] == "{" and (entries := _ENTRY.findall(cell)):
+        return _flagged(
+            [_unquoted(name) for name, _ in entries], [_unquoted(x) for _, x in entries]
+        )
+    items = _items(cell, form.bracketed, form.flags > 0)
+    if not items:
+        return []
+    if form.flags:
+        if len(items) != form.flags:
+            raise UnreadableLabel("wrong number of label flags")
+        return _flagged(
+            names if len(names) == len(items) else [*map(str, range(len(items)))], items
+        )
+    pieces = (x for item in items for x in (item.split(separator) if separator else [item]))
+    labels = (_named(piece.strip(LABEL_PADDING), names) for piece in pieces)
+    return list({label_key(label): label for label in labels if label}.values()) or None
+
+
+def judge_form(cells: Sequence[str], column: str) -> LabelForm:
+    """From a column's first cells."""
+    filled = [cell for raw in cells if (cell := raw.strip(LABEL_PADDING))]
+    printed = [cell for cell in filled if ITEM_END not in cell and cell != "[]"]
+    bracketed = 2 * sum(bool(_BRACKETED.fullmatch(cell)) for cell in printed) > len(printed)
+    lists = [items for cell in filled if (items := _items(cell, bracketed, True))]
+    length, rows = Counter(map(len, lists)).most_common(1)[0] if lists else (0, 0)
+    if length < 2 or rows < 0.9 * len(lists) or (bracketed and _ENTRY.search(printed[0])):
+        return LabelForm(bracketed=bracketed)
+    keys = [list(map(label_key, items)) for items in lists if len(items) == length]
+    is_list = any(_BRACKETED.fullmatch(cell) for cell in filled)
+    # Without brackets, `1,0` and `0,0` may be numbers with a decimal comma.
+    if sum({*items} <= FLAGS.keys() for items in keys) >= 0.9 * rows and (
+        is_list or length > 2 or any(FLAGS.get(items[1]) for items in keys)
+    ):
+        return LabelForm(bracketed=bracketed, flags=length)
+    has_fractions = any(is_number(key) and "." in key for items in keys for key in items)
+    if is_list and (has_fractions or sum(len({*items}) < length for items in keys) > rows / 4):
+        raise GramshardError(
+            f"{column} holds {length} scores or votes for each row, as in {lists[0][:5]}, and "
+            "not its labels. Settle each row's labels first, or pass another --label."
+        )
+    return LabelForm(bracketed=bracketed)
+
+
+def find_separator(values: Collection[str]) -> str | None:
+    """The mark that joins labels in these distinct values, if one does.
+
+    In a list, a label that follows another also comes first or alone, and the other way round.
+    In `LOC:other`, `Food, fresh` or `very good`, each piece keeps its place.
+    """
+    for mark in (mark for mark in _SEPARATORS if any(mark in value for value in values)):
+        lists = [[key for x in value.split(mark) if (key := label_key(x))] for value in values]
+        lists = list(filter(None, lists))
+        joined = [pieces for pieces in lists if len(pieces) > 1]
+        if not joined or sum(len({*pieces}) < len(pieces) for pieces in joined) > len(joined) / 20:
+            continue
+        firsts, lasts = ({pieces[end] for pieces in lists} for end in (0, -1))
+        later = [piece in firsts for pieces in joined for piece in pieces[1:]]
+        earlier = [piece in lasts for pieces in joined for piece in pieces[:-1]]
+        if min(sum(later), sum(earlier)) > (0.75 if mark == " " else 0.5) * len(later):
+            return mark
+    return None
+
+
+def _items(cell: str, bracketed: bool, may_be_flags: bool) -> list[str]:
+    if ITEM_END in cell and cell[0] == "[":
+        return cell[1:].split(ITEM_END)[:-1]
+    if "__label__" in cell:
+        return [piece.strip(" ,;|") for piece in cell.split("__label__")]
+    is_list = cell[0] in "[({" and (_BRACKETED if bracketed else _QUOTED_LIST).fullmatch(cell)
+    inside = cell[1:-1] if is_list else cell
+    if (is_list or may_be_flags) and _NUMBERS.fullmatch(inside):
+        return re.findall(r"[^\s,;|]+", inside)
+    if is_list and "," not in inside and inside.lower().split()[:1] in (["true"], ["false"]):
+        return inside.split()  # as NumPy prints booleans
+    return list(map(_unquoted, _ITEM.findall(inside))) if is_list else [cell]
+
+
+def _unquoted(item: str) -> str:
+    if not re.fullmatch(_QUOTED, item):
+        return item.strip()
+    with suppress(ValueError):  # JSON's escapes, which are Python's too but for a quote
+        return str(json.loads(item))
+    return re.sub(r"\\(.)", r"\1", item[1:-1])
+
+
+def _flagged(names: Sequence[str], flags: Sequence[str]) -> list[str] | None:
+    keys = list(map(label_key, flags))
+    if not {*keys}.isdisjoint(("", "-1", "null", "none", "nan")):
+        return None
+    if not {*keys} <= FLAGS.keys():
+        raise UnreadableLabel("a label's flag is not 0 or 1")
+    return [name for name, key in zip(names, keys, strict=True) if FLAGS[key]]
+
+
+def _named(label: str, names: Sequence[str]) -> str:
+    """Hugging Face gives -1 to a row that has no label."""
+    if names and label.isdecimal() and len(label) < 10 and int(label) < len(names):
+        return names[int(label)]
+    return "" if names and label == "-1" else label

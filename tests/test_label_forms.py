@@ -1,0 +1,341 @@
+"""Labels as people write them: each form reads back as the sets that it was written from."""
+
+import csv
+import json
+import random
+from collections import Counter
+
+import pyarrow as pa
+import pytest
+from helpers import build_directly, topic_rows, write_csv
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from pyarrow import parquet
+from writers import write_workbook
+
+from gramshard.inspection.rows import decode_rows
+from gramshard.pipelines import build
+from gramshard.readers.label_sets import find_separator
+from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.errors import GramshardError
+from gramshard.trainer import evaluate, train
+
+
+def text_of(number):
+    return f"a note, the one numbered {number}, about the house"
+
+
+def as_json_lines(make):
+    def write(path, names, sets):
+        rows = ({"text": text_of(at)} | make(names, own) for at, own in enumerate(sets))
+        path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+
+    return write
+
+
+def as_csv(make):
+    return lambda path, names, sets: write_csv(
+        path, [(text_of(at), make(names, own)) for at, own in enumerate(sets)]
+    )
+
+
+def as_parquet(make):
+    def write(path, names, sets):
+        rows = [{"text": text_of(at)} | make(names, own) for at, own in enumerate(sets)]
+        parquet.write_table(pa.Table.from_pylist(rows), path)
+
+    return write
+
+
+def as_lines(joiner, end):
+    def write(path, _, sets):
+        heads = (joiner.join(f"__label__{label}" for label in own) for own in sets)
+        path.write_text("".join(f"{head}{end}{text_of(at)}\n" for at, head in enumerate(heads)))
+
+    return write
+
+
+def flag_rows(names, sets):
+    rows = [[at, text_of(at), *flags(names, own)] for at, own in enumerate(sets)]
+    return [["id", "comment", *names], *rows]
+
+
+def flags(names, own, kind=int):
+    return [kind(name in own) for name in names]
+
+
+def by_name(names, own, kind):
+    return dict(zip(names, flags(names, own, kind), strict=True))
+
+
+def choices(_, own):
+    result = [{"type": "choices", "value": {"choices": own}}]
+    return {"annotations": [{"id": 1, "result": result}, {"id": 2, "result": result}]}
+
+
+# Forms that can say "none applies". In those named `by place`, a label is its position.
+WITH_EMPTY_SETS = {
+    "list.jsonl": as_json_lines(lambda _, own: {"labels": own}),
+    "tags.jsonl": as_json_lines(lambda _, own: {"tags": own}),
+    "objects.jsonl": as_json_lines(lambda _, own: {"labels": [{"name": x} for x in own]}),
+    "by place.jsonl": as_json_lines(lambda names, own: {"label": flags(names, own)}),
+    "by place, floats.jsonl": as_json_lines(lambda names, own: {"label": flags(names, own, float)}),
+    "cats.jsonl": as_json_lines(lambda names, own: {"cats": by_name(names, own, float)}),
+    "sparse.jsonl": as_json_lines(lambda _, own: {"cats": dict.fromkeys(own, True)}),
+    "nested.jsonl": as_json_lines(lambda names, own: {"marks": by_name(names, own, bool)}),
+    "keys.jsonl": as_json_lines(lambda names, own: by_name(names, own, bool)),
+    "label studio.jsonl": as_json_lines(choices),
+    "list.parquet": as_parquet(lambda _, own: {"labels": own}),
+    "by place.parquet": as_parquet(lambda names, own: {"labels": flags(names, own, bool)}),
+    "struct.parquet": as_parquet(lambda names, own: {"cats": by_name(names, own, float)}),
+    "columns.parquet": as_parquet(lambda names, own: by_name(names, own, bool)),
+    "python.csv": as_csv(lambda _, own: repr(own)),
+    "tuple.csv": as_csv(lambda _, own: repr(tuple(own))),
+    "json.csv": as_csv(lambda _, own: json.dumps(own)),
+    "numpy.csv": as_csv(lambda _, own: f"[{' '.join(map(repr, own))}]"),
+    "postgres.csv": as_csv(lambda _, own: f"{{{','.join(own)}}}"),
+    "dict.csv": as_csv(lambda names, own: repr(by_name(names, own, int))),
+    "by place.csv": as_csv(lambda names, own: repr(flags(names, own))),
+    "by place, numpy.csv": as_csv(lambda x, own: f"[{' '.join(f'{n}.' for n in flags(x, own))}]"),
+    "by place, bare.csv": as_csv(lambda x, own: ",".join(map(str, flags(x, own)))),
+    "columns.csv": lambda path, *rows: write_csv(path, flag_rows(*rows), header=None),
+    "columns.xlsx": lambda path, *rows: write_workbook(path, Rows=flag_rows(*rows)),
+}
+WITHOUT = {
+    **{f"joined {n}.csv": as_csv(lambda _, own, x=x: x.join(own)) for n, x in enumerate(",#|; ")},
+    "spaced.csv": as_csv(lambda _, own: " / ".join(own)),
+    "prefixed.csv": as_csv(lambda _, own: ", ".join(f"__label__{x}" for x in own)),
+    "commas.txt": as_lines(", ", " "),
+    "glued.txt": as_lines("", " "),
+    "comma after.txt": as_lines(",", ","),
+    "tab after.txt": as_lines(" ", "\t"),
+}
+
+
+def sets_in(dataset, split="train"):
+    rows = decode_rows(dataset, split)
+    return [sorted(row.get("labels", [row["label"]])) for row in rows]
+
+
+@pytest.mark.parametrize("form", WITH_EMPTY_SETS | WITHOUT)
+@settings(max_examples=6)
+@given(
+    names=st.lists(
+        st.sampled_from(["pipes", "Éclair", "wall", "roof", "x9", "雨"]),
+        min_size=2,
+        max_size=5,
+        unique=True,
+    ),
+    share=st.sampled_from([0.2, 0.5]),
+    seed=st.integers(0, 99),
+)
+def test_random_label_sets_read_back(tmp_path_factory, form, names, share, seed):
+    rng, folder = random.Random(seed), tmp_path_factory.mktemp("form")
+    drawn = ([x for x in rng.sample(names, len(names)) if rng.random() < share] for _ in range(999))
+    sets = [own for own in drawn if own or form in WITH_EMPTY_SETS][:150]
+    assume(form in WITH_EMPTY_SETS or sum(len(own) > 1 for own in sets) > 5)  # or they are slips
+    (WITH_EMPTY_SETS | WITHOUT)[form](folder / form, names, sets)
+    dataset = build_directly(folder / "out", folder / form, tokenizer="basic-english")
+    if "by place" in form:
+        sets = [[str(names.index(label)) for label in own] for own in sets]
+    assert sets_in(dataset) == list(map(sorted, sets))
+    assert dataset.split("train").rows_without_labels == sets.count([])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["World", "Sci/Tech", "Sports"],
+        ["Food, fresh", "Food, frozen", "Drinks, hot", "Food"],
+        ["LOC:other", "NUM:other", "LOC:city", "NUM:date"],
+        ["a/b", "a/c", "a", "d/b", "a/b/e"],
+        ["very good", "good", "bad", "very bad", "not good"],
+        ["Home & Kitchen", "Kitchen & Dining", "Toys & Games", "Books", "Arts, Crafts & Sewing"],
+        ["card arrival", "lost card", "card payment fee", "top up by card", "pending payment"],
+        ["0,0", "0,5", "1,0", "1,1", "1,5", "5,0", "5,5"],
+        ["C++", "C#", "C", "F#"],
+    ],
+    ids=lambda values: values[1],
+)
+def test_labels_with_marks_in_them_stay_single(tmp_path, values):
+    assert find_separator(values) is None
+    file = write_csv(tmp_path / "a.csv", [(text_of(n), values[n % len(values)]) for n in range(60)])
+    assert sorted(build_directly(tmp_path / "out", file).manifest.labels) == sorted(values)
+
+
+def test_exactly_one_flag_to_a_row_is_one_label(tmp_path):
+    WITH_EMPTY_SETS["by place.jsonl"](tmp_path / "a.jsonl", "abc", [["a"], ["c"]] * 20)
+    (tmp_path / "names").write_text("first\nnever\nthird")
+    dataset = build_directly(tmp_path / "out", tmp_path / "a.jsonl", label_names=tmp_path / "names")
+    assert dataset.manifest.settings.labels == "one"
+    assert dataset.split("train").label_counts == {"first": 20, "third": 20}
+
+
+def test_lists_of_the_ids_0_and_1_are_no_flags(tmp_path):
+    WITH_EMPTY_SETS["list.jsonl"](tmp_path / "a.jsonl", None, [[0], [1], [0, 1], [1]] * 9)
+    counts = build_directly(tmp_path / "out", tmp_path / "a.jsonl").split("train").label_counts
+    assert counts == {"0": 18, "1": 27}
+
+
+def test_a_blank_or_odd_flag_rejects_its_row(tmp_path):
+    rows = [(text_of(n), n % 2, n % 3 == 0) for n in range(200)]
+    rows += [(text_of(0), "", 1), (text_of(1), -1, -1), (text_of(2), 0.5, 0)]
+    file = write_csv(tmp_path / "a.csv", rows, ("text", "a", "b"))
+    reasons = (
+        build_directly(tmp_path / "out", file, valid_fraction=0).split("train").rejected_by_reason
+    )
+    assert reasons == {"no label": 2, "a label's flag is not 0 or 1": 1}
+
+
+@pytest.mark.parametrize(
+    ("late", "advice", "chosen"),
+    [
+        ("a|b", r"--label-separator '\|'", {"label_separator": "|"}),
+        ("[]", "--labels several", {"labels": "several"}),
+    ],
+)
+def test_a_form_that_only_later_rows_show_stops_the_build(tmp_path, late, advice, chosen):
+    rows = [(text_of(n), "ab"[n % 2]) for n in range(1_100)] + [(text_of(0), late)] * 3
+    file = write_csv(tmp_path / "a.csv", rows)
+    with pytest.raises(GramshardError, match=advice):
+        build_directly(tmp_path / "refused", file)
+    dataset = build_directly(tmp_path / "out", file, valid_fraction=0, **chosen)
+    assert (dataset.manifest.labels, dataset.split("train").rows) == (["a", "b"], 1_103)
+
+
+@pytest.mark.parametrize(
+    "make", ["{:.2f}".format, lambda x: f"{x:.2f}".replace(".", ","), "{:.1e}".format]
+)
+def test_a_score_is_refused_unless_it_is_said_to_be_a_class(tmp_path, make):
+    file = write_csv(tmp_path / "a.csv", [(text_of(n), make(n % 40 / 37)) for n in range(400)])
+    with pytest.raises(GramshardError, match="a score and not a class"):
+        build_directly(tmp_path / "refused", file)
+    assert len(build_directly(tmp_path / "out", file, labels="one").manifest.labels) > 30
+
+
+@pytest.mark.parametrize(
+    "cells", [[[0.2, 0.8], [0.9, 0.1]], [[0, 3, 0], [2, 2, 1]], [list("aab"), list("bbb")]]
+)
+def test_scores_and_votes_in_a_list_are_refused(tmp_path, cells):
+    WITH_EMPTY_SETS["list.jsonl"](tmp_path / "a.jsonl", None, cells * 9)
+    with pytest.raises(GramshardError, match="scores or votes"):
+        build_directly(tmp_path / "out", tmp_path / "a.jsonl")
+
+
+def test_a_test_split_of_placeholders_is_unlabelled(cli, corpus, model, tmp_path):
+    test = write_csv(tmp_path / "test.csv", [(text, -1) for text, _ in topic_rows(30)])
+    with pytest.raises(GramshardError, match="test split is unlabelled"):
+        build_directly(tmp_path / "refused", corpus / "train.csv", test=test)
+    assert "is unlabelled" in cli("eval", model, test).err
+    signed = write_csv(tmp_path / "a.csv", [(text_of(n), n % 2 * 2 - 1) for n in range(30)])
+    assert build_directly(tmp_path / "out", signed, test=test).split("test").rows == 30
+
+
+def test_only_accepted_rows_count(tmp_path):
+    def write(labels):
+        answers = ["accept", "reject", "ignore"]
+        rows = [
+            {"text": text_of(n), "label": labels[n % 2], "answer": answers[n % 3]}
+            for n in range(60)
+        ]
+        (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        return tmp_path / "a.jsonl"
+
+    dataset = build_directly(tmp_path / "d", write("ab"))
+    assert dataset.split("train").rejected_by_reason == {"not accepted by its annotator": 40}
+    train(dataset.root, tmp_path / "m", epochs=1)
+    result = evaluate(tmp_path / "m", tmp_path / "a.jsonl")
+    assert (result.rows, result.rejected) == (20, 40)
+    with pytest.raises(GramshardError, match="pass --label answer"):
+        build_directly(tmp_path / "refused", write("aa"))
+    binary = build_directly(tmp_path / "binary", tmp_path / "a.jsonl", label="answer")
+    assert binary.split("train").label_counts == {"accept": 20, "reject": 20}
+
+
+def test_tasks_that_are_not_annotated_or_are_disputed_are_rejected(tmp_path):
+    tasks = [{"data": {"text": text_of(n)}} | choices(None, ["ab"[n % 2]]) for n in range(30)]
+    tasks[0]["annotations"] = []
+    tasks[1]["annotations"] = [choices(None, [x])["annotations"][0] for x in "ab"]
+    (tmp_path / "a.json").write_text(json.dumps(tasks))
+    split = build_directly(tmp_path / "out", tmp_path / "a.json").split("train")
+    assert split.rejected_by_reason == {"no label": 1, "annotations differ": 1}
+    assert split.label_counts == {"a": 14, "b": 14}
+
+
+def test_a_file_for_each_label(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = topic_rows(120)
+    good, bad = ([text for text, label in rows if label == x] for x in ("food", "tech"))
+    (tmp_path / "a.txt").write_text("\n\n".join(good))
+    for n in range(2):
+        lines = (json.dumps({"url": f"http://a.invalid/{n}", "content": x}) for x in bad[n::2])
+        (tmp_path / f"crawl-{n}.jsonl").write_text("\n".join(lines))
+    build(["good=a.txt", "very bad=crawl-*.jsonl"], "d", test="good=a.txt")
+    assert Dataset("d").split("train").label_counts == {"good": 40, "very bad": 40}
+    train("d", "m")
+    assert evaluate("m", "very bad=crawl-1.jsonl").accuracy == evaluate("m", "d").accuracy == 1
+    assert (
+        "other inputs"
+        in cli("build", "fine=a.txt", "very bad=crawl-*.jsonl", "--test=good=a.txt", "-o", "d").err
+    )
+    assert "LABEL=a.txt" in cli("build", "a.txt", "-o", "refused").err
+
+
+def write_partitions(root, key, **others):
+    rows = topic_rows(90)
+    columns = {"text": [text for text, _ in rows], key: [f"{label}/x" for _, label in rows]}
+    table = pa.table(columns | {name: values * 45 for name, values in others.items()})
+    parquet.write_to_dataset(table, root, partition_cols=[key])
+    return root
+
+
+@pytest.mark.parametrize(
+    ("key", "others", "chosen"),
+    [
+        ("label", {"region": ["n", "s"]}, {}),
+        ("category", {"region": ["n", "s"]}, {}),
+        ("desk", {}, {}),
+        ("desk", {"sentiment": ["n", "s"]}, {"label": "desk"}),
+    ],
+)
+def test_a_partition_folder_is_a_column(tmp_path, key, others, chosen):
+    root = write_partitions(tmp_path / "seed=1", key, **others)
+    dataset = build_directly(tmp_path / "d", root, **chosen)
+    assert dataset.split("train").label_counts == {"food/x": 30, "sport/x": 30, "tech/x": 30}
+    train(dataset.root, tmp_path / "m")
+    assert evaluate(tmp_path / "m", next(root.rglob("*.parquet"))).accuracy > 0.9
+
+
+def test_a_partition_competes_with_the_files_own_columns(tmp_path):
+    named = write_partitions(tmp_path / "a", "desk", sentiment=["n", "s"])
+    assert build_directly(tmp_path / "d", named).manifest.labels == ["n", "s"]
+    with pytest.raises(GramshardError, match="--label one of: desk, region"):
+        build_directly(tmp_path / "e", write_partitions(tmp_path / "b", "desk", region=["n", "s"]))
+
+
+def test_class_folders_of_long_files_need_to_be_told_their_rows(tmp_path):
+    for name in ("hq", "cc"):
+        (tmp_path / "in" / name).mkdir(parents=True)
+        (tmp_path / "in" / name / "a.txt").write_text("\n".join(map(text_of, range(50))))
+    with pytest.raises(GramshardError, match="--rows lines"):
+        build_directly(tmp_path / "refused", tmp_path / "in")
+    for rows, count in (("lines", 50), ("files", 1)):
+        dataset = build_directly(tmp_path / rows, tmp_path / "in", rows=rows)
+        assert dataset.split("train").label_counts == {"cc": count, "hq": count}
+
+
+def test_a_repeated_label_flag_takes_columns_and_ranges(cli, tmp_path):
+    rows = [(text_of(n), "ns"[n % 2], *(int(n % k == 0) for k in range(2, 7))) for n in range(60)]
+    file = write_csv(tmp_path / "a.csv", rows, ("text", "region", *"abcde"))
+    assert (
+        "each 0/1 column is a label, --label 3-7." in cli("build", file, "-o", tmp_path / "no").err
+    )
+    assert cli("build", file, "-o", tmp_path / "d", "--label=e", "--label=3-4").status == 0
+    assert Dataset(tmp_path / "d").split("train").label_counts == {"e": 10, "a": 30, "b": 20}
+    assert "columns of 0 and 1" in cli("build", file, "-o", tmp_path / "no", "--label=2-3").err
+
+    train(tmp_path / "d", tmp_path / "m", epochs=1)
+    with (tmp_path / "reversed.csv").open("w") as sink:
+        csv.writer(sink).writerows(row[::-1] for row in csv.reader(file.read_text().splitlines()))
+    supports = {x: y.support for x, y in evaluate(tmp_path / "m", sink.name).classes.items()}
+    assert supports == Counter(e=10, a=30, b=20)
