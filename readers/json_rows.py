@@ -107,7 +107,11 @@ def _names_in(values: list[Value], request: Request) -> list[str]:
     """An object is a column too where it may be the label, as spaCy's `cats` is."""
     names: dict[str, str] = {}
     inner_keys: dict[str, set[str]] = defaultdict(set)
-    for name, field in (x for value in values for x in _fields(value.parsed)):
+    fields = [field for value in values for field in _fields(value.parsed)]
+    parents = {name.rpartition(".")[0] for name, _ in fields}
+    for name, field in fields:
+        if name in parents and field in ([], DISPUTED):
+            continue
         if not isinstance(field, dict):
             names.setdefault(name_key(name), name)
         elif not any(isinstance(x, dict | list) or _is_word(x) for x in field.values()):

@@ -112,7 +112,7 @@ def _items(cell: str, bracketed: bool, may_be_flags: bool) -> list[str]:
     is_list = cell[0] in "[({" and (_BRACKETED if bracketed else _QUOTED_LIST).fullmatch(cell)
     inside = cell[1:-1] if is_list else cell
     if (is_list or may_be_flags) and _NUMBERS.fullmatch(inside):
-        return re.findall(r"[^\s,;|]+", inside)
+        return [x.removesuffix(".") for x in re.findall(r"[^\s,;|]+", inside)]  # NumPy's `1.`
     if is_list and "," not in inside and inside.lower().split()[:1] in (["true"], ["false"]):
         return inside.split()  # as NumPy prints booleans
     return list(map(_unquoted, _ITEM.findall(inside))) if is_list else [cell]

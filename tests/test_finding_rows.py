@@ -73,7 +73,7 @@ def test_rows_under_a_key_may_be_longer_together_than_any_row(tmp_path, monkeypa
     (path := tmp_path / "a.json").write_text(json.dumps({"data": OBJECTS}))
     assert read_file(path) == (ROWS, [])
     path.write_text(json.dumps({"data": OBJECTS})[:-30])
-    with pytest.raises(GramshardError, match="cut off"):
+    with pytest.raises(GramshardError, match="bracket that is never closed"):
         read_file(path)
 
 
@@ -97,7 +97,7 @@ def test_lines_that_begin_with_labels_are_told_the_flag(tmp_path):
     (path := tmp_path / "a.txt").write_text(
         "\n".join(f"{x} {n}" for n, x in enumerate(lines)).replace(",", "")
     )
-    with pytest.raises(GramshardError, match="LOC:food, LOC:sport, LOC:tech.*--delimiter ' '"):
+    with pytest.raises(GramshardError, match=r"LOC:food, LOC:sport, LOC:tech.*--delimiter ' '"):
         read_file(path)
 
 
@@ -172,7 +172,10 @@ def test_one_refusal_gives_every_flag_and_they_work(tmp_path):
     ]
     path = write_csv(tmp_path / "a.csv", cells, ("premise", "the claim", "gold", "region"))
     path.write_bytes(path.read_text().encode("cp1252"))
-    advice = r"--encoding cp1252\. Also, .*--label one of: gold, region\. Also, .*--text premise --text 'the claim'\.$"
+    advice = (
+        r"--encoding cp1252\. Also, .*--label one of: gold, region\. "
+        r"Also, .*--text premise --text 'the claim'\.$"
+    )
     with pytest.raises(GramshardError, match=advice):
         read_file(path, header=True)
     chosen = {"encoding": "cp1252", "label": "gold", "text": ["premise", "the claim"]}
