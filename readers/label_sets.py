@@ -55,8 +55,10 @@ def labels_in(
             names if len(names) == len(items) else [*map(str, range(len(items)))], items
         )
     pieces = (x for item in items for x in (item.split(separator) if separator else [item]))
-    labels = (_named(piece.strip(LABEL_PADDING), names) for piece in pieces)
-    return list({label_key(label): label for label in labels if label}.values()) or None
+    labels: dict[str, str] = {}
+    for label in filter(None, (_named(piece.strip(LABEL_PADDING), names) for piece in pieces)):
+        labels.setdefault(label_key(label), label)
+    return list(labels.values()) or None
 
 
 def judge_form(cells: Sequence[str], column: str) -> LabelForm:

@@ -19,9 +19,7 @@ class LabelForm(Record):
 
     bracketed: bool = False  # as a printed list or mapping
     flags: int = 0  # the length of a vector of 0 and 1, with a place for each label
-    columns: list[int] = Field(
-        default_factory=list
-    )  # those that hold the flags, if each has its own
+    columns: list[int] = Field(default_factory=list)  # of the flags, if each has its own
     verdict: int | None = None  # a column that accepts or rejects each row's label
     partition: str | None = None  # the key of the folder whose name holds the label
 

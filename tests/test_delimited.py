@@ -111,7 +111,7 @@ def test_a_label_that_is_also_a_column_name_makes_no_header(tmp_path):
     [
         (
             table(("issue", "resolution", "label"), lambda at, t, y: (t, f"It was {y} {at}", y)),
-            "--text one of: issue, resolution",
+            "--text issue --text resolution",
             {"text": "Issue"},
         ),
         (

@@ -40,7 +40,7 @@ def test_eval_gives_the_coverage_at_a_threshold(cli, model, dataset):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("build CSV -o OUT --label text --label label", "--label takes one value"),
+        ("build CSV -o OUT --encoding utf-8 --encoding cp1252", "--encoding takes one value"),
         ("build CSV -o OUT --header --no-header", "--header/--no-header takes one"),
         ("build CSV -o OUT --output other", "-o/--output takes one"),
         ("train DATASET -o OUT --epochs=1 --epochs 2", "--epochs takes one"),

@@ -123,8 +123,8 @@ def test_verify_finds_what_the_rows_contradict(copy, change, fault):
 
 
 def test_a_newer_format_asks_for_an_upgrade(copy):
-    copy.manifest.model_copy(update={"format_version": 3}).save(copy.root)
-    with pytest.raises(GramshardError, match=r"format version 3.*Upgrade"):
+    copy.manifest.model_copy(update={"format_version": 4}).save(copy.root)
+    with pytest.raises(GramshardError, match=r"format version 4.*Upgrade"):
         Dataset(copy.root)
 
 

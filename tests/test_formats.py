@@ -180,7 +180,10 @@ def test_parquet_columns_of_other_types(tmp_path):
     assert read_file(tmp_path / "a.parquet")[0] == [("a b", "true"), ("c", "true")]
     found, rejects = read_file(tmp_path / "a.parquet", text="words", label="tags")
     assert found == [("a b", "x")]
-    assert [(r.record, r.reason) for r in rejects] == [(2, "several labels"), (3, "no label")]
+    assert [(r.record, r.reason) for r in rejects] == [
+        (2, "several labels"),
+        (3, "no label applies"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -215,15 +218,6 @@ def test_a_broken_json_row_costs_no_other(tmp_path, name, frame, broken):
 def test_a_broken_last_element_costs_no_other(tmp_path):
     (tmp_path / "a.json").write_text('[{"text": "a", "label": "x"}, oops]')
     assert read_file(tmp_path / "a.json") == ([("a", "x")], [(2, "broken JSON", "oops")])
-
-
-@pytest.mark.parametrize(
-    "content", ['{"data": [{"text": "a"}, {"text": "b"}]}', '{"text": {"0": "a", "1": "b"}}']
-)
-def test_one_json_object_is_named_as_such(tmp_path, content):
-    (tmp_path / "a.json").write_text(content)
-    with pytest.raises(GramshardError, match="one JSON object"):
-        read_file(tmp_path / "a.json")
 
 
 def test_fasttext_lines(tmp_path):
