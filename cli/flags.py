@@ -96,7 +96,7 @@ def _panel(title: str, **flags: tuple[Any, str, str]) -> Flags:
 READ_FLAGS = _panel(
     "Reading (found from the file unless given)",
     text=(list[str], "COL", "A text column: its name, or its position from 1. Repeatable."),
-    label=(list[str], "COL", "The label column. Repeat it for a 0/1 column for each label."),
+    label=(list[str], "COL", "The label column. Repeat it for several, such as 0/1 columns."),
     header=(bool, "--header/--no-header", "Whether the file names its columns."),
     delimiter=(str, "CHAR", 'What separates the fields: one character, or "tab".'),
     encoding=(str, "NAME", "For a file that is not UTF-8, such as cp1252."),

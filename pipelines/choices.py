@@ -83,6 +83,6 @@ def _has_label_sets(first: Layout, reading: ReadSettings) -> bool:
     sample, form = _first_rows(first, "one"), first.columns.label_form
     reasons = Counter(reject.reason for rows in sample for reject in rows.rejects)
     several, rows = reasons[SEVERAL_LABELS], sum(map(len, sample))
-    if reasons[NONE_APPLIES] or (several and (form.flags or form.bracketed)):
+    if reasons[NONE_APPLIES] or (several and (form.flags or form.bracketed or form.columns)):
         return True
     return 2 * several > rows or is_too_many(several, rows, max(reading.max_rejected, 0.01))

@@ -9,7 +9,7 @@ from gramshard.pipelines.borrowing import LABELS_FILE, BorrowedLabels
 from gramshard.pipelines.job import Job
 from gramshard.pipelines.parts import RowTally
 from gramshard.pipelines.sources import load_sources
-from gramshard.readers.label_sets import find_separator
+from gramshard.readers.label_sets import SEPARATORS, find_separator, joining_marks, refuse_joined
 from gramshard.readers.labels import (
     commonest_spellings,
     is_number,
@@ -38,7 +38,10 @@ def settle_labels(job: Job, declared: list[str], splits: Mapping[str, RowTally])
     numbered = {} if any(map(is_number, declared)) else {str(n): x for n, x in enumerate(declared)}
     train_rows = _label_rows([splits["train"]], numbered)
     all_rows = _label_rows(splits.values(), numbered)
-    _check_for_structure(job, all_rows)
+    if job.columns.label is not None and job.labels_are_judged:
+        _refuse_scores(job, all_rows)
+    if job.columns.label is not None and (job.labels_are_judged or job.settings.labels != "one"):
+        _refuse_unsplit_lists(job, all_rows, splits.values())
     if job.has_vocabulary:
         lent = job.load(LABELS_FILE, BorrowedLabels)
         names, values = list(lent.names), list(lent.values)
@@ -52,6 +55,8 @@ def settle_labels(job: Job, declared: list[str], splits: Mapping[str, RowTally])
     for split in splits.keys() - {"train"}:
         if not splits[split].rows_without_labels:
             refuse_placeholder(f"The {split} split", splits[split].label_rows, ids)
+        if job.settings.labels == "several" and not job.reading.label_separator:
+            refuse_joined(f"The {split} split", splits[split].label_rows, ids)
     values += ([label] for label in _add_new(all_rows, ids, names))
     for number, label in numbered.items():
         if (at := ids.get(label_key(label))) is not None and number not in ids:
@@ -95,10 +100,7 @@ def _label_source(job: Job) -> str:
     return f"{job.columns.describe(job.columns.label)} of {load_sources(job).inputs[0].name}"
 
 
-def _check_for_structure(job: Job, labels: Collection[str]) -> None:
-    """Values that are no classes. All rows may show that where the first ones did not."""
-    if not job.labels_are_judged or job.columns.label is None:
-        return
+def _refuse_scores(job: Job, labels: Collection[str]) -> None:
     numbers = [label for label in map(tidy_label, labels) if _SCORE.fullmatch(label)]
     fractions = [number for number in numbers if not number.lstrip("+-").isdecimal()]
     if len(numbers) > 0.95 * len(labels) and len(fractions) > _MOST_FRACTIONS:
@@ -107,9 +109,15 @@ def _check_for_structure(job: Job, labels: Collection[str]) -> None:
             f"{_label_source(job)}, so it is a score and not a class. Round it to a few classes, "
             "or pass another --label. If each number is a class, pass --labels one."
         )
-    is_unsplit = job.settings.labels == "one" and not job.reading.label_separator
-    if is_unsplit and (mark := find_separator(labels)):
-        example = next(label for label in labels if mark in label.strip(mark))
+
+
+def _refuse_unsplit_lists(job: Job, labels: Counter[str], splits: Collection[RowTally]) -> None:
+    """All rows may show a separator where the first ones did not."""
+    has_sets = any(x.rows_without_labels or x.label_rows.total() > x.rows for x in splits)
+    if has_sets or job.reading.label_separator:
+        return
+    if mark := find_separator(labels, [*SEPARATORS, *joining_marks(labels)]):
+        example = max(labels, key=lambda label: mark in label[1:-1])
         raise GramshardError(
             f'Labels such as "{example[:60]}" stand in {_label_source(job)}. If those are '
             f"lists, pass --label-separator {shlex.quote(mark)}. If each is one class, pass "
@@ -127,6 +135,11 @@ def _check_trained_labels(job: Job, labels: list[str], train: RowTally, rows: in
         found = f'Only one class, "{labels[0][:60]}",' if labels else "No label"
         raise GramshardError(
             f"{found} stands in {_label_source(job)}, and a classifier needs two classes. {advice}."
+        )
+    if train.rows > 1 and rows == train.rows * len(labels):
+        raise GramshardError(
+            f"Every row has the same labels, {listed(labels)}, in {_label_source(job)}. "
+            "Pass another --label."
         )
     if rows >= 10 and len(labels) > 0.8 * (rows + train.rows_without_labels):
         raise GramshardError(

@@ -125,7 +125,9 @@ def _bytes_of(batch: pa.RecordBatch) -> int:
 def _to_cells(table: pa.Table, wanted: list[int], layout: Layout, done: int) -> Cells:
     chosen = layout.columns
     columns = {
-        at: (_label_cells if at == chosen.label else _as_strings)(plain(column.combine_chunks()))
+        at: (_label_cells if at == chosen.label else _as_strings)(
+            _readable(column.combine_chunks())
+        )
         for at, column in zip(wanted, table.columns, strict=True)
         if at in (*chosen.used, *chosen.constants)  # others may be images, say
     }
@@ -138,6 +140,18 @@ def _to_cells(table: pa.Table, wanted: list[int], layout: Layout, done: int) -> 
         malformed=[],
         content=lambda at: as_json(python_rows(table[at : at + 1])[0]),
         source=table,
+    )
+
+
+def _readable(column: pa.Array) -> pa.Array:
+    """A map is read as the JSON object that it stands for."""
+    if not pa.types.is_map(column.type):
+        return plain(column)
+    return string_array(
+        [
+            "" if entries is None else as_json({str(k): v for k, v in map(dict.values, entries)})
+            for entries in plain(column).to_pylist()
+        ]
     )
 
 
@@ -165,7 +179,7 @@ def _as_strings(column: pa.Array) -> pa.StringArray:
 def _sample_values(column: pa.Array) -> list[Any]:
     """A column of images, say, is no candidate for anything."""
     with suppress(pa.ArrowException):
-        column = plain(column)
+        column = _readable(column)
         return list((column if is_list(column.type) else _as_strings(column)).to_pylist())
     return [""] * len(column)
 

@@ -119,22 +119,27 @@ def choose_columns(table: Table, request: Request) -> Columns:
         names=table.names,
         text=text or _find_text(table, [*labels, verdict]),  # a label kept out even when not read
         label=labels[0] if request.labelled else None,
-        label_form=_form_of(table, labels, verdict) if request.labelled else LabelForm(),
+        label_form=_form_of(table, labels, verdict, like) if request.labelled else LabelForm(),
         constants=constants,
     )
 
 
-def _form_of(table: Table, labels: list[int], verdict: int | None) -> LabelForm:
+def _form_of(
+    table: Table, labels: list[int], verdict: int | None, like: Columns | None
+) -> LabelForm:
     if len(labels) == 1:
         column = f"{table.file}: the column {table.name_of(labels[0])}"
-        form = judge_form(table.label_cells(labels[0]), column)
+        usual = like.label_form if like else LabelForm()
+        form = judge_form(table.label_cells(labels[0]), column, usual)
         return form.model_copy(update={"verdict": verdict})
-    if odd := [at for at in labels if table.columns[at].cells and not table.columns[at].has_flags]:
+    named = [at for at in labels if table.columns[at].cells and not table.columns[at].has_flags]
+    if named and any(table.columns[at].has_flags for at in labels):
+        example = table.columns[named[0]].cells[0][:40]
         raise GramshardError(
-            f"{table.file}: a repeated --label takes columns of 0 and 1, and "
-            f'{table.name_of(odd[0])} holds "{table.columns[odd[0]].cells[0][:40]}".'
+            f"{table.file}: a repeated --label takes columns that all hold 0 and 1, or all hold "
+            f'labels, and {table.name_of(named[0])} holds "{example}".'
         )
-    return LabelForm(columns=labels, flags=len(labels), verdict=verdict)
+    return LabelForm(columns=labels, flags=0 if named else len(labels), verdict=verdict)
 
 
 def _columns_like(table: Table, like: Columns) -> tuple[list[int], list[int]]:
@@ -187,7 +192,8 @@ def _find_labels(table: Table, text: list[int], verdict: int | None) -> tuple[li
     free = [at for at in free if at != verdict]
     candidates = [at for at in free if table.columns[at].could_be_label]
     lists = [at for at in free if any(cell[:1] in "[{" for cell in table.label_cells(at) if cell)]
-    if hinted := [at for at in free if ranks[at] == _HINTED and at in candidates + lists]:
+    hinted = [at for at in free if ranks[at] == _HINTED]
+    if hinted := [at for at in hinted if at in candidates + lists or not candidates]:
         return _only_label(table, hinted), []
     if not candidates and len(free) == 2:  # too few rows for a label to repeat
         candidates = free
@@ -200,6 +206,13 @@ def _find_labels(table: Table, text: list[int], verdict: int | None) -> tuple[li
 
 
 def _only_label(table: Table, candidates: list[int]) -> list[int]:
+    if len(candidates) == 1 and len(numbered := _numbered_alike(table, candidates[0])) > 1:
+        raise AmbiguousError(
+            f"{table.file}: several columns could hold labels. Pass --label "
+            f"{shlex.quote(table.name_of(candidates[0]))} or, if a row has all of them, "
+            f"{table.as_flags('--label', numbered)}.",
+            label=candidates[0] + 1,
+        )
     if len(candidates) == 1:
         return candidates
     if not candidates:
@@ -215,10 +228,20 @@ def _only_label(table: Table, candidates: list[int]) -> list[int]:
     )
 
 
+def _numbered_alike(table: Table, first: int) -> list[int]:
+    """`label1`, `label2` and so on, if they share values. The later ones are mostly blank."""
+    stems = [re.sub(r"[0-9]+$", "#", name_key(name)) for name in table.names or ()]
+    values = table.columns[first].values
+    alike = (at for at, stem in enumerate(stems) if stem == stems[first] and stem.endswith("#"))
+    return [at for at in alike if table.columns[at].values.keys() & values.keys()]
+
+
 def _is_text(table: Table, at: int) -> bool:
     """For a column whose values repeat: whether it is text all the same."""
     column = table.columns[at]
     others = (other for other in table.columns if other is not column and other.could_be_text)
+    if all(cell.startswith('{"') for cell in column.cells):
+        return False
     if column.is_prose and (table.names is None or column.mean_length > _LONGEST_PHRASE_LABEL):
         return True
     return column.could_be_text and all(column.mean_length > 1.5 * o.mean_length for o in others)

@@ -117,7 +117,7 @@ def _tables(shape: _Shape, keys: list[str], any_array: bool) -> Iterator[RowsAt]
         if are_alike and any(x.values for x in inner):
             yield RowsAt(keys=keys, by_column=True)
     elif all(x.opening == "{" and x.members.keys() & first.members.keys() for x in inner):
-        is_longer = first.size > shape.size and not _is_numbered(shape)
+        is_longer = first.size > shape.size > 1 and not _is_numbered(shape)
         if are_alike and (_is_numbered(first) or is_longer):
             yield RowsAt(keys=keys, by_column=True)
         elif shape.size > 1:

@@ -73,9 +73,7 @@ class Layout(Record):
     label_separator: str | None = Field(default=None, exclude=True)
     # To read less than the file. Its records then count from the start of that.
     piece: Piece = Field(default=Piece(0, 1), exclude=True)
-    excerpt: bytes | None = Field(
-        default=None, exclude=True
-    )  # that piece of a text file: whole lines
+    excerpt: bytes | None = Field(default=None, exclude=True)  # of a text file: whole lines
     quoted: bool | None = Field(default=None, exclude=True)  # as judged at the start of a CSV file
 
     def identity(self) -> dict[str, Any]:
@@ -90,7 +88,7 @@ class Layout(Record):
     def label_names(self) -> Sequence[str]:
         """By number, or by place among flags."""
         names, flags = self.columns.names, self.columns.label_form.columns
-        if not (flags and names):
+        if not (flags and names and self.columns.label_form.flags):
             return self.class_names
         parts = [names[at].rpartition(".") for at in flags]
         share_a_path = len({path for path, _, _ in parts}) == 1  # as in `scores.spam`

@@ -1,5 +1,6 @@
 """Rows that could not be read, and how many of them mean that a file is being misread."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -19,7 +20,8 @@ class Reject(NamedTuple):
     content: str
 
     def describe(self, file: AnyPath | str) -> str:
-        return f"{file}, row {self.record} ({self.reason}): {self.content[:60]}"
+        start = re.sub(r"\s*\n\s*", " ", self.content[:200])[:60]
+        return f"{file}, row {self.record} ({self.reason}): {start}"
 
 
 def is_malformed(reason: str) -> bool:

@@ -19,7 +19,7 @@ class LabelForm(Record):
 
     bracketed: bool = False  # as a printed list or mapping
     flags: int = 0  # the length of a vector of 0 and 1, with a place for each label
-    columns: list[int] = Field(default_factory=list)  # of the flags, if each has its own
+    columns: list[int] = Field(default_factory=list)  # if several hold labels, or flags
     verdict: int | None = None  # a column that accepts or rejects each row's label
     partition: str | None = None  # the key of the folder whose name holds the label
 
@@ -50,8 +50,10 @@ class Columns(Record):
 
     def summary(self) -> str:
         label = "" if self.label is None else f", label from {self.describe(self.label)}"
-        if flags := self.label_form.columns:
-            label = f", labels from the 0/1 columns {listed(list(map(self.describe, flags)))}"
+        if several := list(map(self.describe, self.label_form.columns)):
+            label = (
+                f", labels from the {'0/1 ' * bool(self.label_form.flags)}columns {listed(several)}"
+            )
         elif key := self.label_form.partition:
             label = f', label from the folder "{key}="'
         return f"text from {' and '.join(map(self.describe, self.text))}{label}"

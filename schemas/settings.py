@@ -84,7 +84,7 @@ class ReadSettings:
     """How to read a file. What is left unset is found from the file."""
 
     text: Sequence[str] = ()  # column names, or positions from 1
-    label: str | Sequence[str] | None = None  # several: a column of 0 and 1 for each label
+    label: str | Sequence[str] | None = None  # or several, such as a 0/1 column for each label
     header: bool | None = None
     delimiter: str | None = None
     encoding: str | None = None

@@ -15,6 +15,7 @@ COLUMNS = {name: [row[name] for row in OBJECTS] for name in ("text", "label")}
 DOCUMENTS = {
     "under a key": {"version": 2, "description": "mine", "names": ["a", "b"], "data": OBJECTS},
     "deeper": {"meta": {"by": "us"}, "result": {"count": 12, "items": OBJECTS}},
+    "under one key": {"all": {"examples": OBJECTS, "patterns": [], "synonyms": []}},
     "arrays": ROWS,
     "arrays under a header": [["label", "text"], *(row[::-1] for row in ROWS)],
     "arrays under a key": {"train": ROWS},

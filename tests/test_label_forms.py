@@ -47,6 +47,16 @@ def as_parquet(make):
     return write
 
 
+def as_maps(path, names, sets):
+    maps = pa.array([by_name(names, own, int) for own in sets], pa.map_(pa.string(), pa.int8()))
+    parquet.write_table(pa.table({"text": [*map(text_of, range(len(sets)))], "label": maps}), path)
+
+
+def as_pairs(path, names, sets):
+    rows = ([text_of(at), {"cats": by_name(names, own, bool)}] for at, own in enumerate(sets))
+    path.write_text("\n".join(map(json.dumps, rows)))
+
+
 def as_lines(joiner, end):
     def write(path, _, sets):
         heads = (joiner.join(f"__label__{label}" for label in own) for own in sets)
@@ -88,6 +98,8 @@ WITH_EMPTY_SETS = {
     "list.parquet": as_parquet(lambda _, own: {"labels": own}),
     "by place.parquet": as_parquet(lambda names, own: {"labels": flags(names, own, bool)}),
     "struct.parquet": as_parquet(lambda names, own: {"cats": by_name(names, own, float)}),
+    "map.parquet": as_maps,
+    "spacy.jsonl": as_pairs,
     "columns.parquet": as_parquet(lambda names, own: by_name(names, own, bool)),
     "python.csv": as_csv(lambda _, own: repr(own)),
     "tuple.csv": as_csv(lambda _, own: repr(tuple(own))),
@@ -102,7 +114,12 @@ WITH_EMPTY_SETS = {
     "columns.xlsx": lambda path, *rows: write_workbook(path, Rows=flag_rows(*rows)),
 }
 WITHOUT = {
-    **{f"joined {n}.csv": as_csv(lambda _, own, x=x: x.join(own)) for n, x in enumerate(",#|; ")},
+    **{
+        f"joined {n}.csv": as_csv(lambda _, own, x=x: x.join(own))
+        for n, x in enumerate(",#|; 、\n")
+    },
+    "tags.csv": as_csv(lambda _, own: "".join(f"<{x}>" for x in own)),
+    "r.csv": as_csv(lambda _, own: f"c({json.dumps(own, ensure_ascii=False)[1:-1]})"),
     "spaced.csv": as_csv(lambda _, own: " / ".join(own)),
     "prefixed.csv": as_csv(lambda _, own: ", ".join(f"__label__{x}" for x in own)),
     "commas.txt": as_lines(", ", " "),
@@ -153,6 +170,11 @@ def test_random_label_sets_read_back(tmp_path_factory, form, names, share, seed)
         ["Home & Kitchen", "Kitchen & Dining", "Toys & Games", "Books", "Arts, Crafts & Sewing"],
         ["card arrival", "lost card", "card payment fee", "top up by card", "pending payment"],
         ["0,0", "0,5", "1,0", "1,1", "1,5", "5,0", "5,5"],
+        ["1", "1,5", "2", "2,5", "3", "3,5", "4", "4,5", "5"],
+        ["1", "1.5", "2", "2.5", "3", "3.5", "4", "4.5", "5"],
+        ["[POS]", "[NEG]", "[NO IDEA]"],
+        ["<pos>", "<neg>"],
+        ["en", "hi-en", "hi"],
         ["C++", "C#", "C", "F#"],
     ],
     ids=lambda values: values[1],
@@ -161,6 +183,49 @@ def test_labels_with_marks_in_them_stay_single(tmp_path, values):
     assert find_separator(values) is None
     file = write_csv(tmp_path / "a.csv", [(text_of(n), values[n % len(values)]) for n in range(60)])
     assert sorted(build_directly(tmp_path / "out", file).manifest.labels) == sorted(values)
+
+
+@pytest.mark.parametrize("mark", ["::", " and ", "_", " - "])
+def test_any_other_mark_between_labels_is_named(tmp_path, mark):
+    sets = [list(own) for own in ("a", "b", "c", "d", "ab", "ac", "bd", "acd")] * 9
+    as_csv(lambda _, own: mark.join(own))(file := tmp_path / "a.csv", None, sets)
+    for chosen in ({}, {"labels": "several"}):
+        with pytest.raises(GramshardError, match=f"--label-separator '?{mark}'?\\. "):
+            build_directly(tmp_path / f"refused-{len(chosen)}", file, **chosen)
+    assert sets_in(build_directly(tmp_path / "out", file, label_separator=mark)) == sets
+
+
+def test_held_out_rows_that_join_what_training_lists_are_told_the_flag(tmp_path):
+    sets = [["a"], ["b"], ["a", "b"]] * 9
+    WITH_EMPTY_SETS["list.jsonl"](lists := tmp_path / "a.jsonl", None, sets)
+    as_csv(lambda _, own: "|".join(own))(joined := tmp_path / "b.csv", None, sets)
+    with pytest.raises(GramshardError, match=r"test split joins.*--label-separator '\|'"):
+        build_directly(tmp_path / "refused", lists, test=joined)
+    train(build_directly(tmp_path / "d", lists).root, tmp_path / "m", epochs=1)
+    with pytest.raises(GramshardError, match="--label-separator"):
+        evaluate(tmp_path / "m", joined)
+    scores = evaluate(tmp_path / "m", joined, label_separator="|")
+    assert scores.micro_f1 == evaluate(tmp_path / "m", lists).micro_f1
+
+
+def test_flags_may_be_a_string_of_bits(tmp_path):
+    file = write_csv(tmp_path / "a.csv", [(text_of(0), "10010"), (text_of(1), "00000")] * 9)
+    assert sets_in(build_directly(tmp_path / "out", file)) == [["0", "3"], []] * 9
+
+
+def test_a_column_for_each_of_a_rows_labels(tmp_path):
+    sets = [["a"], ["b"], ["a", "c"], ["c"], ["b"]] * 9
+    rows = [(text_of(n), *[*own, ""][:2]) for n, own in enumerate(sets)]
+    file = write_csv(tmp_path / "a.csv", rows, ("text", "tag 1", "tag 2"))
+    with pytest.raises(GramshardError, match="--label 'tag 1' --label 'tag 2'"):
+        build_directly(tmp_path / "refused", file)
+    assert sets_in(build_directly(tmp_path / "out", file, label=["tag 1", "tag 2"])) == sets
+
+
+def test_labels_that_every_row_has_are_refused(tmp_path):
+    as_json_lines(lambda _, own: {"role": own})(tmp_path / "a.jsonl", None, [["ask", "reply"]] * 20)
+    with pytest.raises(GramshardError, match="Every row has the same labels"):
+        build_directly(tmp_path / "out", tmp_path / "a.jsonl")
 
 
 def test_exactly_one_flag_to_a_row_is_one_label(tmp_path):
@@ -214,7 +279,13 @@ def test_a_score_is_refused_unless_it_is_said_to_be_a_class(tmp_path, make):
 
 
 @pytest.mark.parametrize(
-    "cells", [[[0.2, 0.8], [0.9, 0.1]], [[0, 3, 0], [2, 2, 1]], [list("aab"), list("bbb")]]
+    "cells",
+    [
+        [{"a": 0.2, "b": 0.9}],
+        [[0.2, 0.8], [0.9, 0.1]],
+        [[0, 3, 0], [2, 2, 1]],
+        [list("aab"), list("bbb")],
+    ],
 )
 def test_scores_and_votes_in_a_list_are_refused(tmp_path, cells):
     WITH_EMPTY_SETS["list.jsonl"](tmp_path / "a.jsonl", None, cells * 9)
@@ -332,7 +403,10 @@ def test_a_repeated_label_flag_takes_columns_and_ranges(cli, tmp_path):
     )
     assert cli("build", file, "-o", tmp_path / "d", "--label=e", "--label=3-4").status == 0
     assert Dataset(tmp_path / "d").split("train").label_counts == {"e": 10, "a": 30, "b": 20}
-    assert "columns of 0 and 1" in cli("build", file, "-o", tmp_path / "no", "--label=2-3").err
+    assert (
+        "columns that all hold 0 and 1"
+        in cli("build", file, "-o", tmp_path / "no", "--label=2-3").err
+    )
 
     train(tmp_path / "d", tmp_path / "m", epochs=1)
     with (tmp_path / "reversed.csv").open("w") as sink:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from gramshard.readers.formats import detect_layouts
 from gramshard.readers.inputs import expand
+from gramshard.readers.label_sets import refuse_joined
 from gramshard.readers.labels import split_labels
 from gramshard.readers.partitions import labelled_path
 from gramshard.readers.rejects import EXAMPLES, check_rejected, count_malformed, is_malformed
@@ -116,6 +117,8 @@ def _file_source(
         read = ((layout.path, rows) for layout in layouts for rows in read_rows(layout))
         for file, rows, ids in classifier.map(lambda x: (*x, classifier.encode(x[1].texts)), read):
             labels, label_rows = split_labels(rows.batch["label"], mode == "several")
+            if mode == "several" and not settings.label_separator:
+                refuse_joined(str(file), labels.unique().to_pylist(), classifier.known_labels)
             quote = partial(_quote_read, file, rows.texts, rows.batch["record"])
             numbers = done + np.arange(len(rows.batch))
             yield Rows(numbers, *ids, labels.to_pylist(), label_rows, quote)
