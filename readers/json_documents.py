@@ -118,7 +118,7 @@ def _tables(shape: _Shape, keys: list[str], any_array: bool) -> Iterator[RowsAt]
             yield RowsAt(keys=keys, by_column=True)
     elif all(x.opening == "{" and x.members.keys() & first.members.keys() for x in inner):
         is_longer = first.size > shape.size > 1 and not _is_numbered(shape)
-        if are_alike and (_is_numbered(first) or is_longer):
+        if all(map(_is_numbered, inner)) or (are_alike and is_longer):
             yield RowsAt(keys=keys, by_column=True)
         elif shape.size > 1:
             yield RowsAt(keys=keys)

@@ -122,8 +122,9 @@ def _names_in(values: list[Value], request: Request) -> list[str]:
         ):
             names.setdefault(name_key(name), name)
     check_width(request.path, len(names))
-    if not names:
-        cause = "broken JSON" if values[0].parsed is BROKEN else "no JSON objects"
+    starts_broken = values[0].parsed is BROKEN
+    if not names or (starts_broken and sum(x.parsed is not BROKEN for x in values) < 2):
+        cause = "broken JSON" if starts_broken else "no JSON objects"
         raise GramshardError(
             f"{request.path} holds {cause}: {values[0].source[:60]} ... "
             'Each row must be an object or an array: {"text": ..., "label": ...}.'

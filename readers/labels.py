@@ -60,7 +60,9 @@ def cell_text(value: Any) -> str:
 
 def tidy_label(spelling: str) -> str:
     label = unicodedata.normalize("NFC", " ".join(spelling.strip(LABEL_PADDING).split()))
-    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", re.sub(r"^__label__(?=.)", "", label))
+    return re.sub(
+        r"^(-?[0-9]+)(?:\.0+)?(?:[eE]\+0+)?$", r"\1", re.sub(r"^__label__(?=.)", "", label)
+    )
 
 
 def label_key(spelling: str) -> str:

@@ -40,6 +40,17 @@ def test_rows_are_found_in_a_json_document(cli, model, tmp_path, monkeypatch, na
     assert all({*row} < {*written.values()} for row, written in zip(ROWS, saved, strict=True))
 
 
+def test_a_gap_in_a_column_rejects_its_row_and_a_comment_is_named(tmp_path):
+    columns = {name: dict(enumerate(values)) for name, values in COLUMNS.items()}
+    del columns["label"][0]
+    (path := tmp_path / "a.json").write_text(json.dumps(columns))
+    rows, (reject,) = read_file(path)
+    assert (rows, reject.reason) == (ROWS[1:], "no label")
+    path.write_text(f"// exported\n{json.dumps(columns)}")
+    with pytest.raises(GramshardError, match="broken JSON: // exported"):
+        read_file(path)
+
+
 def test_a_line_for_each_array(tmp_path):
     (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, [*ROWS, ["alone"]])))
     rows, (reject,) = read_file(path)

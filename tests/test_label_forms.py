@@ -111,6 +111,9 @@ WITH_EMPTY_SETS = {
     "by place, numpy.csv": as_csv(lambda x, own: f"[{' '.join(f'{n}.' for n in flags(x, own))}]"),
     "by place, bare.csv": as_csv(lambda x, own: ",".join(map(str, flags(x, own)))),
     "columns.csv": lambda path, *rows: write_csv(path, flag_rows(*rows), header=None),
+    "by place, savetxt.csv": as_csv(
+        lambda x, own: f"[{', '.join(f'{n:e}' for n in flags(x, own))}]"
+    ),
     "columns.xlsx": lambda path, *rows: write_workbook(path, Rows=flag_rows(*rows)),
 }
 WITHOUT = {
@@ -205,7 +208,7 @@ def test_held_out_rows_that_join_what_training_lists_are_told_the_flag(tmp_path)
     with pytest.raises(GramshardError, match="--label-separator"):
         evaluate(tmp_path / "m", joined)
     scores = evaluate(tmp_path / "m", joined, label_separator="|")
-    assert scores.micro_f1 == evaluate(tmp_path / "m", lists).micro_f1
+    assert scores.counts == evaluate(tmp_path / "m", lists).counts
 
 
 def test_flags_may_be_a_string_of_bits(tmp_path):
