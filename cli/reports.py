@@ -18,11 +18,8 @@ def describe_build(root: AnyPath) -> Iterator[str]:
     yield from _describe_inputs(manifest)
     for name, split in manifest.splits.items():
         facts = [counted(split.rows, "row")]
-        facts += (
-            [f"no label applies to {split.rows_without_labels:,}"]
-            if split.rows_without_labels
-            else []
-        )
+        if split.rows_without_labels:
+            facts.append(f"no label applies to {split.rows_without_labels:,}")
         facts += (f"{rows:,} rejected ({why})" for why, rows in split.rejected_by_reason.items())
         facts += [f"{split.truncated:,} cut to --max-length"] if split.truncated else []
         yield f"{name}: {', '.join(facts)}"

@@ -18,10 +18,8 @@ from gramshard.schemas.shards import ROW_SCHEMA, UNREADABLE
 def describe_shard(path: AnyPath) -> dict[str, Any]:
     with path.open("rb") as source:
         start = source.read(2**12)  # a user's own large file is not to be loaded
-    if not (start.startswith(b"ARROW1") and b"bigrams" in start) and start[12:16] not in (
-        b".cls",
-        b".jso",
-    ):
+    is_tar = start[12:16] in (b".cls", b".jso")
+    if not (is_tar or (start.startswith(b"ARROW1") and b"bigrams" in start)):
         raise GramshardError(f"{path} is not a gramshard dataset, model or shard.")
     data = path.read_bytes()
     owner = _owner(path, data)

@@ -37,9 +37,10 @@ def judge_settings(
     if not given_separator and (judge_labels or settings.labels == "several"):
         reading = replace(reading, label_separator=_judge_separator(first))
     first = first.model_copy(update={"label_separator": reading.label_separator})
-    if judge_labels and (given_separator or _has_label_sets(first, reading)):
-        settings = replace(settings, labels="several")
     sample = _first_rows(first, settings.labels)
+    if judge_labels and (given_separator or _has_label_sets(sample, first, reading)):
+        settings = replace(settings, labels="several")
+        sample = _first_rows(first, settings.labels)
     texts = pa.chunked_array((field for rows in sample for field in rows.texts), pa.string())
     characters = pc.sum(pc.utf8_length(texts), min_count=0).as_py()
     is_unspaced = count_unspaced(texts.combine_chunks()) > _TELLING_SHARE * characters
@@ -78,9 +79,9 @@ def _judge_separator(first: Layout) -> str | None:
     )
 
 
-def _has_label_sets(first: Layout, reading: ReadSettings) -> bool:
+def _has_label_sets(sample: list[Rows], first: Layout, reading: ReadSettings) -> bool:
     """A few rows with several labels, among many, are slips, unless their form is made for them."""
-    sample, form = _first_rows(first, "one"), first.columns.label_form
+    form = first.columns.label_form
     reasons = Counter(reject.reason for rows in sample for reject in rows.rejects)
     several, rows = reasons[SEVERAL_LABELS], sum(map(len, sample))
     if reasons[NONE_APPLIES] or (several and (form.flags or form.bracketed or form.columns)):

@@ -76,9 +76,8 @@ def findings_file(hash_range: int) -> str:
 
 def hash_part(job: Job, part: int) -> None:
     groups, _ = _group_rows(part, *load_part(job, part))
-    hashes = (groups["draw"].to_numpy() * 2**53).astype(
-        np.int64
-    )  # which whitespace does not change
+    # By the draw, which whitespace does not change.
+    hashes = (groups["draw"].to_numpy() * 2**53).astype(np.int64)
     _hashes(job).scatter(part, groups, hashes % load_plan(job).ranges)
 
 

@@ -167,13 +167,8 @@ def _check_rows(job: Job, split: str, tally: RowTally, examples: list[str]) -> N
             "have one each. Pass --labels several to keep them, or --labels one to reject them."
         )
     if not kept:
-        cause = (
-            examples[0]
-            if examples
-            else f"Each is {' or '.join(tally.rejected)}."
-            if read
-            else "There is none."
-        )
+        dropped = f"Each is {' or '.join(tally.rejected)}." if read else "There is none."
+        cause = examples[0] if examples else dropped
         raise GramshardError(f"No {split} row could be used. {cause}")
 
 

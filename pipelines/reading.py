@@ -93,7 +93,7 @@ def _read(job: Job, read: int, task: ReadTask) -> None:
             whole = _detect(job, at)
             if whole and (layout := layout_of_piece(whole, task.piece)):
                 files[at] = _describe(inputs[at], whole)
-                class_names = class_names or _declared_labels(whole)
+                class_names = class_names or list(whole.label_names)
                 records = _read_rows(job, layout, at, parts)
         parts.flush(inputs[at].name)
     summary = ReadSummary(
@@ -137,11 +137,6 @@ def _detect(job: Job, at: int) -> Layout | None:
         if source.may_be_empty:
             return None
         raise
-
-
-def _declared_labels(layout: Layout) -> list[str]:
-    flags, names = layout.columns.label_form.flags, list(layout.label_names)
-    return names if len(names) == flags or not flags else list(map(str, range(flags)))
 
 
 def _describe(source: Input, layout: Layout) -> InputFile:

@@ -50,7 +50,7 @@ def dropped_file(part: int) -> str:
 
 
 def tokenize_part(job: Job, part: int) -> None:
-    texts, facts = load_part(job, part, job.load(REPEATED_FILE, RepeatedTexts).draws)
+    texts, facts = load_part(job, part, _repeated_draws(job))
     facts, dropped = (
         _drop_duplicates(job, part, texts, facts) if job.settings.dedupe else (facts, {})
     )
@@ -64,6 +64,11 @@ def tokenize_part(job: Job, part: int) -> None:
     job.save(
         part_summary_file(part), PartSummary(splits=_count_rows(tokens, facts), dropped=dropped)
     )
+
+
+@kept_for_stage
+def _repeated_draws(job: Job) -> list[float]:
+    return job.load(REPEATED_FILE, RepeatedTexts).draws
 
 
 def tally_rows(job: Job, ids: Ragged, ngrams: pa.Array, facts: pa.RecordBatch) -> pa.RecordBatch:

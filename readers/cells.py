@@ -25,9 +25,7 @@ class Cells:
     columns: Mapping[int, pa.StringArray]  # by position; a missing value is ""
     malformed: list[Reject]
     content: Callable[[int], str]  # a row as it stands in the file, should it be rejected
-    source: Any = (
-        None  # the batch with the file's own types: an Arrow table, or `Row`s and `Reject`s
-    )
+    source: Any = None  # with the file's own types: an Arrow table, or `Row`s and `Reject`s
 
 
 class Row(NamedTuple):

@@ -191,9 +191,10 @@ def _find_labels(table: Table, text: list[int], verdict: int | None) -> tuple[li
         return free, []
     free = [at for at in free if at != verdict]
     candidates = [at for at in free if table.columns[at].could_be_label]
-    lists = [at for at in free if any(cell[:1] in "[{" for cell in table.label_cells(at) if cell)]
     hinted = [at for at in free if ranks[at] == _HINTED]
-    if hinted := [at for at in hinted if at in candidates + lists or not candidates]:
+    if candidates:
+        hinted = [at for at in hinted if at in candidates or _holds_lists(table, at)]
+    if hinted:
         return _only_label(table, hinted), []
     if not candidates and len(free) == 2:  # too few rows for a label to repeat
         candidates = free
@@ -203,6 +204,10 @@ def _find_labels(table: Table, text: list[int], verdict: int | None) -> tuple[li
     if len(varied) > 1 and {*varied} <= {*flags}:
         return flags, [at for at in candidates if at not in flags]
     return _only_label(table, varied), [at for at in candidates if at not in varied]
+
+
+def _holds_lists(table: Table, at: int) -> bool:
+    return any(cell.startswith(("[", "{")) for cell in table.label_cells(at))
 
 
 def _only_label(table: Table, candidates: list[int]) -> list[int]:

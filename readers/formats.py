@@ -29,7 +29,9 @@ class _Format(NamedTuple):
 _COLUMNS = ("text", "label")
 _FORMAT_SETTINGS = (*_COLUMNS, "header", "delimiter", "quote", "encoding", "rows", "sheet")
 _FORMATS = {
-    "CSV": _Format(delimited.describe, delimited.read, _FORMAT_SETTINGS[:-2]),
+    "CSV": _Format(
+        delimited.describe, delimited.read, (*_COLUMNS, "header", "delimiter", "quote", "encoding")
+    ),
     "lines": _Format(lines.describe_plain, lines.read, ("text", "header", "delimiter", "encoding")),
     "fastText": _Format(lines.describe_fasttext, lines.read, ("encoding",)),
     "label and text": _Format(
@@ -154,7 +156,9 @@ def _label_partition(
         return None
     ranks = {key: label_rank(key) for key in keys}
     if ranks[keys[0]] > 0:
-        with suppress(NoLabelError, *[AmbiguousError] * (ranks[keys[0]] < UNNAMED)):
+        # A key that is named like a label also wins over a file that is in doubt about its own.
+        losing = (NoLabelError, AmbiguousError) if ranks[keys[0]] < UNNAMED else (NoLabelError,)
+        with suppress(*losing):
             own = _describe(request).columns
             name = own.names[own.labels[0]] if own.names else str(own.labels[0] + 1)
             ranks[name] = label_rank(name)

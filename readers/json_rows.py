@@ -82,7 +82,8 @@ def _describe(request: Request, json_format: str) -> Layout:
     if 2 * len(arrays) > len(values):
         return _describe_arrays(request, layout, arrays)
     names = _names_in(values, request)
-    rows = (_row(value, list(map(name_key, names)), layout) for value in values)
+    keys = list(map(name_key, names))
+    rows = (_row(value, keys, layout) for value in values)
     cells = [row.values for row in rows if isinstance(row, Row)]
     table = Table(str(path), string_array(names).to_pylist(), cells, len(names))
     return layout.model_copy(update={"columns": choose_columns(table, request)})

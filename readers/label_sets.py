@@ -23,7 +23,8 @@ _ITEM = re.compile(rf"{_QUOTED}|[^,\s][^,]*")
 _ENTRY = re.compile(rf"({_QUOTED})\s*:\s*+(?!{{)({_QUOTED}|[^,}}]*)")
 _NUMBERS = re.compile(r"[-+\d.\s,;|]+")
 _BITS = re.compile(r"[01]{5,}")
-SEPARATORS = "|;#,/+&~、\uff0c\uff1b\n\t "  # those that are taken unasked
+_USUAL_MARKS = "|;#,/+&~、\uff0c\uff1b\n\t"
+SEPARATORS = f"{_USUAL_MARKS} "  # those that are taken unasked
 _MOST_COMPARED, _LONGEST_COMPARED = 5_000, 100
 
 
@@ -40,7 +41,7 @@ def label_cell(value: Any) -> str:
 def labels_in(
     cell: str, form: LabelForm, separator: str | None, names: Sequence[str]
 ) -> list[str] | None:
-    """None if the label is missing, and empty if none applies. `names` are for label numbers."""
+    """None if the label is missing, and empty if none applies. `names` go by number or place."""
     if not (cell := cell.strip(LABEL_PADDING)):
         return None
     if cell == DISPUTED:
@@ -55,9 +56,7 @@ def labels_in(
     if form.flags:
         if len(items) != form.flags:
             raise UnreadableLabel("wrong number of label flags")
-        return _flagged(
-            names if len(names) == len(items) else [*map(str, range(len(items)))], items
-        )
+        return _flagged(names, items)
     pieces = (x for item in items for x in (item.split(separator) if separator else [item]))
     labels: dict[str, str] = {}
     for label in filter(None, (_named(piece.strip(LABEL_PADDING), names) for piece in pieces)):
@@ -122,7 +121,7 @@ def find_separator(values: Collection[str], marks: Iterable[str] = SEPARATORS) -
         firsts, lasts = ({pieces[end] for pieces in lists} for end in (0, -1))
         later = [piece in firsts for pieces in joined for piece in pieces[1:]]
         earlier = [piece in lasts for pieces in joined for piece in pieces[:-1]]
-        if min(sum(later), sum(earlier)) > (0.5 if mark in SEPARATORS[:-1] else 0.75) * len(later):
+        if min(sum(later), sum(earlier)) > (0.5 if mark in _USUAL_MARKS else 0.75) * len(later):
             return mark
     return None
 
@@ -130,7 +129,7 @@ def find_separator(values: Collection[str], marks: Iterable[str] = SEPARATORS) -
 def refuse_joined(source: str, spellings: Iterable[str], known: Container[str]) -> None:
     """Held-out rows may join labels that the training rows list. `known` are those labels' keys."""
     for spelling in (x for x in spellings if label_key(x) not in known):
-        for mark in (mark for mark in SEPARATORS.strip(" ") if mark in spelling):
+        for mark in (mark for mark in _USUAL_MARKS if mark in spelling):
             if all(label_key(piece) in known for piece in spelling.split(mark)):
                 raise GramshardError(
                     f'{source} joins labels, as in "{spelling[:60]}". '

@@ -87,9 +87,10 @@ class Layout(Record):
     @property
     def label_names(self) -> Sequence[str]:
         """By number, or by place among flags."""
-        names, flags = self.columns.names, self.columns.label_form.columns
-        if not (flags and names and self.columns.label_form.flags):
-            return self.class_names
-        parts = [names[at].rpartition(".") for at in flags]
+        names, form = self.columns.names, self.columns.label_form
+        if not (form.flags and form.columns and names):
+            is_named = not form.flags or len(self.class_names) == form.flags
+            return self.class_names if is_named else list(map(str, range(form.flags)))
+        parts = [names[at].rpartition(".") for at in form.columns]
         share_a_path = len({path for path, _, _ in parts}) == 1  # as in `scores.spam`
         return [(x[2] if share_a_path else "".join(x)) or str(at) for at, x in enumerate(parts)]

@@ -28,10 +28,8 @@ def open_journal(
     job: TrainJob, group: Group, model: Model, optimizer: Optimizer
 ) -> tuple["Journal | None", RunState]:
     """Load any checkpoint on every rank. Only rank 0 reads it, and only rank 0 gets a journal."""
-    restored, path = (
-        Checkpoint(RunState(), {}, {}, {}),
-        job.output and job.output.data / _CHECKPOINT_FILE,
-    )
+    restored = Checkpoint(RunState(), {}, {}, {})
+    path = job.output.data / _CHECKPOINT_FILE if job.output else None
     if name := group.ask_leader(lambda: str(path) if path and path.exists() else None):
         restored = parse_checkpoint(
             group.share_bytes(path.read_bytes() if path and group.leads else b""), name

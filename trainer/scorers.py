@@ -46,10 +46,8 @@ def score_labels(classifier: Classifier, source: Source, threshold: float | None
         answers.update(zip(rows.labels, outputs.tolist(), strict=True))
         reliability.add(sureness, is_right)
         is_answered = sureness >= np.float64(threshold or 0)
-        answered, right = (
-            answered + int(is_answered.sum()),
-            right + int(is_right[is_answered].sum()),
-        )
+        answered += int(is_answered.sum())
+        right += int(is_right[is_answered].sum())
         wrong = np.flatnonzero(~is_right)
         for at in wrong[np.argsort(-sureness[wrong], kind="stable")[:_MISTAKES]].tolist():
             if len(mistakes) < _MISTAKES or sureness[at] > mistakes[_MISTAKES - 1].probability:
