@@ -9,6 +9,7 @@ import pytest
 import torch
 from helpers import build_directly
 
+from gramshard.inspection.rows import decode_rows
 from gramshard.schemas.dataset import Dataset
 from gramshard.trainer import ShardStream
 
@@ -64,8 +65,15 @@ def test_the_model_in_the_docs_is_the_example_that_the_tests_train():
     assert shown in (ROOT / "examples/convolution.py").read_text()
 
 
+def test_the_reader_in_the_format_page_gives_every_row(capsys):
+    rows = decode_rows(build(), "train")
+    run_example("docs/format.md")
+    expected = [f"{row['row']} {[row['label']]} {' '.join(row['tokens'])}" for row in rows]
+    assert sorted(capsys.readouterr().out.splitlines()) == sorted(expected)
+
+
 @pytest.mark.parametrize("sets", [[["a"], ["b"]], [["a", "b"], [], ["b"]]])
-def test_the_reader_in_the_format_page_gives_every_row(capsys, sets):
+def test_the_reader_in_the_format_page_gives_each_rows_labels(capsys, sets):
     rows = [{"text": f"some {'more ' * n}text", "labels": x} for n, x in enumerate(sets * 3)]
     Path("a.json").write_text(json.dumps(rows))
     build_directly(Path("dataset"), Path("a.json"))

@@ -87,6 +87,8 @@ def test_rows_under_a_key_may_be_longer_together_than_any_row(tmp_path, monkeypa
     path.write_text(json.dumps({"data": OBJECTS})[:-30])
     with pytest.raises(GramshardError, match="bracket that is never closed"):
         read_file(path)
+    with pytest.raises(GramshardError, match="cut off"):
+        read_file(path, rows="data")
 
 
 @pytest.mark.parametrize(

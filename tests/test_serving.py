@@ -108,12 +108,12 @@ def test_a_dataset_with_another_vocabulary_is_refused(model, corpus, tmp_path):
 
 def test_numpy_serves_what_torch_trained(model):
     classifier = load_model(model)
-    rows = classifier.encode([pa.array([text for text, _ in topic_rows(50)])])
-    module = classifier.model
-    expected = module.head.probabilities(module.encode(*module.prepare(*rows)))
-    assert next(classifier.probabilities(*rows)) == pytest.approx(
-        expected.detach().numpy(), abs=1e-6
-    )
+    rows = classifier.encode([pa.array([text for text, _ in topic_rows(50)] + [""])])
+    module, network = classifier.model, classifier.network
+    expected = module.head.probabilities(module.encode(*module.prepare(*rows))).detach().numpy()
+    assert network.probabilities(network.encode(*rows)) == pytest.approx(expected, abs=1e-6)
+    expected[-1] = classifier.manifest.base_rates
+    assert next(classifier.probabilities(*rows)) == pytest.approx(expected, abs=1e-6)
 
 
 def test_batches_on_several_threads_answer_in_order(model, monkeypatch):

@@ -99,6 +99,12 @@ def test_training_never_reads_the_test_split(dataset, model, tmp_path):
     torch.testing.assert_close(weights_of(tmp_path / "model"), weights_of(model))
 
 
+def test_the_first_loss_over_even_classes_is_log_3(tmp_path):
+    file = write_csv(tmp_path / "a.csv", topic_rows(300))
+    train(build_directly(tmp_path / "d", file, valid_fraction=0).root, tmp_path / "m", epochs=1)
+    assert metrics_of(tmp_path / "m")[0]["loss"] == pytest.approx(1.0986, abs=1e-3)
+
+
 def test_metrics_reach_json_lines_and_tensorboard(model):
     steps = [entry for entry in metrics_of(model) if "loss" in entry]
     assert steps[0]["loss"] == pytest.approx(1.0986, abs=0.01)  # log 3: it knows nothing yet
@@ -109,10 +115,11 @@ def test_metrics_reach_json_lines_and_tensorboard(model):
         assert {event.step: event.value for event in board.Scalars(tag)} == pytest.approx(logged)
 
 
-@pytest.mark.parametrize("lr", [1e38, 1e12])
-def test_a_loss_that_diverges_stops_with_advice(dataset, tmp_path, lr):
-    with pytest.raises(GramshardError, match=r"the loss is (not finite|\S+e\+\d+)\. Lower --lr"):
+@pytest.mark.parametrize(("lr", "loss"), [(1e38, "not finite"), (1e12, r"[\d.]+e\+\d+")])
+def test_a_loss_that_diverges_stops_with_advice(dataset, tmp_path, lr, loss):
+    with pytest.raises(GramshardError, match=rf"the loss is {loss}\. Lower --lr"):
         train(dataset.root, tmp_path, lr=lr)
+    assert not list(tmp_path.rglob("*.safetensors"))
     train(dataset.root, tmp_path)
     assert len(list(tmp_path.glob("data-*"))) == 1
 
