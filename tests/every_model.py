@@ -3,11 +3,14 @@
 import copy
 import multiprocessing
 import pickle
+from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 from helpers import build_directly, topic_rows, write_csv, write_tiny_encoder
 
 from gramshard.trainer import load_model
+from gramshard.trainer.journal import Journal
 
 OWN = f"{Path(__file__).parents[1] / 'examples/convolution.py'}:Convolution"
 # By name: the dataset, and the settings.
@@ -56,6 +59,21 @@ def build_datasets(folder):
 
 def settings_of(name):
     return {"epochs": 3, "batch_size": 32} | MODELS[name][1]
+
+
+@contextmanager
+def stopped_at(step):
+    """The training inside is interrupted at that step, once it has saved a checkpoint."""
+    save = Journal.save
+
+    def save_and_stop(journal, state, at_once):
+        save(journal, state, at_once=True)
+        if state.step >= step:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Journal, "save", save_and_stop)
+        yield
 
 
 def load(name, folder, device="auto"):

@@ -19,6 +19,7 @@ from every_model import (
     load,
     probabilities,
     settings_of,
+    stopped_at,
 )
 from helpers import new_model, wait_until
 
@@ -27,7 +28,6 @@ from gramshard.trainer import ShardStream, evaluate, load_model, train
 from gramshard.trainer.devices import usable_gpus
 from gramshard.trainer.feeding import feed
 from gramshard.trainer.group import Group, loopback_environment, process_group
-from gramshard.trainer.journal import Journal
 from gramshard.trainer.loop import replicate
 from gramshard.trainer.models.sparse_table import _gather
 
@@ -131,18 +131,9 @@ def test_only_merging_a_sparse_gradient_makes_the_host_wait(datasets, name, wait
     ("name", "first", "second"),
     [("bert", "cuda", "cuda"), ("bilstm", "cuda", "cpu"), ("bilstm", "cpu", "cuda")],
 )
-def test_a_run_continues_on_either_device(
-    datasets, trained, tmp_path, monkeypatch, name, first, second
-):
-    dataset, save = datasets[MODELS[name][0]], Journal.save
-
-    def save_and_stop(journal, state, at_once):
-        save(journal, state, at_once=state.step >= 15)
-        if state.step >= 15:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Journal, "save", save_and_stop)
+def test_a_run_continues_on_either_device(datasets, trained, tmp_path, name, first, second):
+    dataset = datasets[MODELS[name][0]]
+    with stopped_at(15):
         train(dataset.root, tmp_path, device=first, checkpoint_seconds=0, **settings_of(name))
     summary = train(dataset.root, tmp_path, device=second, **settings_of(name)).summary
     assert summary.resumed_from_step == 15

@@ -5,131 +5,17 @@ import json
 import random
 from collections import Counter
 
-import pyarrow as pa
 import pytest
 from helpers import build_directly, topic_rows, write_csv
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from pyarrow import parquet
-from writers import write_workbook
+from label_writers import WITH_EMPTY_SETS, WITHOUT, as_csv, as_json_lines, choices, text_of
 
 from gramshard.inspection.rows import decode_rows
-from gramshard.pipelines import build
 from gramshard.readers.label_sets import find_separator
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.errors import GramshardError
 from gramshard.trainer import evaluate, train
-
-
-def text_of(number):
-    return f"a note, the one numbered {number}, about the house"
-
-
-def as_json_lines(make):
-    def write(path, names, sets):
-        rows = ({"text": text_of(at)} | make(names, own) for at, own in enumerate(sets))
-        path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-
-    return write
-
-
-def as_csv(make):
-    return lambda path, names, sets: write_csv(
-        path, [(text_of(at), make(names, own)) for at, own in enumerate(sets)]
-    )
-
-
-def as_parquet(make):
-    def write(path, names, sets):
-        rows = [{"text": text_of(at)} | make(names, own) for at, own in enumerate(sets)]
-        parquet.write_table(pa.Table.from_pylist(rows), path)
-
-    return write
-
-
-def as_maps(path, names, sets):
-    maps = pa.array([by_name(names, own, int) for own in sets], pa.map_(pa.string(), pa.int8()))
-    parquet.write_table(pa.table({"text": [*map(text_of, range(len(sets)))], "label": maps}), path)
-
-
-def as_pairs(path, names, sets):
-    rows = ([text_of(at), {"cats": by_name(names, own, bool)}] for at, own in enumerate(sets))
-    path.write_text("\n".join(map(json.dumps, rows)))
-
-
-def as_lines(joiner, end):
-    def write(path, _, sets):
-        heads = (joiner.join(f"__label__{label}" for label in own) for own in sets)
-        path.write_text("".join(f"{head}{end}{text_of(at)}\n" for at, head in enumerate(heads)))
-
-    return write
-
-
-def flag_rows(names, sets):
-    rows = [[at, text_of(at), *flags(names, own)] for at, own in enumerate(sets)]
-    return [["id", "comment", *names], *rows]
-
-
-def flags(names, own, kind=int):
-    return [kind(name in own) for name in names]
-
-
-def by_name(names, own, kind):
-    return dict(zip(names, flags(names, own, kind), strict=True))
-
-
-def choices(_, own):
-    result = [{"type": "choices", "value": {"choices": own}}]
-    return {"annotations": [{"id": 1, "result": result}, {"id": 2, "result": result}]}
-
-
-# Forms that can say "none applies". In those named `by place`, a label is its position.
-WITH_EMPTY_SETS = {
-    "list.jsonl": as_json_lines(lambda _, own: {"labels": own}),
-    "tags.jsonl": as_json_lines(lambda _, own: {"tags": own}),
-    "objects.jsonl": as_json_lines(lambda _, own: {"labels": [{"name": x} for x in own]}),
-    "by place.jsonl": as_json_lines(lambda names, own: {"label": flags(names, own)}),
-    "by place, floats.jsonl": as_json_lines(lambda names, own: {"label": flags(names, own, float)}),
-    "cats.jsonl": as_json_lines(lambda names, own: {"cats": by_name(names, own, float)}),
-    "sparse.jsonl": as_json_lines(lambda _, own: {"cats": dict.fromkeys(own, True)}),
-    "nested.jsonl": as_json_lines(lambda names, own: {"marks": by_name(names, own, bool)}),
-    "keys.jsonl": as_json_lines(lambda names, own: by_name(names, own, bool)),
-    "label studio.jsonl": as_json_lines(choices),
-    "list.parquet": as_parquet(lambda _, own: {"labels": own}),
-    "by place.parquet": as_parquet(lambda names, own: {"labels": flags(names, own, bool)}),
-    "struct.parquet": as_parquet(lambda names, own: {"cats": by_name(names, own, float)}),
-    "map.parquet": as_maps,
-    "spacy.jsonl": as_pairs,
-    "columns.parquet": as_parquet(lambda names, own: by_name(names, own, bool)),
-    "python.csv": as_csv(lambda _, own: repr(own)),
-    "tuple.csv": as_csv(lambda _, own: repr(tuple(own))),
-    "json.csv": as_csv(lambda _, own: json.dumps(own)),
-    "numpy.csv": as_csv(lambda _, own: f"[{' '.join(map(repr, own))}]"),
-    "postgres.csv": as_csv(lambda _, own: f"{{{','.join(own)}}}"),
-    "dict.csv": as_csv(lambda names, own: repr(by_name(names, own, int))),
-    "by place.csv": as_csv(lambda names, own: repr(flags(names, own))),
-    "by place, numpy.csv": as_csv(lambda x, own: f"[{' '.join(f'{n}.' for n in flags(x, own))}]"),
-    "by place, bare.csv": as_csv(lambda x, own: ",".join(map(str, flags(x, own)))),
-    "columns.csv": lambda path, *rows: write_csv(path, flag_rows(*rows), header=None),
-    "by place, savetxt.csv": as_csv(
-        lambda x, own: f"[{', '.join(f'{n:e}' for n in flags(x, own))}]"
-    ),
-    "columns.xlsx": lambda path, *rows: write_workbook(path, Rows=flag_rows(*rows)),
-}
-WITHOUT = {
-    **{
-        f"joined {n}.csv": as_csv(lambda _, own, x=x: x.join(own))
-        for n, x in enumerate(",#|; 、\n")
-    },
-    "tags.csv": as_csv(lambda _, own: "".join(f"<{x}>" for x in own)),
-    "r.csv": as_csv(lambda _, own: f"c({json.dumps(own, ensure_ascii=False)[1:-1]})"),
-    "spaced.csv": as_csv(lambda _, own: " / ".join(own)),
-    "prefixed.csv": as_csv(lambda _, own: ", ".join(f"__label__{x}" for x in own)),
-    "commas.txt": as_lines(", ", " "),
-    "glued.txt": as_lines("", " "),
-    "comma after.txt": as_lines(",", ","),
-    "tab after.txt": as_lines(" ", "\t"),
-}
 
 
 def sets_in(dataset, split="train"):
@@ -334,68 +220,6 @@ def test_tasks_that_are_not_annotated_or_are_disputed_are_rejected(tmp_path):
     split = build_directly(tmp_path / "out", tmp_path / "a.json").split("train")
     assert split.rejected_by_reason == {"no label": 1, "annotations differ": 1}
     assert split.label_counts == {"a": 14, "b": 14}
-
-
-def test_a_file_for_each_label(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    rows = topic_rows(120)
-    good, bad = ([text for text, label in rows if label == x] for x in ("food", "tech"))
-    (tmp_path / "a.txt").write_text("\n\n".join(good))
-    for n in range(2):
-        lines = (json.dumps({"url": f"http://a.invalid/{n}", "content": x}) for x in bad[n::2])
-        (tmp_path / f"crawl-{n}.jsonl").write_text("\n".join(lines))
-    build(["good=a.txt", "very bad=crawl-*.jsonl"], "d", test="good=a.txt")
-    assert Dataset("d").split("train").label_counts == {"good": 40, "very bad": 40}
-    train("d", "m")
-    assert evaluate("m", "very bad=crawl-1.jsonl").accuracy == evaluate("m", "d").accuracy == 1
-    assert (
-        "other inputs"
-        in cli("build", "fine=a.txt", "very bad=crawl-*.jsonl", "--test=good=a.txt", "-o", "d").err
-    )
-    assert "LABEL=a.txt" in cli("build", "a.txt", "-o", "refused").err
-
-
-def write_partitions(root, key, **others):
-    rows = topic_rows(90)
-    columns = {"text": [text for text, _ in rows], key: [f"{label}/x" for _, label in rows]}
-    table = pa.table(columns | {name: values * 45 for name, values in others.items()})
-    parquet.write_to_dataset(table, root, partition_cols=[key])
-    return root
-
-
-@pytest.mark.parametrize(
-    ("key", "others", "chosen"),
-    [
-        ("label", {"region": ["n", "s"]}, {}),
-        ("category", {"region": ["n", "s"]}, {}),
-        ("desk", {}, {}),
-        ("desk", {"sentiment": ["n", "s"]}, {"label": "desk"}),
-    ],
-)
-def test_a_partition_folder_is_a_column(tmp_path, key, others, chosen):
-    root = write_partitions(tmp_path / "seed=1", key, **others)
-    dataset = build_directly(tmp_path / "d", root, **chosen)
-    assert dataset.split("train").label_counts == {"food/x": 30, "sport/x": 30, "tech/x": 30}
-    train(dataset.root, tmp_path / "m")
-    assert evaluate(tmp_path / "m", next(root.rglob("*.parquet"))).accuracy > 0.9
-
-
-def test_a_partition_competes_with_the_files_own_columns(tmp_path):
-    named = write_partitions(tmp_path / "a", "desk", sentiment=["n", "s"])
-    assert build_directly(tmp_path / "d", named).manifest.labels == ["n", "s"]
-    with pytest.raises(GramshardError, match="--label one of: desk, region"):
-        build_directly(tmp_path / "e", write_partitions(tmp_path / "b", "desk", region=["n", "s"]))
-
-
-def test_class_folders_of_long_files_need_to_be_told_their_rows(tmp_path):
-    for name in ("hq", "cc"):
-        (tmp_path / "in" / name).mkdir(parents=True)
-        (tmp_path / "in" / name / "a.txt").write_text("\n".join(map(text_of, range(50))))
-    with pytest.raises(GramshardError, match="--rows lines"):
-        build_directly(tmp_path / "refused", tmp_path / "in")
-    for rows, count in (("lines", 50), ("files", 1)):
-        dataset = build_directly(tmp_path / rows, tmp_path / "in", rows=rows)
-        assert dataset.split("train").label_counts == {"cc": count, "hq": count}
 
 
 def test_a_repeated_label_flag_takes_columns_and_ranges(cli, tmp_path):

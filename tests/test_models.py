@@ -7,16 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from every_model import OWN, stopped_at
 from helpers import TINY_BERT, build_directly, new_model, topic_rows, write_csv
 
 from gramshard.schemas.errors import GramshardError, UsageError
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.schemas.recipes import recipe_names, with_recipe
 from gramshard.trainer import ShardStream, evaluate, load_model, train
-from gramshard.trainer.journal import Journal
 from gramshard.trainer.models.bert import Bert
 
-OWN = f"{Path(__file__).parents[1] / 'examples/convolution.py'}:Convolution"
 MODELS = {
     "plain mean": {"feature_weights": False, "batch_size": 32, "epochs": 3},
     "hierarchical": {"loss": "hierarchical", "batch_size": 32, "epochs": 3},
@@ -87,19 +86,11 @@ def test_it_learns_on_two_ranks_and_answers_alike_in_any_company(request, files,
 
 
 @pytest.mark.parametrize("name", ["bilstm", "tuned bert"])
-def test_a_run_continues_with_its_optimizer_and_its_dropout(request, tmp_path, monkeypatch, name):
+def test_a_run_continues_with_its_optimizer_and_its_dropout(request, tmp_path, name):
     dataset = request.getfixturevalue("pieces" if "bert" in name else "words")
     chosen = MODELS[name] | {"epochs": 1, "device": "cpu"}
     train(dataset.root, tmp_path / "unbroken", **chosen)
-    save = Journal.save
-
-    def save_and_stop(journal, state, at_once):
-        save(journal, state, at_once=state.step >= 4)
-        if state.step >= 4:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Journal, "save", save_and_stop)
+    with stopped_at(4):
         train(dataset.root, tmp_path / "broken", checkpoint_seconds=0, **chosen)
     assert train(dataset.root, tmp_path / "broken", **chosen).summary.resumed_from_step == 4
     weights = [load_model(tmp_path / x).model.state_dict() for x in ("broken", "unbroken")]

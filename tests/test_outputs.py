@@ -5,9 +5,11 @@ import os
 import shutil
 import signal
 import subprocess
+from contextlib import contextmanager
 
 import pytest
 import torch
+from every_model import stopped_at
 from helpers import (
     GRAMSHARD,
     build_directly,
@@ -34,30 +36,21 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def stop_at(patch, step):
-    save = Journal.save
+@contextmanager
+def disk_full_at_the_end():
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
-    def save_and_stop(journal, state, at_once):
-        save(journal, state, at_once=True)
-        if state.step >= step:
-            raise KeyboardInterrupt
-
-    patch.setattr(Journal, "save", save_and_stop)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError):
+        patch.setattr(ModelManifest, "save", fail)
+        yield
 
 
 @pytest.mark.parametrize("ending", ["stopped", "disk full"])
-def test_a_failed_overwrite_leaves_the_model_whole(
-    cli, dataset, model, tmp_path, monkeypatch, ending
-):
-    def fill_disk(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
+def test_a_failed_overwrite_leaves_the_model_whole(cli, dataset, model, tmp_path, ending):
     copy = shutil.copytree(model, tmp_path / "copy")
     before = contents(copy)
-    with monkeypatch.context() as patch, pytest.raises((KeyboardInterrupt, OSError)):
-        stop_at(patch, 5) if ending == "stopped" else patch.setattr(
-            ModelManifest, "save", fill_disk
-        )
+    with stopped_at(5) if ending == "stopped" else disk_full_at_the_end():
         train(dataset.root, copy, overwrite=True, checkpoint_seconds=0)
     assert before.items() <= contents(copy).items()
     assert cli("verify", copy).status == 0
@@ -180,9 +173,8 @@ def test_changed_weights_of_a_local_encoder_are_another_input(pieces, tmp_path):
 
 def test_a_checkpoint_whose_key_lacks_the_encoder_continues(pieces, tmp_path, monkeypatch):
     chosen = {"model": "bert", "epochs": 1, "checkpoint_seconds": 0}
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch, stopped_at(2):
         patch.setattr(launch, "_encoder_files", lambda *_: [])  # as in 0.3.0
-        stop_at(patch, 2)
         train(pieces.root, tmp_path / "m", **chosen)
     assert train(pieces.root, tmp_path / "m", **chosen).summary.resumed_from_step == 2
 
