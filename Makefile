@@ -33,12 +33,13 @@ test: $(READY) .venv/seaweedfs
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 # The compiled loops check no bounds, except here. numba's cache does not tell the two kinds apart.
-BOUNDS_TESTS := answer_files cleaning compiled export model other_tokenizers repeats_and_unknowns \
-	serving several_labels splits_and_shards tokenizing vocabulary
+BOUNDS_TESTS := tests/text tests/inference/test_prediction_files.py tests/inference/test_serving.py \
+	$(patsubst %,tests/pipelines/test_%.py,splits_and_shards vocabulary) \
+	$(patsubst %,tests/trainer/test_%.py,export fasttext multi_label repeats_and_unknowns)
 test-bounds: $(READY)
 	rm -rf .venv/numba-bounds
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$$PWD/.venv/numba-bounds" OMP_NUM_THREADS=1 \
-		$(BIN)/python -m pytest --numprocesses 2 $(BOUNDS_TESTS:%=tests/test_%.py)
+		$(BIN)/python -m pytest --numprocesses 2 $(BOUNDS_TESTS)
 
 # Every test, on the lowest versions that setup.py allows. It downloads some gigabytes.
 test-oldest: $(READY) .venv/seaweedfs

@@ -4,14 +4,17 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-FOLDERS = ["schemas", "runtime", "text", "readers", "pipelines", "trainer", "inspection", "cli"]
+FOLDERS = [
+    *("runtime", "storage", "schemas", "readers", "text"),
+    *("inference", "trainer", "inspection", "pipelines", "cli"),
+]
 PACKAGES = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
 BERT = ["transformers>=5.3,<6"]
 DASK = ["dask[distributed]>=2024.4.2"]
 
 setup(
     name="gramshard",
-    version="0.4.0",
+    version="0.5.0",
     description="From labelled text to a served classifier, with every row accounted for.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -25,7 +28,7 @@ setup(
         "jinja2>=3.1,<4",
         "loky>=3.7,<4",
         "matplotlib>=3.8.4",
-        "numba>=0.61",
+        "numba>=0.61,<0.69",
         "numpy>=2,<3",
         "openpyxl>=3.1,<4",
         "pyarrow>=21",

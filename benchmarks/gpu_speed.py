@@ -19,7 +19,7 @@ import torch
 
 from gramshard.trainer import train
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 from helpers import build_directly, write_csv, write_encoder  # which need no Beam or spaCy
 
 ROWS = 25_000

@@ -13,7 +13,7 @@ import spacy
 
 from gramshard.inspection.rows import decode_rows
 from gramshard.pipelines import build
-from gramshard.readers.formats import detect_layout
+from gramshard.readers.detection import detect_layout
 from gramshard.readers.rows import read_rows
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.settings import ReadSettings

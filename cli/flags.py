@@ -8,15 +8,9 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from gramshard.schemas.errors import UsageError
+from gramshard.runtime.errors import UsageError, flag_of
 from gramshard.schemas.recipes import recipe_names
-from gramshard.schemas.settings import (
-    BuildSettings,
-    LaunchSettings,
-    ReadSettings,
-    TrainSettings,
-    flag_of,
-)
+from gramshard.schemas.settings import BuildSettings, LaunchSettings, ReadSettings, TrainSettings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Flags = dict[str, inspect.Parameter]

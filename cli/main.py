@@ -7,11 +7,17 @@ from typing import Any
 
 import typer
 
-from gramshard.cli import building, evaluating, exporting, inspecting, predicting, training, vectors
-from gramshard.cli.repeats import StrictCommand
+from gramshard.cli.commands import build as building
+from gramshard.cli.commands import evaluate as evaluating
+from gramshard.cli.commands import export as exporting
+from gramshard.cli.commands import inspect as inspecting
+from gramshard.cli.commands import predict as predicting
+from gramshard.cli.commands import train as training
+from gramshard.cli.commands import vectors
+from gramshard.cli.strict_command import StrictCommand
 from gramshard.cli.terminal import give_up_on_stdout, note, open_standard_streams
+from gramshard.runtime.errors import GramshardError, UsageError
 from gramshard.runtime.tuning import tune_process
-from gramshard.schemas.errors import GramshardError, UsageError
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "run": training.run,

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gramshard.schemas.wording import printable
+from gramshard.runtime.messages import printable
 
 _MOST_LISTED = 30
 _WIDE_ENOUGH = 10_000  # a pipe has no width to wrap at

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, StrMethodFormatter
 
-from gramshard.schemas.wording import printable
+from gramshard.runtime.messages import printable
 
 _COLOURS = ["#2f6fb3", "#e08a1e", "#3f9a5c"]
 _LONGEST_NAME = 18

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from gramshard.runtime.messages import counted, listed
 from gramshard.schemas.manifest import Manifest, Split
-from gramshard.schemas.statistics import Duplicates, Repeat, Statistics
-from gramshard.schemas.wording import counted, listed
+from gramshard.schemas.statistics import DuplicateExample, Duplicates, Statistics
 
 _HEAVY_IMBALANCE = 10  # times the rows of the smallest class, in the largest
 _UNKNOWN_FACTOR, _UNKNOWN_MARGIN = 1.5, 0.02  # over what like text would have
@@ -133,6 +133,6 @@ def _of_split(rows: int, manifest: Manifest, split: str) -> str:
     return f"{rows:,} of the {manifest.splits[split].rows:,} {split} rows"
 
 
-def _describe(repeat: Repeat) -> str:
+def _describe(repeat: DuplicateExample) -> str:
     places = (f"{x.file}, row {x.record} ({x.label})" for x in repeat.places)
     return f"{' and '.join(places)}: {repeat.text[:80]}"

@@ -12,17 +12,17 @@ from markupsafe import Markup
 
 from gramshard.inspection import charts
 from gramshard.inspection.findings import find_problems, unknown_share
-from gramshard.inspection.rows import glance
-from gramshard.inspection.tables import Table, dataset_facts, dataset_tables, model_facts
+from gramshard.inspection.rows import sample_rows
+from gramshard.inspection.tables import ReportTable, dataset_facts, dataset_tables, model_facts
+from gramshard.runtime.errors import GramshardError
+from gramshard.runtime.messages import counted, printable
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import read_stored
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.model_manifest import ModelManifest
-from gramshard.schemas.output_guard import guarded_file, version_of
-from gramshard.schemas.paths import AnyPath
 from gramshard.schemas.statistics import Statistics, load_statistics
-from gramshard.schemas.wording import counted, printable
+from gramshard.storage.files import read_stored
+from gramshard.storage.output_guard import guarded_file, version_of
+from gramshard.storage.paths import AnyPath
 
 _SIGNATURE = b'<meta name="generator" content="gramshard">'
 _SAMPLE_ROWS, _SAMPLE_TOKENS = 200, 150  # of each split, and of each row
@@ -52,7 +52,7 @@ def write_dataset_page(dataset: Dataset, path: AnyPath) -> None:
             _text(row["tokens"]),
             f"{row['file']}, row {row['record']}",
         ]
-        for row in glance(dataset, _SAMPLE_ROWS)
+        for row in sample_rows(dataset, _SAMPLE_ROWS)
     ]
     _write(
         path,
@@ -62,7 +62,9 @@ def write_dataset_page(dataset: Dataset, path: AnyPath) -> None:
         findings=find_problems(manifest, statistics),
         charts=list(_dataset_charts(manifest, statistics)),
         tables=dataset_tables(manifest, statistics),
-        searchable=Table("A sample of rows", ["split", "row", "label", "tokens", "from"], sample),
+        searchable=ReportTable(
+            "A sample of rows", ["split", "row", "label", "tokens", "from"], sample
+        ),
     )
 
 
@@ -87,9 +89,9 @@ def write_evaluation_page(
         facts=model_facts(model),
         findings=None,
         charts=[*_learning_curves(root, model), *_confusion_chart(scores)],
-        tables=[Table("Classes", ["label", "precision", "recall", "F1", "rows"], classes)]
+        tables=[ReportTable("Classes", ["label", "precision", "recall", "F1", "rows"], classes)]
         * bool(classes),
-        searchable=Table("The most confident mistakes, often wrong labels", header, mistakes),
+        searchable=ReportTable("The most confident mistakes, often wrong labels", header, mistakes),
     )
 
 

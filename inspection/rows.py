@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramshard.readers.labels import label_key
+from gramshard.runtime.errors import GramshardError
+from gramshard.runtime.hashing import random_ints, splitmix64
+from gramshard.runtime.messages import listed
+from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import as_unicode
-from gramshard.schemas.ordering import draws, scramble
-from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.shards import ID_BYTES, ROW_BYTES
 from gramshard.schemas.tokenizer_rules import markers_of
-from gramshard.schemas.wording import listed
+from gramshard.storage.files import as_unicode
 
 # Shards are shuffled, so each stretch of rows costs a pass over the split. This bounds memory.
 _BYTES_PER_PASS = 256 * 2**20
@@ -26,7 +26,7 @@ _GLANCED_BLOCKS = 40
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection:
+class RowFilter:
     """A row must meet all that is given."""
 
     label: str | None = None
@@ -41,7 +41,7 @@ def decode_rows(
     split: str,
     first: int = 0,
     count: int | None = None,
-    selection: Selection = Selection(),
+    selection: RowFilter = RowFilter(),
 ) -> Iterator[dict[str, Any]]:
     """Rows from number `first` on. A token outside the vocabulary reads `<unk>`."""
     described, decoder = dataset.split(split), _Decoder(dataset)
@@ -67,7 +67,7 @@ def decode_rows(
         left, after = left - wanted if len(rows) == wanted else 0, rows["key"][-1].as_py()
 
 
-def glance(dataset: Dataset, rows_of_split: int) -> Iterator[dict[str, Any]]:
+def sample_rows(dataset: Dataset, rows_of_split: int) -> Iterator[dict[str, Any]]:
     """A quick sample at any size: a few rows from each of a few blocks, which are shuffled."""
     decoder = _Decoder(dataset)
     for split in dataset.manifest.splits:
@@ -106,7 +106,7 @@ class _Decoder:
                 yield row
 
 
-def _blocks_of(dataset: Dataset, split: str, selection: Selection) -> Array:
+def _blocks_of(dataset: Dataset, split: str, selection: RowFilter) -> Array:
     described = dataset.split(split)
     shards = dict(enumerate(described.shards))
     if (bucket := selection.bucket) is not None:
@@ -127,7 +127,7 @@ def _blocks_of(dataset: Dataset, split: str, selection: Selection) -> Array:
 
 
 def _matcher(
-    dataset: Dataset, decoder: _Decoder, selection: Selection
+    dataset: Dataset, decoder: _Decoder, selection: RowFilter
 ) -> Callable[[pa.RecordBatch], Array]:
     needs = [("tokens", _token_id(dataset, decoder.words, token)) for token in selection.tokens]
     if selection.label is not None:
@@ -164,7 +164,7 @@ def _token_id(dataset: Dataset, words: pa.StringArray, token: str) -> int:
 def _keyed(rows: pa.RecordBatch, seed: int | None) -> pa.RecordBatch:
     keys = rows["row"].to_numpy()
     if seed is not None:
-        keys = (scramble(keys + draws(1, seed, "sample")[0]) >> 1).astype(np.int64)
+        keys = (splitmix64(keys + random_ints(1, seed, "sample")[0]) >> 1).astype(np.int64)
     return rows.append_column("key", pa.array(keys))
 
 

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 from rich.filesize import decimal
 
 from gramshard.inspection.findings import unknown_share
+from gramshard.runtime.messages import counted, listed
 from gramshard.schemas.manifest import Manifest, Split
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.schemas.settings import identity_of
 from gramshard.schemas.statistics import Statistics
-from gramshard.schemas.wording import counted, listed
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -53,20 +53,22 @@ def model_facts(model: ModelManifest) -> list[str]:
     ]
 
 
-def dataset_tables(manifest: Manifest, statistics: Statistics | None) -> list[Table]:
+def dataset_tables(manifest: Manifest, statistics: Statistics | None) -> list[ReportTable]:
     splits = manifest.splits
     header = ["split", "rows", "rejected", "cut", "tokens", "unknown", "padding", "shards", "size"]
     tables = [
-        Table("Splits", header, [[name, *_split_cells(split)] for name, split in splits.items()]),
-        Table("Classes", ["label", *splits, "of train"], list(_class_rows(manifest))),
+        ReportTable(
+            "Splits", header, [[name, *_split_cells(split)] for name, split in splits.items()]
+        ),
+        ReportTable("Classes", ["label", *splits, "of train"], list(_class_rows(manifest))),
         *(_length_tables(statistics) if statistics else ()),
-        Table(
+        ReportTable(
             "Buckets of train",
             ["tokens", "rows", "padding", "shards", "largest"],
             list(_bucket_rows(splits["train"], statistics)),
         ),
         *(_ngram_tables(statistics) if statistics else ()),
-        Table(
+        ReportTable(
             "Rejected rows",
             ["reason", "split", "rows"],
             [
@@ -75,7 +77,7 @@ def dataset_tables(manifest: Manifest, statistics: Statistics | None) -> list[Ta
                 for why, n in x.rejected_by_reason.items()
             ],
         ),
-        Table(
+        ReportTable(
             "Inputs",
             ["file", "split", "format", "size", "columns"],
             [
@@ -121,10 +123,10 @@ def _class_rows(manifest: Manifest) -> Iterator[list[str]]:
         ]
 
 
-def _length_tables(statistics: Statistics) -> Iterator[Table]:
+def _length_tables(statistics: Statistics) -> Iterator[ReportTable]:
     lengths = statistics.lengths
     names = {0: "shortest", 50: "median", 100: "longest"}
-    yield Table(
+    yield ReportTable(
         "Lengths in tokens",
         ["split", *(names.get(at, f"{at}%") for at in lengths["train"].percentiles)],
         [[name, *(f"{n:,}" for n in x.percentiles.values())] for name, x in lengths.items()],
@@ -141,10 +143,10 @@ def _bucket_rows(train: Split, statistics: Statistics | None) -> Iterator[list[s
         yield [f"up to {bucket.max_length:,}", f"{bucket.rows:,}", padding, *shards]
 
 
-def _ngram_tables(statistics: Statistics) -> Iterator[Table]:
+def _ngram_tables(statistics: Statistics) -> Iterator[ReportTable]:
     for title, kind in (("Most telling n-grams", "telling"), ("Commonest n-grams", "commonest")):
         rows = [
             [label, " | ".join(ngram.text for ngram in getattr(ngrams, kind))]
             for label, ngrams in statistics.ngrams.items()
         ]
-        yield Table(title, ["label", "n-grams"], rows, of_words=True)
+        yield ReportTable(title, ["label", "n-grams"], rows, of_words=True)

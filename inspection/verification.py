@@ -10,19 +10,19 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
+from gramshard.runtime.errors import DamagedFileError
 from gramshard.runtime.progress import Progress
+from gramshard.runtime.ragged import Array, Ragged
 from gramshard.runtime.threads import usable_cores
 from gramshard.schemas import vocabulary
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.document import Document
-from gramshard.schemas.errors import DamagedFileError
-from gramshard.schemas.files import StoredFile, read_stored
 from gramshard.schemas.manifest import Manifest, Split
-from gramshard.schemas.output import LEFTOVER
-from gramshard.schemas.paths import AnyPath, children
-from gramshard.schemas.ragged import Array, Ragged
 from gramshard.schemas.shards import INDEX_SCHEMA, UNREADABLE, Block, decode_block
 from gramshard.schemas.tables import table_from_bytes
+from gramshard.storage.document import Document
+from gramshard.storage.files import StoredFile, read_stored
+from gramshard.storage.output import LEFTOVER
+from gramshard.storage.paths import AnyPath, children
 
 _MOST_THREADS = 16  # each holds a shard
 _HARMLESS = re.compile(r"\.DS_Store|\.git\w*|thumbs\.db|(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)

@@ -1,5 +1,5 @@
 """The Beam job that turns text files into a dataset."""
 
-from gramshard.pipelines.launch import BuildSummary, build
+from gramshard.pipelines.api import BuildSummary, build
 
 __all__ = ["BuildSummary", "build"]

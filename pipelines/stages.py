@@ -7,23 +7,21 @@ from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from gramshard.pipelines import (
-    committing,
-    counting,
-    describing,
-    duplicates,
-    planning,
-    ranking,
-    reading,
-    recovery,
-    sharding,
-    tokenizing,
-)
-from gramshard.pipelines.census import take_census
-from gramshard.pipelines.job import Job, WorkFileError, enter_stage
-from gramshard.pipelines.recovery import Mark, Step, run_marked
-from gramshard.schemas.errors import PassingError
-from gramshard.schemas.paths import remove_tree
+from gramshard.pipelines.engine import markers as recovery
+from gramshard.pipelines.engine.job import Job, WorkFileError, enter_stage
+from gramshard.pipelines.engine.markers import Marker, TaskId, run_and_mark
+from gramshard.pipelines.steps import commit as committing
+from gramshard.pipelines.steps import deduplicate as duplicates
+from gramshard.pipelines.steps import plan_splits as planning
+from gramshard.pipelines.steps import read as reading
+from gramshard.pipelines.steps import statistics as describing
+from gramshard.pipelines.steps import tokenize as tokenizing
+from gramshard.pipelines.steps import write_shards as sharding
+from gramshard.pipelines.steps.plan_shards import plan_shards
+from gramshard.pipelines.steps.vocabulary import count as counting
+from gramshard.pipelines.steps.vocabulary import rank as ranking
+from gramshard.runtime.errors import RetryableError
+from gramshard.storage.paths import remove_tree
 
 T = TypeVar("T")
 
@@ -59,7 +57,7 @@ def stages_of(job: Job) -> list[Stage]:
     return [
         Stage("Read", "MB", reading.list_reads, reading.read_share),
         Stage("Read whole", "MB", reading.list_uncut, reading.read_uncut),
-        Stage("Hash rows", "rows", planning.plan_parts, duplicates.hash_part),
+        Stage("Hash rows", "rows", planning.plan_splits, duplicates.hash_part),
         Stage("Merge hashes", "groups", duplicates.list_hash_merges, duplicates.merge_hashes),
         Stage(
             "Compare rows",
@@ -85,7 +83,7 @@ def stages_of(job: Job) -> list[Stage]:
 
 def _encoding_stages(job: Job) -> Iterator[Stage]:
     """Each kind of n-gram is tallied, merged and counted, and is ranked as the next stage opens."""
-    first: tuple[Callable[[Job], None], ...] = (take_census,)
+    first: tuple[Callable[[Job], None], ...] = (plan_shards,)
     spent: tuple[str, ...] = ("text", "merged-drops")
     for kind in () if job.has_vocabulary else ranking.KINDS[: job.settings.ngrams]:
         if kind != "token":  # whose tallies come with tokenizing
@@ -111,7 +109,7 @@ def open_stage(job: Job, stage: Stage) -> list[float]:
 
 
 def run_task(job: Job, stage: Stage, task: int) -> None:
-    mark = Step(stage.slug, task).mark
+    mark = TaskId(stage.slug, task).mark
     if not (stage.is_done(job, task) if stage.is_done else job.has(mark)):
         _run_step(job, stage, task)
 
@@ -122,7 +120,7 @@ def finish(job: Job) -> None:
 
 def task_sizes(job: Job, stage: Stage) -> list[float] | None:
     """None until the stage has been opened."""
-    mark = recovery.read_mark(job, Step(stage.slug, None))
+    mark = recovery.read_marker(job, TaskId(stage.slug, None))
     return mark.sizes if mark else None
 
 
@@ -142,7 +140,7 @@ def _version_of(package: str) -> str:
         return "not installed"
 
 
-def _run_step(job: Job, stage: Stage, task: int | None) -> Mark:
+def _run_step(job: Job, stage: Stage, task: int | None) -> Marker:
     def work() -> list[float] | None:
         if task is not None:
             return stage.run(job, task)
@@ -150,7 +148,7 @@ def _run_step(job: Job, stage: Stage, task: int | None) -> Mark:
             step(job)
         return stage.list_tasks(job)
 
-    return _recovering(job, stage.name, lambda: run_marked(job, Step(stage.slug, task), work))
+    return _recovering(job, stage.name, lambda: run_and_mark(job, TaskId(stage.slug, task), work))
 
 
 def _recovering(job: Job, stage: str, work: Callable[[], T]) -> T:
@@ -168,14 +166,14 @@ def _recovering(job: Job, stage: str, work: Callable[[], T]) -> T:
                 raise recovery.unrecovered(job, error) from error
             remade.add(error.name)
         except pa.ArrowException as error:
-            raise PassingError(f"{stage} failed: {error}. Finished work is kept.") from error
+            raise RetryableError(f"{stage} failed: {error}. Finished work is kept.") from error
         _run_step(job, stages[writer.stage], writer.task)
 
 
 def _check_versions(job: Job) -> None:
     for name, installed in library_versions().items():
         if installed != job.versions[name]:
-            raise PassingError(
+            raise RetryableError(
                 f"A worker has {name} {installed}, and the build was started with "
                 f"{job.versions[name]}. Install the same versions everywhere."
             )

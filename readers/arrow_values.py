@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from gramshard.schemas.ragged import offsets_of
+from gramshard.runtime.ragged import offsets_of
 
 _LISTS = (
     pa.ListType,

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from gramshard.readers.label_sets import label_cell
 from gramshard.readers.labels import cell_text
-from gramshard.readers.layout import Layout
+from gramshard.readers.layout import FileLayout
 from gramshard.readers.limits import MAX_ROW_CHARS, row_too_long
 from gramshard.readers.rejects import Reject
-from gramshard.schemas.ragged import Array
+from gramshard.runtime.ragged import Array
 
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _ROW_OVERHEAD = 16  # so that empty rows fill a batch too
@@ -43,7 +43,7 @@ def string_array(texts: list[str]) -> pa.StringArray:
 
 
 def batch_rows(
-    rows: Iterable[Row | Reject], layout: Layout, wanted: list[int], batch_chars: int
+    rows: Iterable[Row | Reject], layout: FileLayout, wanted: list[int], batch_chars: int
 ) -> Iterator[Cells]:
     held: list[Row | Reject] = []
     size = 0

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from gramshard.readers.labels import LABEL_JOINER, LABEL_PADDING, cell_text, is_number, label_key
-from gramshard.schemas.errors import GramshardError
+from gramshard.runtime.errors import GramshardError
 from gramshard.schemas.manifest import LabelForm
 
 FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
@@ -64,7 +64,7 @@ def labels_in(
     return list(labels.values()) or None
 
 
-def judge_form(cells: Sequence[str], column: str, like: LabelForm) -> LabelForm:
+def detect_label_form(cells: Sequence[str], column: str, like: LabelForm) -> LabelForm:
     """From a column's first cells, and from the form of a related file."""
     filled = [cell for raw in cells if (cell := raw.strip(LABEL_PADDING))]
     printed = [cell for cell in filled if ITEM_END not in cell and cell != "[]"]

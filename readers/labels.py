@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramshard.readers.streams import open_text
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.paths import AnyPath
-from gramshard.schemas.ragged import Array
+from gramshard.readers.files.streams import open_text
+from gramshard.runtime.errors import GramshardError
+from gramshard.runtime.ragged import Array
+from gramshard.storage.paths import AnyPath
 
 # Whitespace, the marks of no width that come with pasted text, and what old tools end a file with.
 LABEL_PADDING = (

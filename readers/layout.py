@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from gramshard.readers.sample import name_key
-from gramshard.schemas.files import NamingText, Record
+from gramshard.readers.sniffing.sample import name_key
 from gramshard.schemas.manifest import Columns, LabelForm
-from gramshard.schemas.paths import AnyPath, PathField
 from gramshard.schemas.settings import ReadSettings
+from gramshard.storage.files import PathText, Struct
+from gramshard.storage.paths import AnyPath, PathField
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     path: AnyPath
     settings: ReadSettings
     like: Columns | None  # of a related file, to be preferred where this one has them
@@ -45,7 +45,7 @@ class Piece(NamedTuple):
         return range(units * self.number // self.total, units * (self.number + 1) // self.total)
 
 
-class RowsAt(Record):
+class RowsAt(Struct):
     """Where a JSON document keeps its rows."""
 
     keys: list[str]
@@ -53,7 +53,7 @@ class RowsAt(Record):
     names: Sequence[str] = ()  # of the places in rows that are arrays
 
 
-class Layout(Record):
+class FileLayout(Struct):
     path: PathField
     format: str
     columns: Columns
@@ -63,7 +63,7 @@ class Layout(Record):
     header_record: int = 0  # counted from 1; 0 without a header
     sample_labels: Sequence[str] = ()
     class_names: Sequence[str] = ()  # from the file's metadata, by label number
-    remarks: Sequence[NamingText] = ()  # on what was left out, for the summary
+    remarks: Sequence[PathText] = ()  # on what was left out, for the summary
     rows_at: RowsAt | None = None
     has_array_rows: bool = False
     has_line_rows: bool = False  # of class folders: a row is a line, and not a file

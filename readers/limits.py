@@ -1,7 +1,7 @@
 """Limits on input, each far above real use. They are listed in docs/inputs.md."""
 
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.paths import AnyPath
+from gramshard.runtime.errors import GramshardError
+from gramshard.storage.paths import AnyPath
 
 MAX_ROW_CHARS = 32_000_000  # ten times War and Peace
 MAX_COLUMNS = 20_000  # a spreadsheet has 16,384

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
-from gramshard.readers import json_rows
 from gramshard.readers.arrow_values import plain
 from gramshard.readers.cells import Row
-from gramshard.readers.formats import read_cells
-from gramshard.readers.layout import Layout
-from gramshard.readers.rows import BATCH_CHARS, rows_to_answer
-from gramshard.readers.sample import take_sample
+from gramshard.readers.detection import read_cells
+from gramshard.readers.formats import json_rows
+from gramshard.readers.layout import FileLayout
+from gramshard.readers.rows import BATCH_CHARS, unlabelled_rows
+from gramshard.readers.sniffing.sample import take_sample
 
 
-class Key(NamedTuple):
+class ColumnKey(NamedTuple):
     """Tells apart the columns of one name."""
 
     name: str
@@ -39,36 +39,36 @@ _decode = json.JSONDecoder(parse_float=SpelledFloat, strict=False).raw_decode
 
 
 @dataclass(frozen=True)
-class Originals:
+class OriginalRows:
     texts: list[pa.StringArray]  # to be answered
-    columns: dict[Key, Column]
+    columns: dict[ColumnKey, Column]
     objects: list[str] | None = None  # of a JSON file: each row as it was written
 
 
-def read_originals(layout: Layout) -> Iterator[Originals]:
+def read_originals(layout: FileLayout) -> Iterator[OriginalRows]:
     """A malformed row has its whole content in the text column, as it has for its answer."""
     names = _names_of(layout)
     keys = list(_keys_of(names))
     wanted = sorted(layout.columns.text if _is_json(layout) else range(len(names)))
     for cells in read_cells(layout, wanted, BATCH_CHARS):
-        if not len(rows := rows_to_answer(cells, layout.columns)):
+        if not len(rows := unlabelled_rows(cells, layout.columns)):
             continue
         if isinstance(cells.source, pa.Table):
             typed = (column.combine_chunks() for column in cells.source.columns)
-            yield Originals(rows.texts, dict(zip(keys, typed, strict=True)))
+            yield OriginalRows(rows.texts, dict(zip(keys, typed, strict=True)))
         elif _is_json(layout):
             objects = [
                 _json_object(row.content, isinstance(row, Row), layout) for row in cells.source
             ]
-            yield Originals(rows.texts, _json_columns(objects), objects)
+            yield OriginalRows(rows.texts, _json_columns(objects), objects)
         elif layout.format == "Excel":
             values = zip(*(row.values for row in cells.source if isinstance(row, Row)), strict=True)
-            yield Originals(rows.texts, dict(zip(keys, map(list, values), strict=True)))
+            yield OriginalRows(rows.texts, dict(zip(keys, map(list, values), strict=True)))
         else:
-            yield Originals(rows.texts, dict(zip(keys, rows.cells, strict=True)))
+            yield OriginalRows(rows.texts, dict(zip(keys, rows.cells, strict=True)))
 
 
-def telling_columns(layout: Layout) -> Iterator[dict[Key, Column]]:
+def columns_for_schema(layout: FileLayout) -> Iterator[dict[ColumnKey, Column]]:
     """Enough batches to show every name and type: all, where each value has its own."""
     if not _is_json(layout):
         count = None if layout.format == "Excel" else 1
@@ -84,24 +84,24 @@ def values_of(column: Column) -> list[Any]:
     return column if isinstance(column, list) else list(plain(column).to_pylist())
 
 
-def _keys_of(names: Iterable[str]) -> Iterator[Key]:
+def _keys_of(names: Iterable[str]) -> Iterator[ColumnKey]:
     seen: Counter[str] = Counter()
     for name in names:
-        yield Key(name, seen[name])
+        yield ColumnKey(name, seen[name])
         seen[name] += 1
 
 
-def _is_json(layout: Layout) -> bool:
+def _is_json(layout: FileLayout) -> bool:
     return layout.format in ("JSON", "JSON Lines")
 
 
-def _json_columns(objects: list[str]) -> dict[Key, Column]:
+def _json_columns(objects: list[str]) -> dict[ColumnKey, Column]:
     parsed = [fields for fields, _ in map(_decode, objects)]
     names = dict.fromkeys(chain.from_iterable(parsed))
-    return {Key(name): [fields.get(name) for fields in parsed] for name in names}
+    return {ColumnKey(name): [fields.get(name) for fields in parsed] for name in names}
 
 
-def _json_object(source: str, is_row: bool, layout: Layout) -> str:
+def _json_object(source: str, is_row: bool, layout: FileLayout) -> str:
     if not is_row:
         fields = {_names_of(layout)[layout.columns.text[0]]: source}
     elif layout.has_array_rows:
@@ -111,5 +111,5 @@ def _json_object(source: str, is_row: bool, layout: Layout) -> str:
     return json.dumps(fields, ensure_ascii=False)
 
 
-def _names_of(layout: Layout) -> list[str]:
+def _names_of(layout: FileLayout) -> list[str]:
     return layout.columns.names or [f"column {at + 1}" for at in range(layout.columns.width)]

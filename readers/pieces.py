@@ -8,12 +8,12 @@ import codecs
 import re
 from typing import BinaryIO
 
-from gramshard.readers.delimited import splitter_of
-from gramshard.readers.layout import Layout, Piece
+from gramshard.readers.files.streams import codec_of, decompressor_of, open_raw, open_text
+from gramshard.readers.formats.csv_records import ContextNeededError
+from gramshard.readers.formats.delimited import splitter_of
+from gramshard.readers.layout import FileLayout, Piece
 from gramshard.readers.limits import MAX_ROW_CHARS
-from gramshard.readers.records import ContextNeededError
 from gramshard.readers.rows import BATCH_CHARS
-from gramshard.readers.streams import codec_of, decompressor_of, open_raw, open_text
 
 LINE_FORMATS = ("CSV", "JSON Lines", "fastText", "label and text", "lines")
 COLUMNAR_FORMATS = ("Parquet", "Arrow")
@@ -21,7 +21,7 @@ _CUTTABLE_CODECS = re.compile(r"utf-8(-sig)?|ascii|cp125\d|iso8859-\d+")
 _LONGEST_LINE = 4 * MAX_ROW_CHARS
 
 
-def layout_of_piece(layout: Layout, piece: Piece) -> Layout | None:
+def layout_of_piece(layout: FileLayout, piece: Piece) -> FileLayout | None:
     """The first piece of a file that cannot be cut is all of it, and the others are None."""
     codec = None if piece.total == 1 else _plain_codec(layout)
     if codec and layout.format in COLUMNAR_FORMATS:
@@ -31,7 +31,7 @@ def layout_of_piece(layout: Layout, piece: Piece) -> Layout | None:
     return layout if piece.number == 0 else None
 
 
-def records_in(layout: Layout, rows: int) -> range:
+def records_in(layout: FileLayout, rows: int) -> range:
     """The record numbers that a piece's own lines, or else its `rows`, were read under."""
     if (data := layout.excerpt) is None:
         return range(1, rows + 1)
@@ -41,7 +41,7 @@ def records_in(layout: Layout, rows: int) -> range:
     return range(2 if layout.piece.number else 1, lines + 1)
 
 
-def _plain_codec(layout: Layout) -> str | None:
+def _plain_codec(layout: FileLayout) -> str | None:
     """None for a folder or a compressed file."""
     if layout.path.is_dir():
         return None
@@ -50,7 +50,7 @@ def _plain_codec(layout: Layout) -> str | None:
         return None if is_compressed else codecs.lookup(codec_of(raw.peek(4), layout.encoding)).name
 
 
-def _with_excerpt(layout: Layout, piece: Piece, codec: str) -> Layout:
+def _with_excerpt(layout: FileLayout, piece: Piece, codec: str) -> FileLayout:
     quoted = _judge_quotes(layout) if layout.format == "CSV" else None
     with open_raw(layout.path) as raw:
         share = piece.of(raw.seek(0, 2))
@@ -81,7 +81,7 @@ def _line_start(raw: BinaryIO, offset: int) -> int:
     return raw.tell()
 
 
-def _judge_quotes(layout: Layout) -> bool | None:
+def _judge_quotes(layout: FileLayout) -> bool | None:
     splitter = splitter_of(layout)
     if splitter.quoted is None:
         with open_text(layout.path, layout.encoding) as source:

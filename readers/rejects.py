@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.paths import AnyPath
+from gramshard.runtime.errors import GramshardError
+from gramshard.storage.paths import AnyPath
 
 TOLERATED_ROWS = 5
 EXAMPLES = 3

@@ -8,19 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramshard.readers.cells import Cells, string_array
-from gramshard.readers.formats import read_cells
+from gramshard.readers.detection import read_cells
 from gramshard.readers.label_sets import ITEM_END, UnreadableLabel, labels_in
 from gramshard.readers.labels import LABEL_JOINER, NO_LABEL
-from gramshard.readers.layout import Layout
+from gramshard.readers.layout import FileLayout
 from gramshard.readers.rejects import NONE_APPLIES, NOT_ACCEPTED, SEVERAL_LABELS, Reject
+from gramshard.runtime.ragged import Array
 from gramshard.schemas.manifest import Columns
-from gramshard.schemas.ragged import Array
 
 BATCH_CHARS = 4 * 2**20
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowBatch:
     """Columns: `record`, `text0` and so on, and `label`; or, without labels, `cell0` and so on."""
 
     batch: pa.RecordBatch
@@ -37,27 +37,27 @@ class Rows:
     def cells(self) -> list[pa.StringArray]:
         return self._columns("cell")
 
-    def first(self, count: int) -> "Rows":
+    def first(self, count: int) -> "RowBatch":
         """The first `count` rows, kept or rejected."""
         if count >= len(self):
             return self
         kept = self.batch["record"].to_numpy()
         stop = sorted([*kept.tolist(), *(reject.record for reject in self.rejects)])[count]
         rejects = [reject for reject in self.rejects if reject.record < stop]
-        return Rows(self.batch.filter(kept < stop), rejects)
+        return RowBatch(self.batch.filter(kept < stop), rejects)
 
     def _columns(self, prefix: str) -> list[pa.StringArray]:
         return [self.batch[name] for name in self.batch.schema.names if name.startswith(prefix)]
 
 
 def read_rows(
-    layout: Layout, limit: int | None = None, batch_chars: int = BATCH_CHARS
-) -> Iterator[Rows]:
+    layout: FileLayout, limit: int | None = None, batch_chars: int = BATCH_CHARS
+) -> Iterator[RowBatch]:
     """Rows in file order. Read without labels, no row is rejected, so that each gets an answer."""
     columns = layout.columns
     for cells in read_cells(layout, columns.used, batch_chars):
         to_answer = columns.label is None and layout.label is None and layout.labels != "none"
-        rows = rows_to_answer(cells, columns) if to_answer else _labelled(cells, layout)
+        rows = unlabelled_rows(cells, columns) if to_answer else _labelled(cells, layout)
         if limit is not None:
             rows = rows.first(limit)
             limit -= len(rows)
@@ -67,7 +67,7 @@ def read_rows(
             return
 
 
-def _labelled(cells: Cells, layout: Layout) -> Rows:
+def _labelled(cells: Cells, layout: FileLayout) -> RowBatch:
     texts = {
         f"text{n}": pc.utf8_trim_whitespace(cells.columns[at])
         for n, at in enumerate(layout.columns.text)
@@ -83,10 +83,10 @@ def _labelled(cells: Cells, layout: Layout) -> Rows:
         rejects += [Reject(int(cells.records[at]), reason, cells.content(at)) for at in lacking]
         kept &= has_it
     batch = pa.record_batch({"record": cells.records, "label": labels, **texts})
-    return Rows(batch if kept.all() else batch.filter(kept), sorted(rejects))
+    return RowBatch(batch if kept.all() else batch.filter(kept), sorted(rejects))
 
 
-def _labels_of(cells: Cells, layout: Layout) -> tuple[pa.StringArray, dict[str, Array]]:
+def _labels_of(cells: Cells, layout: FileLayout) -> tuple[pa.StringArray, dict[str, Array]]:
     """Each row's labels, joined; and for each fault that a cell has, the rows without it."""
     form, rows = layout.columns.label_form, len(cells.records)
     if layout.columns.label is None:
@@ -105,7 +105,7 @@ def _labels_of(cells: Cells, layout: Layout) -> tuple[pa.StringArray, dict[str, 
     return labels, {str(x): (faults != x)[places] for x in np.unique(faults) if x}
 
 
-def _read_label(cell: str, layout: Layout, names: Sequence[str]) -> tuple[str, str]:
+def _read_label(cell: str, layout: FileLayout, names: Sequence[str]) -> tuple[str, str]:
     """The labels, joined; and the reason to reject the row, if there is one."""
     try:
         labels = labels_in(cell, layout.columns.label_form, layout.label_separator, names)
@@ -127,7 +127,7 @@ def _is_accepted(cells: Cells, columns: Columns) -> Array:
     return ~np.asarray(pc.is_in(verdicts, refusals))
 
 
-def rows_to_answer(cells: Cells, columns: Columns) -> Rows:
+def unlabelled_rows(cells: Cells, columns: Columns) -> RowBatch:
     """A malformed row's whole content stands in for its text."""
     contents = string_array([reject.content for reject in cells.malformed])
     blanks = pa.repeat("", len(contents))
@@ -141,7 +141,7 @@ def rows_to_answer(cells: Cells, columns: Columns) -> Rows:
         | {f"text{n}": pc.utf8_trim_whitespace(whole[at]) for n, at in enumerate(columns.text)}
         | {f"cell{at}": column for at, column in whole.items()}
     )
-    return Rows(batch.sort_by("record") if cells.malformed else batch)
+    return RowBatch(batch.sort_by("record") if cells.malformed else batch)
 
 
 def _is_filled(column: pa.StringArray) -> Array:

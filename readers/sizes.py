@@ -2,17 +2,17 @@
 
 from contextlib import suppress
 
-from gramshard.readers import columnar
-from gramshard.readers.layout import Layout
+from gramshard.readers.files.streams import decompressor_of, open_bytes, open_raw
+from gramshard.readers.formats import columnar
+from gramshard.readers.layout import FileLayout
 from gramshard.readers.pieces import COLUMNAR_FORMATS, LINE_FORMATS
 from gramshard.readers.rows import read_rows
-from gramshard.readers.streams import decompressor_of, open_bytes, open_raw
-from gramshard.schemas.errors import GramshardError
+from gramshard.runtime.errors import GramshardError
 
 _SAMPLE_BYTES = 2**20
 
 
-def text_per_byte(layout: Layout) -> float:
+def text_per_byte(layout: FileLayout) -> float:
     """Bytes of the text columns for each byte of the file."""
     if layout.format in COLUMNAR_FORMATS:
         return columnar.text_share(layout)
@@ -28,7 +28,7 @@ def text_per_byte(layout: Layout) -> float:
     return share * _expansion(layout)
 
 
-def _expansion(layout: Layout) -> float:
+def _expansion(layout: FileLayout) -> float:
     with open_raw(layout.path) as raw:
         opener = decompressor_of(raw)
         if opener is None:

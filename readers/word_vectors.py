@@ -6,10 +6,10 @@ from itertools import takewhile
 
 import numpy as np
 
-from gramshard.readers.streams import numbered_lines
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.paths import AnyPath
-from gramshard.schemas.ragged import Array
+from gramshard.readers.files.streams import numbered_lines
+from gramshard.runtime.errors import GramshardError
+from gramshard.runtime.ragged import Array
+from gramshard.storage.paths import AnyPath
 
 _HEADER = re.compile(r"\d+[ \t]+\d+")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")

@@ -1,1 +1,1 @@
-"""What jobs share: processes, threads, compiled loops, signals and progress bars."""
+"""What every part uses: errors, processes, threads, compiled loops, arrays and hashing."""

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 from loky import ProcessPoolExecutor
 
+from gramshard.runtime.errors import RetryableError
 from gramshard.runtime.signals import ctrl_c_blocked
 from gramshard.runtime.tuning import tune_process
-from gramshard.schemas.errors import PassingError
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ def process_pool(workers: int) -> Iterator[ProcessPool]:
     try:
         yield pool
     except BrokenExecutor as error:
-        raise PassingError(
+        raise RetryableError(
             "A worker process died, perhaps for lack of memory. Run the command again, "
             "with fewer processes if it happens twice."
         ) from error

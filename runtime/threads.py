@@ -43,7 +43,7 @@ def _submitted(
         yield failed
 
 
-class Team:
+class ThreadTeam:
     """Threads that share one short piece of work at a time with the caller."""
 
     def __init__(self, size: int) -> None:

@@ -1,1 +1,1 @@
-"""The stored formats, of datasets and of models. Imports no other gramshard package."""
+"""The stored formats of datasets and models, and the settings that are saved with them."""

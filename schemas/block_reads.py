@@ -8,11 +8,11 @@ from typing import Any
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from gramshard.schemas.errors import DamagedFileError
-from gramshard.schemas.files import StoredFile, check_size
-from gramshard.schemas.object_store import ObjectPath, explaining_store
-from gramshard.schemas.paths import AnyPath, open_arrow
+from gramshard.runtime.errors import DamagedFileError
 from gramshard.schemas.shards import Block
+from gramshard.storage.files import StoredFile, check_size
+from gramshard.storage.object_store import ObjectPath, explaining_store
+from gramshard.storage.paths import AnyPath, open_arrow
 
 
 def read_run(

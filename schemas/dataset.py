@@ -6,17 +6,16 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from gramshard.runtime.errors import GramshardError, require
+from gramshard.runtime.ragged import Array
 from gramshard.schemas.block_reads import read_run
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import read_stored
 from gramshard.schemas.manifest import Manifest, Split
-from gramshard.schemas.paths import StrPath, as_path, fetch_each
-from gramshard.schemas.ragged import Array
-from gramshard.schemas.settings import require
 from gramshard.schemas.shards import Block, decode_block, row_schema
 from gramshard.schemas.tables import table_from_bytes
 from gramshard.schemas.tokenizer_rules import Rules, parse_rules
 from gramshard.schemas.vocabulary import Vocabulary
+from gramshard.storage.files import read_stored
+from gramshard.storage.paths import StrPath, as_path, fetch_each
 
 _LONGEST_READ = 4 * 2**20
 

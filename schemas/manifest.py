@@ -4,17 +4,17 @@ from typing import ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from gramshard.schemas.document import Document
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.files import NamingText, Record, StoredFile
+from gramshard.runtime.errors import GramshardError
+from gramshard.runtime.messages import listed
 from gramshard.schemas.settings import BuildSettings, TextSettings
-from gramshard.schemas.wording import listed
+from gramshard.storage.document import Document
+from gramshard.storage.files import PathText, StoredFile, Struct
 
 EMPTY_LABEL_SETS = "empty-label-sets"
 FEATURES = (EMPTY_LABEL_SETS,)  # of format version 3: those that this release reads
 
 
-class LabelForm(Record):
+class LabelForm(Struct):
     """How a file writes its labels, where that is not plain."""
 
     bracketed: bool = False  # as a printed list or mapping
@@ -24,7 +24,7 @@ class LabelForm(Record):
     partition: str | None = None  # the key of the folder whose name holds the label
 
 
-class Columns(Record):
+class Columns(Struct):
     """Where a table keeps its text and its label. Positions count from 0."""
 
     width: int
@@ -59,13 +59,13 @@ class Columns(Record):
         return f"text from {' and '.join(map(self.describe, self.text))}{label}"
 
 
-class InputFile(Record):
-    path: NamingText
+class InputFile(Struct):
+    path: PathText
     split: str
     bytes: int
     format: str
     columns: Columns
-    remarks: list[NamingText]  # on what in it was not read
+    remarks: list[PathText]  # on what in it was not read
 
 
 class Shard(StoredFile):
@@ -73,12 +73,12 @@ class Shard(StoredFile):
     bucket: int  # a position in the split's buckets
 
 
-class Bucket(Record):
+class Bucket(Struct):
     max_length: int
     rows: int
 
 
-class Split(Record):
+class Split(Struct):
     rows_read: int
     rows: int
     rejected: int

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
-from gramshard.schemas.document import Document
-from gramshard.schemas.files import NamingText, Record, StoredFile
 from gramshard.schemas.manifest import Columns
 from gramshard.schemas.settings import TextSettings, TrainSettings
+from gramshard.storage.document import Document
+from gramshard.storage.files import PathText, StoredFile, Struct
 
 
-class TrainingSummary(Record):
+class TrainingSummary(Struct):
     steps: int
     epochs: int
     resumed_from_step: int
@@ -19,10 +19,10 @@ class TrainingSummary(Record):
     valid_accuracy: float | None
     device: str
     nproc: int
-    remarks: Sequence[NamingText] = ()  # such as how many words the pretrained vectors cover
+    remarks: Sequence[PathText] = ()  # such as how many words the pretrained vectors cover
 
 
-class Quantized(Record):
+class Quantized(Struct):
     """Of the model that `export --quantize` made this one from."""
 
     source_vocab: str  # its vocabulary's checksum

@@ -3,12 +3,12 @@
 import io
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from gramshard.schemas.errors import UsageError
+from gramshard.runtime.errors import UsageError, require, require_at_least, require_choice
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -53,30 +53,6 @@ def identity_of(settings: "DataclassInstance") -> dict[str, Any]:
 
 def has_optional(settings: "DataclassInstance") -> bool:
     return any(f.metadata and f.name in identity_of(settings) for f in fields(settings))
-
-
-def require(holds: object, message: str) -> None:
-    if not holds:
-        raise UsageError(message)
-
-
-def flag_of(setting: str) -> str:
-    return f"--{setting.replace('_', '-')}"
-
-
-def refuse_given(settings: Mapping[str, object], why: str) -> None:
-    """For settings that would have no effect. One that is None was not given."""
-    for name, value in settings.items():
-        require(value is None, f"{flag_of(name)} {why}. Leave it out.")
-
-
-def require_choice(flag: str, value: object, choices: Sequence[object]) -> None:
-    listed = ", ".join(map(str, choices))
-    require(value in choices, f"{flag} cannot be {value}. Choose from: {listed}.")
-
-
-def require_at_least(flag: str, value: int | None, least: int) -> None:
-    require(value is None or value >= least, f"{flag} must be {least} or more, not {value}.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
+from gramshard.runtime.ragged import Array
 from gramshard.schemas import tar_rows
-from gramshard.schemas.files import StoredFile, store
-from gramshard.schemas.paths import AnyPath
-from gramshard.schemas.ragged import Array
 from gramshard.schemas.tables import take_rows
+from gramshard.storage.files import StoredFile, store
+from gramshard.storage.paths import AnyPath
 
 ROW_SCHEMA = pa.schema(
     [

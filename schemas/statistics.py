@@ -1,11 +1,11 @@
 """`statistics.json`: what a build learnt of its rows. Its size does not grow with theirs."""
 
-from gramshard.schemas.files import NamingText, Record, read_stored
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.paths import AnyPath
+from gramshard.storage.files import PathText, Struct, read_stored
+from gramshard.storage.paths import AnyPath
 
 
-class Lengths(Record):
+class Lengths(Struct):
     """In tokens."""
 
     histogram: list[tuple[int, int]]  # each bin's longest length, and its rows
@@ -13,45 +13,45 @@ class Lengths(Record):
     bucket_padding: list[float]
 
 
-class Ngram(Record):
+class Ngram(Struct):
     text: str
     rows: int  # that hold it: of the class for a common one, and of all for a telling one
     contrast: float | None = None
 
 
-class ClassNgrams(Record):
+class ClassNgrams(Struct):
     commonest: list[Ngram]
     telling: list[Ngram]
 
 
-class Place(Record):
-    file: NamingText
+class RowOrigin(Struct):
+    file: PathText
     record: int
     split: str
     label: str
 
 
-class Repeat(Record):
+class DuplicateExample(Struct):
     """A text, and two of the rows that have it."""
 
     text: str  # its start
-    places: list[Place]
+    places: list[RowOrigin]
 
 
-class Repeats(Record):
+class DuplicateCount(Struct):
     rows: int = 0
-    examples: list[Repeat] = []  # noqa: RUF012  (pydantic copies it)
+    examples: list[DuplicateExample] = []  # noqa: RUF012  (pydantic copies it)
 
 
-class Duplicates(Record):
+class Duplicates(Struct):
     """In the rows as they were read, before any `--dedupe`."""
 
-    within: dict[str, Repeats]  # by split: rows whose text an earlier row of it has
-    across: dict[str, Repeats]  # such as "test in train": test rows whose text is in train
-    conflicts: Repeats  # texts, not rows, with more than one label
+    within: dict[str, DuplicateCount]  # by split: rows whose text an earlier row of it has
+    across: dict[str, DuplicateCount]  # such as "test in train": test rows whose text is in train
+    conflicts: DuplicateCount  # texts, not rows, with more than one label
 
 
-class Statistics(Record):
+class Statistics(Struct):
     lengths: dict[str, Lengths]  # by split
     ngrams: dict[str, ClassNgrams]  # for the largest classes
     duplicates: Duplicates

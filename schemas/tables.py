@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from gramshard.schemas.ragged import Array, Ragged
+from gramshard.runtime.ragged import Array, Ragged
 
 
 def table_to_bytes(table: pa.Table, codec: pa.Codec | None = None) -> memoryview:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gramshard.schemas.ragged import Array, Ragged, offsets_of
+from gramshard.runtime.ragged import Array, Ragged, offsets_of
 
 END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
 OVERHEAD_PER_ROW = 7 * tarfile.BLOCKSIZE  # headers and padding, on average

@@ -1,17 +1,17 @@
 """`tokenizer.json`: a tokenizer's rules as data, so that no upgrade changes a token."""
 
-from gramshard.schemas.files import Record
 from gramshard.schemas.settings import TextSettings
+from gramshard.storage.files import Struct
 
 
-class Pattern(Record):
+class Pattern(Struct):
     """A regular expression for Python's `re`."""
 
     pattern: str
     flags: int
 
 
-class TokenizerRules(Record):
+class TokenizerRules(Struct):
     """spaCy's."""
 
     language: str
@@ -26,13 +26,13 @@ class TokenizerRules(Record):
     lone_characters: str | None  # an RE2 class of characters that are each a chunk
 
 
-class BasicRules(Record):
+class BasicRules(Struct):
     """`basic-english` has no rules but those in the code, which must not change."""
 
     name: str = "basic-english"
 
 
-class PieceRules(Record):
+class PieceRules(Struct):
     """A Hugging Face tokenizer's."""
 
     definition: str  # the JSON that `tokenizers.Tokenizer.from_str` reads

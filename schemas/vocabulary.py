@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from gramshard.schemas.ragged import Array
+from gramshard.runtime.ragged import Array
 from gramshard.schemas.tables import table_from_bytes
 from gramshard.schemas.tokenizer_rules import PieceRules, Rules
 

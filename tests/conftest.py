@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, settings
 from servers import WEED, Relay, s3_environment, seaweedfs
 
 from gramshard.cli.main import main
-from gramshard.schemas.paths import as_path
+from gramshard.storage.paths import as_path
 from gramshard.trainer import train
 
 # No test may find this machine's own cloud account, or ask a metadata service for one.

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramshard.runtime.compiled import Bytes, Ints, OutBytes, compiled
-from gramshard.schemas.ragged import Array
-from gramshard.text.spans import Spans
-from gramshard.text.tags import blank_tags
+from gramshard.runtime.jit import Bytes, Ints, OutBytes, compiled
+from gramshard.runtime.ragged import Array
+from gramshard.text.html_tags import blank_tags
+from gramshard.text.kernels.spans import Spans
 
 # Elements whose names are as common in code (`<map>`, `<object>`, `<time>`) are left out.
 _TAG_NAMES = (

@@ -3,15 +3,15 @@
 import numpy as np
 import pyarrow as pa
 
-from gramshard.runtime.compiled import Bools, Ints, Longs, OutLongs, compiled
-from gramshard.schemas.ragged import Array, Ragged
+from gramshard.runtime.jit import Bools, Ints, Longs, OutLongs, compiled
+from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.vocabulary import END, SENTENCE, START, UNKNOWN, Vocabulary, pack_pairs
-from gramshard.text.id_rows import expand, present, translate
-from gramshard.text.key_table import ABSENT, KeyTable
-from gramshard.text.spans import Spans
-from gramshard.text.string_table import StringTable
+from gramshard.text.kernels.id_rows import expand, present, translate
+from gramshard.text.kernels.key_table import ABSENT, KeyTable
+from gramshard.text.kernels.spans import Spans
+from gramshard.text.kernels.string_table import StringTable
 from gramshard.text.subwords import subword_ids
-from gramshard.text.tokenizing import TokenRows
+from gramshard.text.tokenizers.base import TokenRows
 
 
 class Encoder:

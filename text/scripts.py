@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramshard.schemas.ragged import Array
+from gramshard.runtime.ragged import Array
 
 _SCRIPTS = "Han Hiragana Katakana Bopomofo Yi Thai Lao Khmer Myanmar Tibetan Javanese Balinese"
 _LETTERS = "".join(rf"\p{{{script}}}" for script in _SCRIPTS.split())

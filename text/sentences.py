@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from gramshard.runtime.compiled import Bytes, Ints, Longs, OutBools, compiled
-from gramshard.schemas.ragged import Array, Ragged
-from gramshard.text.patterns import matching
-from gramshard.text.spans import NOT_ASCII, Spans, byte_set
-from gramshard.text.string_table import StringTable
+from gramshard.runtime.jit import Bytes, Ints, Longs, OutBools, compiled
+from gramshard.runtime.ragged import Array, Ragged
+from gramshard.text.kernels.patterns import matching
+from gramshard.text.kernels.spans import NOT_ASCII, Spans, byte_set
+from gramshard.text.kernels.string_table import StringTable
 
 _PUNCTUATION, _WORD, _ENDER = range(3)
 _UNSURE = 2

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramshard.schemas.ordering import scramble
-from gramshard.schemas.ragged import Ragged, offsets_of
+from gramshard.runtime.hashing import splitmix64
+from gramshard.runtime.ragged import Ragged, offsets_of
 from gramshard.schemas.vocabulary import Vocabulary
 
 
@@ -20,7 +20,7 @@ def subword_ids(words: pa.StringArray, vocabulary: Vocabulary) -> Ragged:
     room = np.repeat(offsets[1:], lengths) - np.arange(len(characters))  # up to the word's end
     hashes, ids = np.zeros(len(characters), np.uint64), []
     for length in range(1, longest + 1):
-        hashes = scramble(hashes ^ np.roll(characters, 1 - length))
+        hashes = splitmix64(hashes ^ np.roll(characters, 1 - length))
         if length >= shortest:
             ids.append((hashes % buckets + len(vocabulary)).astype(np.int32))
     fits = room[:, None] >= np.arange(shortest, longest + 1)

@@ -7,34 +7,33 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gramshard.trainer.batch import Batch
-    from gramshard.trainer.classifier import Classifier
-    from gramshard.trainer.evaluation import evaluate
-    from gramshard.trainer.exporting import export
-    from gramshard.trainer.launch import TrainResult, train
+    from gramshard.inference.classifier import Classifier, load_model
+    from gramshard.inference.evaluation.api import evaluate
+    from gramshard.inference.predictions import Prediction
+    from gramshard.trainer.compression.api import export
+    from gramshard.trainer.data.batch import Batch
+    from gramshard.trainer.data.stream import ShardStream
     from gramshard.trainer.models.base import Model, Spec
-    from gramshard.trainer.predictions import Prediction
-    from gramshard.trainer.serving import load_model
-    from gramshard.trainer.stream import ShardStream
+    from gramshard.trainer.training.api import TrainResult, train
 else:
     _MODULES = {
-        "Batch": "batch",
-        "Classifier": "classifier",
-        "Model": "models.base",
-        "Prediction": "predictions",
-        "ShardStream": "stream",
-        "Spec": "models.base",
-        "TrainResult": "launch",
-        "evaluate": "evaluation",
-        "export": "exporting",
-        "load_model": "serving",
-        "train": "launch",
+        "Batch": "trainer.data.batch",
+        "Classifier": "inference.classifier",
+        "Model": "trainer.models.base",
+        "Prediction": "inference.predictions",
+        "ShardStream": "trainer.data.stream",
+        "Spec": "trainer.models.base",
+        "TrainResult": "trainer.training.api",
+        "evaluate": "inference.evaluation.api",
+        "export": "trainer.compression.api",
+        "load_model": "inference.classifier",
+        "train": "trainer.training.api",
     }
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return getattr(import_module(f"gramshard.{_MODULES[name]}"), name)
 
 
 __all__ = [

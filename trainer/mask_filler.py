@@ -11,18 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.ragged import Array, Ragged
-from gramshard.schemas.settings import require_at_least
-from gramshard.text.tokenizing import Tokenizer
-from gramshard.text.word_pieces import PieceTokenizer
-from gramshard.trainer.classifier import Classifier
+from gramshard.inference.classifier import Classifier
+from gramshard.inference.evaluation.evaluators import EvalSource
+from gramshard.inference.evaluation.metrics import MaskEvaluation
+from gramshard.inference.predictions import FilledText, Prediction, rank, top_predictions
+from gramshard.runtime.errors import GramshardError, require_at_least
+from gramshard.runtime.ragged import Array, Ragged
+from gramshard.text.tokenizers.base import Tokenizer
+from gramshard.text.tokenizers.hugging_face import PieceTokenizer
 from gramshard.trainer.models.base import Tensors
 from gramshard.trainer.models.fill_mask import FillMask
-from gramshard.trainer.predictions import FilledText, Prediction, likeliest, rank
-from gramshard.trainer.scorers import Source
-from gramshard.trainer.scores import MaskEvaluation
-from gramshard.trainer.torch_network import like_lengths
+from gramshard.trainer.torch_backend import group_by_length
 
 
 class MaskFiller(Classifier):
@@ -42,18 +41,18 @@ class MaskFiller(Classifier):
         texts = pc.replace_substring(pc.binary_join_element_wise(*fields, " "), "[MASK]", mask)
         tokens = self.encoder.token_ids(self._uncut_tokenizer([texts]))
         answers: list[list[Prediction]] = [[] for _ in range(len(tokens))]
-        for rows in like_lengths(tokens.lengths):
+        for rows in group_by_length(tokens.lengths):
             for row, answer in self._answer(tokens.take(rows), top_k):
                 answers[rows[row]].append(answer)
         return [
             self._fill(text, mask, x) for text, x in zip(texts.to_pylist(), answers, strict=True)
         ]
 
-    def score(self, source: Source) -> MaskEvaluation:
+    def score(self, source: EvalSource) -> MaskEvaluation:
         total = masks = first = first_five = 0
         for rows in source.batches:
             total += len(rows.tokens)
-            for chosen in like_lengths(rows.tokens.lengths):
+            for chosen in group_by_length(rows.tokens.lengths):
                 inputs, (pieces, weights) = self.model.masked(
                     rows.tokens.take(chosen), rows.numbers[chosen], None
                 )
@@ -80,7 +79,7 @@ class MaskFiller(Classifier):
                 "Shorten that text."
             )
         pieces = self._piece_probabilities((ids, lengths, rows, places))
-        answers = [x for piece in pieces for x in likeliest(piece, self._pieces, top_k)]
+        answers = [x for piece in pieces for x in top_predictions(piece, self._pieces, top_k)]
         return list(zip(rows.tolist(), answers, strict=True))
 
     def _fill(self, text: str, mask: str, answers: list[Prediction]) -> FilledText:

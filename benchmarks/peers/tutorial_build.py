@@ -11,7 +11,7 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
-from gramshard.readers.formats import detect_layout
+from gramshard.readers.detection import detect_layout
 from gramshard.readers.rows import read_rows
 from gramshard.schemas.settings import ReadSettings
 

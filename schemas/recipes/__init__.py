@@ -4,7 +4,7 @@ import tomllib
 from importlib.resources import files
 from typing import Any
 
-from gramshard.schemas.settings import require_choice
+from gramshard.runtime.errors import require_choice
 
 
 def recipe_names() -> list[str]:

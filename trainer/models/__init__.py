@@ -5,9 +5,9 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from gramshard.schemas.errors import UsageError
-from gramshard.schemas.files import checksum
+from gramshard.runtime.errors import UsageError
 from gramshard.schemas.settings import MODELS
+from gramshard.storage.files import checksum
 from gramshard.trainer.models.base import Model
 
 _CLASSES = dict(zip(MODELS, ("FastText", "Bag", "BiLstm", "Bert", "FillMask"), strict=True))

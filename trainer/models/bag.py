@@ -4,12 +4,12 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
+from gramshard.inference.bags import mean_bags
+from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.ragged import Ragged
-from gramshard.trainer.bags import mean_bags
+from gramshard.trainer.layers.sparse_embedding import SparseEmbedding, TensorBags
 from gramshard.trainer.models.base import Model, Spec, Tensors
 from gramshard.trainer.models.pretrained_vectors import fill_table
-from gramshard.trainer.models.sparse_table import SparseTable, TensorBags
 
 
 class Bag(Model):
@@ -19,7 +19,7 @@ class Bag(Model):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         assert spec.settings.dim
-        self.table = SparseTable(spec.vocabulary.first_bigram, spec.settings.dim)
+        self.table = SparseEmbedding(spec.vocabulary.first_bigram, spec.settings.dim)
         self.head = spec.head(spec.settings.dim)
 
     def initialize(self, dataset: Dataset) -> list[str]:

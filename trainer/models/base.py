@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.ragged import Ragged
 from gramshard.schemas.settings import TrainSettings
 from gramshard.schemas.tokenizer_rules import Rules
 from gramshard.schemas.vocabulary import Vocabulary
-from gramshard.trainer.batch import Batch
-from gramshard.trainer.models.heads import Head, HierarchicalSoftmax, Sigmoids, Softmax
-from gramshard.trainer.updates import Optimizer, TorchOptimizer
+from gramshard.trainer.data.batch import Batch
+from gramshard.trainer.layers.heads import Head, HierarchicalSoftmax, Sigmoids, Softmax
+from gramshard.trainer.optim.optimizers import Optimizer, TorchOptimizer
 
 Tensors = tuple[Tensor, ...]
 FusedStep = Callable[[Tensors, Tensors, float, float], Tensor]  # inputs, targets, rate, decay: loss

@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from gramshard.inference.bags import mean_bags
+from gramshard.runtime.errors import GramshardError, require
+from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.errors import GramshardError
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.ragged import Ragged
-from gramshard.schemas.settings import TrainSettings, require
+from gramshard.schemas.settings import TrainSettings
 from gramshard.schemas.tokenizer_rules import PieceRules
-from gramshard.text.word_pieces import fetching
-from gramshard.trainer.bags import mean_bags
+from gramshard.text.tokenizers.hugging_face import fetching
+from gramshard.trainer.layers.heads import Head
+from gramshard.trainer.layers.sparse_embedding import TensorBags
 from gramshard.trainer.models.base import Model, Spec, Tensors
-from gramshard.trainer.models.heads import Head
-from gramshard.trainer.models.sparse_table import TensorBags
 
 # The first position counts from 2 in the last three.
 _FAMILIES = ("bert", "distilbert", "electra", "albert", "roberta", "xlm-roberta", "camembert")

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from gramshard.inference.bags import mean_bags
+from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.ragged import Ragged
-from gramshard.trainer.bags import mean_bags
+from gramshard.trainer.layers.sparse_embedding import SparseEmbedding, TensorBags
 from gramshard.trainer.models.base import Model, Spec
 from gramshard.trainer.models.pretrained_vectors import fill_table
-from gramshard.trainer.models.sparse_table import SparseTable, TensorBags
 
 _MOST_STEPS = 65_535  # that cuDNN takes in one call
 
@@ -30,7 +30,7 @@ class BiLstm(Model):
         super().__init__(spec)
         dim, width, dense = spec.settings.dim, spec.settings.width, spec.settings.dense
         assert dim and width and spec.settings.layers
-        self.table = SparseTable(spec.vocabulary.first_bigram, dim)
+        self.table = SparseEmbedding(spec.vocabulary.first_bigram, dim)
         inputs = [dim] + [2 * width] * (spec.settings.layers - 1)
         self.forwards = nn.ModuleList(nn.LSTM(size, width) for size in inputs)
         self.backwards = nn.ModuleList(nn.LSTM(size, width) for size in inputs)

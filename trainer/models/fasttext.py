@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gramshard.inference.features import Features, documents_by_id, feature_weights
+from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.ragged import Ragged
 from gramshard.schemas.settings import TrainSettings
-from gramshard.trainer.features import Features, documents_by_id, feature_weights
+from gramshard.trainer.layers.damping import Damping
+from gramshard.trainer.layers.heads import Softmax
+from gramshard.trainer.layers.sparse_embedding import SparseEmbedding, TensorBags
 from gramshard.trainer.models.base import FusedStep, Model, Spec, Tensors
-from gramshard.trainer.models.damping import Damping
-from gramshard.trainer.models.descent import Descent
-from gramshard.trainer.models.fused_step import FusedDescent
-from gramshard.trainer.models.heads import Softmax
-from gramshard.trainer.models.sparse_table import SparseTable, TensorBags
-from gramshard.trainer.updates import Optimizer
+from gramshard.trainer.optim.fused_step import FusedSGD
+from gramshard.trainer.optim.optimizers import Optimizer
+from gramshard.trainer.optim.sparse_sgd import SparseSGD
 
 # All chosen on validation rows: see docs/models.md.
 _BATCH_SIZE = 256
@@ -60,7 +60,7 @@ class FastText(Model):
         super().__init__(spec)
         assert spec.settings.dim
         self.register_buffer("feature_weights", torch.zeros(spec.vocabulary.size))
-        self.table = SparseTable(spec.vocabulary.size, spec.settings.dim)
+        self.table = SparseEmbedding(spec.vocabulary.size, spec.settings.dim)
         self.head = spec.head(spec.settings.dim)
 
     @torch.no_grad()
@@ -86,11 +86,11 @@ class FastText(Model):
         return self.table.sum(TensorBags(*inputs))
 
     def optimizer(self) -> Optimizer:
-        return Descent(self.table, self.head) if self._is_sgd else super().optimizer()
+        return SparseSGD(self.table, self.head) if self._is_sgd else super().optimizer()
 
     def fused_step(self) -> FusedStep | None:
         is_fusable = self._is_sgd and not self.spec.several_labels
-        return FusedDescent(self.table, self.head) if is_fusable else None
+        return FusedSGD(self.table, self.head) if is_fusable else None
 
     @property
     def _is_sgd(self) -> bool:

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gramshard.runtime.errors import GramshardError
+from gramshard.runtime.hashing import random_ints, splitmix64
+from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.ordering import draws, scramble
-from gramshard.schemas.ragged import Array, Ragged
-from gramshard.trainer.batch import Batch
+from gramshard.trainer.data.batch import Batch
+from gramshard.trainer.layers.heads import Head, Softmax
 from gramshard.trainer.models.base import Tensors
 from gramshard.trainer.models.bert import Bert
-from gramshard.trainer.models.heads import Head, Softmax
 
 _MASKED_SHARE = 0.15
 
@@ -68,9 +68,9 @@ class FillMask(Bert):
             return np.arange(len(tokens)), np.clip(ends - 1, 0, position)
         rows = tokens.value_rows()
         places = np.arange(len(rows)) - tokens.offsets[rows]
-        seed = np.uint64(draws(1, self.spec.settings.seed, "masks", str(epoch))[0])
+        seed = np.uint64(random_ints(1, self.spec.settings.seed, "masks", str(epoch))[0])
         chances = (
-            scramble(scramble(numbers)[rows] + seed + places.astype(np.uint64)) >> 11
+            splitmix64(splitmix64(numbers)[rows] + seed + places.astype(np.uint64)) >> 11
         ) / 2**53
         chances[(places < first) | (places >= ends[rows])] = 2
         is_masked = chances < _MASKED_SHARE

@@ -3,18 +3,18 @@
 import torch
 
 from gramshard.readers.word_vectors import read_vectors
+from gramshard.runtime.errors import GramshardError
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.errors import GramshardError
-from gramshard.schemas.paths import as_path
+from gramshard.storage.paths import as_path
+from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
 from gramshard.trainer.models.base import Spec
-from gramshard.trainer.models.sparse_table import SparseTable
 
 _FIRST_SCALE = 0.1
 _DISTINCT_SHARE = 0.75  # below it the table is pruned, and "good" may have the vector of "bad"
 
 
 @torch.no_grad()
-def fill_table(table: SparseTable, spec: Spec, dataset: Dataset) -> list[str]:
+def fill_table(table: SparseEmbedding, spec: Spec, dataset: Dataset) -> list[str]:
     """Returns a remark on the coverage. A word that the file lacks starts at zero."""
     settings, vocabulary = spec.settings, spec.vocabulary
     if settings.vectors is None:

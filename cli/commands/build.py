@@ -1,0 +1,81 @@
+"""`gramshard build`."""
+
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gramshard.cli.flags import (
+    BUILD_FLAGS,
+    READ_FLAGS,
+    JsonOption,
+    OutputOption,
+    OverwriteOption,
+    RecipeOption,
+    TrainArgument,
+    keywords_of,
+    with_flags,
+)
+from gramshard.cli.terminal import note, say_json, suggest
+from gramshard.runtime.messages import counted
+from gramshard.runtime.signals import sigterm_as_ctrl_c
+
+if TYPE_CHECKING:
+    from gramshard.pipelines import BuildSummary
+    from gramshard.storage.paths import AnyPath
+
+_SMALL_BYTES = 2**19
+
+
+@with_flags(READ_FLAGS, BUILD_FLAGS)
+def build(
+    train: TrainArgument,
+    output: OutputOption,
+    recipe: RecipeOption = None,
+    overwrite: OverwriteOption = False,
+    json: JsonOption = False,
+    **flags: Any,
+) -> None:
+    """Clean, tokenize and shard labelled text into a dataset."""
+    from gramshard.storage.paths import as_path
+
+    dataset = as_path(output)
+    summary = build_dataset(train, dataset, recipe, overwrite, flags)
+    if json:
+        say_json(asdict(summary))
+    suggest("train", dataset, "-o", dataset.parent / "model" if dataset.name else "../model")
+
+
+def build_dataset(
+    train: list[str], output: "AnyPath", recipe: str | None, overwrite: bool, flags: dict[str, Any]
+) -> "BuildSummary":
+    keywords = keywords_of(flags, READ_FLAGS, BUILD_FLAGS)
+    with sigterm_as_ctrl_c(), _head_start(train):
+        from gramshard import pipelines
+        from gramshard.cli.reports.summaries import describe_build
+
+        summary = pipelines.build(
+            train, output, recipe=recipe, overwrite=overwrite, progress=True, **keywords
+        )
+    if any(word.startswith("--direct_running_mode") for word in flags["beam_options"] or ()):
+        note("--direct_running_mode had no effect: the build has its own pool of processes.")
+    if summary.up_to_date:
+        note(f"{output} is already built from these inputs and settings. Nothing was done.")
+    else:
+        reused = (
+            f", reusing {counted(summary.parts_reused, 'part')}" if summary.parts_reused else ""
+        )
+        note(f"Built {output} in {summary.seconds:.1f} s{reused}.", "bold")
+    for line in describe_build(output):
+        note(f"  {line}")
+    return summary
+
+
+def _head_start(train: list[str]) -> AbstractContextManager[None]:
+    """A small build is nearly all start-up, and most of that is its one worker's."""
+    with suppress(OSError, ValueError):  # a URL, a glob, or a fault that the build will name
+        if sum(Path(name).stat().st_size for name in train) < _SMALL_BYTES:
+            from gramshard.runtime.processes import early_worker
+
+            return early_worker("gramshard.pipelines.engine.workers")
+    return nullcontext()

@@ -1,0 +1,79 @@
+"""`gramshard eval`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gramshard.cli.flags import (
+    READ_FLAGS,
+    CodeOption,
+    DeviceOption,
+    HtmlOption,
+    JsonOption,
+    ModelArgument,
+    ThresholdOption,
+    keywords_of,
+    with_flags,
+)
+from gramshard.cli.terminal import note, say_json
+from gramshard.runtime.messages import counted
+
+if TYPE_CHECKING:
+    from gramshard.inference.evaluation.metrics import AnyEvaluation
+    from gramshard.storage.paths import StrPath
+
+
+@with_flags(READ_FLAGS)
+def evaluate(
+    model: ModelArgument,
+    data: Annotated[str, typer.Argument(metavar="DATASET_OR_FILE", help="Labelled rows.")],
+    split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default test, or else valid.")
+    ] = None,
+    top_k: Annotated[
+        int | None,
+        typer.Option(metavar="K", min=1, help="With several labels to a row: the last k (5)."),
+    ] = None,
+    threshold: ThresholdOption = None,
+    code: CodeOption = None,
+    device: DeviceOption = "auto",
+    json: JsonOption = False,
+    html: HtmlOption = None,
+    **flags: Any,
+) -> None:
+    """Score a model: accuracy, precision, recall and F1 by class, and a confusion table."""
+    options: dict[str, Any] = {"top_k": top_k, "threshold": threshold, "code": code}
+    options |= {"device": device} | keywords_of(flags, READ_FLAGS)
+    if html is None:
+        report_evaluation(model, data, split, json, options)
+        return
+    from gramshard.cli.reports.evaluations import headline
+    from gramshard.inspection.pages import check_page_path, write_evaluation_page
+    from gramshard.storage.paths import as_path
+
+    check_page_path(as_path(html))
+    result = report_evaluation(model, data, split, json, options)
+    scores = result.to_json() | {"mistakes": list(map(asdict, getattr(result, "mistakes", ())))}
+    write_evaluation_page(as_path(model), headline(result), scores, as_path(html))
+    note(f"Wrote {html}.")
+
+
+def report_evaluation(
+    model: "StrPath", data: "StrPath", split: str | None, json: bool, options: dict[str, Any]
+) -> "AnyEvaluation":
+    from gramshard import trainer
+    from gramshard.cli.reports.evaluations import print_evaluation
+
+    result = trainer.evaluate(model, data, split, progress=True, **options)
+    if split is None and result.source == "valid" != str(data):
+        note("There is no test split, so this reports on the validation rows.", "yellow")
+    if result.rejected:
+        note(f"{counted(result.rejected, 'rejected row')} could not be scored.", "yellow")
+    if listed := ", ".join(getattr(result, "unseen_labels", ())[:10]):
+        note(f"Training never saw these labels, so their rows count as wrong: {listed}.", "yellow")
+    if json:
+        say_json(result.to_json())
+    else:
+        print_evaluation(result)
+    return result

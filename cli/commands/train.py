@@ -1,0 +1,138 @@
+"""`gramshard train`, and `gramshard run`, which builds first and evaluates after."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from gramshard.cli.commands.build import build_dataset
+from gramshard.cli.commands.evaluate import report_evaluation
+from gramshard.cli.flags import (
+    BUILD_FLAGS,
+    READ_FLAGS,
+    TRAIN_FLAGS,
+    DatasetArgument,
+    JsonOption,
+    OutputOption,
+    OverwriteOption,
+    RecipeOption,
+    TrainArgument,
+    keywords_of,
+    with_flags,
+)
+from gramshard.cli.terminal import note, say_json, suggest
+from gramshard.runtime.errors import require
+from gramshard.schemas.recipes import with_recipe
+from gramshard.schemas.settings import MODELS, LaunchSettings, TrainSettings, split_keywords
+
+if TYPE_CHECKING:
+    from gramshard.storage.paths import AnyPath
+    from gramshard.trainer import TrainResult
+
+
+@with_flags(TRAIN_FLAGS)
+def train(
+    dataset: DatasetArgument,
+    output: OutputOption,
+    recipe: RecipeOption = None,
+    overwrite: OverwriteOption = False,
+    json: JsonOption = False,
+    **flags: Any,
+) -> None:
+    """Train a classifier on a dataset. An interrupted run continues where it stopped."""
+    from gramshard.schemas.dataset import Dataset
+    from gramshard.storage.paths import as_path
+
+    is_held_out = len(Dataset(dataset).manifest.splits) > 1
+    result = _train_model(as_path(dataset), as_path(output), recipe, overwrite, flags)
+    if result.rank != 0:
+        return
+    if json:
+        say_json(result.summary.model_dump() | {"up_to_date": result.up_to_date})
+    command, rows = ("eval", dataset) if is_held_out else ("predict", "some text")
+    _suggest_use(command, output, rows, flags)
+
+
+@with_flags(READ_FLAGS, BUILD_FLAGS, TRAIN_FLAGS)
+def run(
+    train: TrainArgument,
+    output: OutputOption,
+    recipe: RecipeOption = None,
+    overwrite: OverwriteOption = False,
+    json: JsonOption = False,
+    **flags: Any,
+) -> None:
+    """Build into DIR/dataset, train into DIR/model, and evaluate."""
+    from gramshard.schemas.dataset import Dataset
+    from gramshard.storage.paths import as_path
+
+    dataset, model = as_path(output) / "dataset", as_path(output) / "model"
+    _check_run(as_path(output), recipe, flags)
+    if flags["model"] == "fill-mask":
+        flags["labels"] = flags["labels"] or "none"
+    build_dataset(train, dataset, recipe, overwrite, flags)
+    _train_model(dataset, model, recipe, overwrite, flags)
+    if len(Dataset(dataset).manifest.splits) > 1:
+        options = _code_of(flags) | {"device": flags["device"] or "auto"}
+        report_evaluation(model, dataset, None, json, options)
+    else:
+        note("No row was held out, so the model is not evaluated. Pass --test or --valid-fraction.")
+    _suggest_use("predict", model, "some text", flags)
+
+
+def _code_of(flags: dict[str, Any]) -> dict[str, str]:
+    return {} if flags["model"] in (None, *MODELS) else {"code": flags["model"]}
+
+
+def _suggest_use(command: str, model: object, rows: object, flags: dict[str, Any]) -> None:
+    suggest(command, model, rows, *(f"--code={code}" for code in _code_of(flags).values()))
+
+
+def _check_run(output: "AnyPath", recipe: str | None, flags: dict[str, Any]) -> None:
+    """What would stop the training must not wait for the build."""
+    from gramshard.readers.word_vectors import vector_width
+    from gramshard.schemas.manifest import Manifest
+    from gramshard.schemas.model_manifest import ModelManifest
+    from gramshard.storage.output import check_empty
+    from gramshard.storage.paths import as_path
+
+    require("LOCAL_RANK" not in os.environ, "Build once, then start `train` under torchrun.")
+    chosen = with_recipe(recipe, "train", keywords_of(flags | {"cache_dir": None}, TRAIN_FLAGS))
+    _, settings = split_keywords(chosen, LaunchSettings, TrainSettings)
+    if settings.vectors:
+        vector_width(as_path(settings.vectors))
+    tokenizer = with_recipe(recipe, "build", keywords_of(flags, BUILD_FLAGS)).get("tokenizer", "")
+    require(
+        settings.model not in ("bert", "fill-mask")
+        or tokenizer.startswith("hf:")
+        or flags["vocab_from"],
+        f"--model {settings.model} needs --tokenizer hf:NAME, which also names its encoder.",
+    )
+    if not Manifest.stands_in(output / "dataset"):
+        check_empty(output, allowed=("dataset", "model"))
+    if not ModelManifest.stands_in(output / "model"):
+        check_empty(output / "model")
+
+
+def _train_model(
+    dataset: "AnyPath",
+    output: "AnyPath",
+    recipe: str | None,
+    overwrite: bool,
+    flags: dict[str, Any],
+) -> "TrainResult":
+    from gramshard import trainer
+    from gramshard.cli.reports.summaries import describe_training
+
+    keywords = keywords_of(flags, TRAIN_FLAGS)
+    result = trainer.train(
+        dataset, output, recipe=recipe, overwrite=overwrite, progress=True, **keywords
+    )
+    if result.rank != 0:
+        return result
+    if result.up_to_date:
+        note(f"{output} is already trained on this dataset with these settings. Nothing was done.")
+    else:
+        headline, *details = describe_training(output, result.summary)
+        note(headline, "bold")
+        for line in details:
+            note(f"  {line}")
+    return result

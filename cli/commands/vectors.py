@@ -1,0 +1,54 @@
+"""`gramshard vectors`."""
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gramshard.cli.flags import CodeOption, DeviceOption, JsonOption, ModelArgument
+from gramshard.cli.terminal import say_json
+from gramshard.runtime.errors import require
+from gramshard.runtime.messages import printable
+
+if TYPE_CHECKING:
+    from gramshard.runtime.ragged import Array
+
+
+def vectors(
+    model: ModelArgument,
+    texts: Annotated[list[str] | None, typer.Argument(metavar="WORD", help="Or texts.")] = None,
+    sentences: Annotated[bool, typer.Option("--sentences", help="Each is a text.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every token, as a file that --vectors reads.")
+    ] = False,
+    code: CodeOption = None,
+    device: DeviceOption = "auto",
+    json: JsonOption = False,
+) -> None:
+    """Print the vectors of words or texts, or of each line of stdin. One a line, in order."""
+    require(not (everything and (texts or sentences)), "--all takes no words and no --sentences.")
+    from gramshard.readers.files.streams import arriving_lines
+    from gramshard.trainer import load_model
+
+    classifier = load_model(model, code, device)
+    if everything:
+        for number, (words, found) in enumerate(classifier.vocabulary_vectors()):
+            if number == 0 and not json:
+                vocabulary = classifier.stored.vocabulary
+                print(vocabulary.first_bigram - vocabulary.reserved, found.shape[1])
+            _print(words, found, json, named=True)
+        return
+    embed = classifier.sentence_vectors if sentences else classifier.word_vectors
+    for batch in [texts] if texts else arriving_lines(sys.stdin.fileno(), None):
+        _print(batch, embed(batch), json, named=not sentences)
+
+
+def _print(texts: Iterable[str], found: "Array", json: bool, named: bool) -> None:
+    numbers = " ".join(["%.6g"] * found.shape[1])
+    for text, vector in zip(texts, found.tolist(), strict=True):
+        if json:
+            say_json({"text": text, "vector": vector})
+        else:
+            print(f"{printable(text)} " * named + numbers % tuple(vector))
+    sys.stdout.flush()

@@ -1,0 +1,70 @@
+"""What `inspect` and `diff` print for people."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from gramshard.cli.terminal import say, say_table
+from gramshard.inspection.findings import find_problems
+from gramshard.inspection.tables import ReportTable, dataset_facts, dataset_tables
+from gramshard.schemas.manifest import Manifest
+from gramshard.schemas.statistics import Statistics
+
+_LONGEST_BAR = 30
+_TOPICS = ("settings", "inputs", "rows", "labels", "vocabulary", "lengths")
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        say(line)
+
+
+def print_dataset(manifest: Manifest, statistics: Statistics | None) -> None:
+    print_lines(dataset_facts(manifest))
+    tables = dataset_tables(manifest, statistics)
+    if statistics:
+        tables.insert(2, _histogram(statistics.lengths["train"].histogram))
+    for table in tables:
+        _print_table(table)
+    findings = find_problems(manifest, statistics)
+    print_lines(["", "Findings" if findings else "Findings: none"])
+    for finding in findings:
+        print_lines(
+            [f"- {finding.summary} {finding.advice}", *(f"    {x}" for x in finding.examples)]
+        )
+
+
+def print_shard(facts: dict[str, Any]) -> None:
+    print_lines(f"{name}: {value}" for name, value in facts.items() if name != "label_counts")
+    rows = [[label, f"{count:,}"] for label, count in facts["label_counts"].items()]
+    _print_table(ReportTable("Classes", ["label", "rows"], rows))
+
+
+def print_changes(changes: dict[str, Any]) -> None:
+    say("The two hold the same rows and ids." if changes["same"] else "The two differ.")
+    for topic in filter(changes.get, _TOPICS):
+        rows = [[name, *map(_cell, values)] for name, values in changes[topic].items()]
+        _print_table(ReportTable(topic.capitalize(), ["", "A", "B"], rows))
+    for side, key in (("A", "tokens_removed"), ("B", "tokens_added")):
+        if count := changes[key]["count"]:
+            examples = " ".join(changes[key]["commonest"])
+            print_lines(["", f"Tokens only in {side}: {count:,}, such as {examples}"])
+    if not changes["same"] and not any(changes[topic] for topic in _TOPICS if topic != "inputs"):
+        say("No count differs, so it is the content or the order of some rows.")
+
+
+def _print_table(table: ReportTable) -> None:
+    print_lines(["", table.title])
+    say_table(table.header, table.rows, table.of_words)
+
+
+def _histogram(bins: list[tuple[int, int]]) -> ReportTable:
+    most = max(rows for _, rows in bins)
+    cells = [
+        [f"up to {bound:,}", f"{rows:,}", "#" * -(-rows * _LONGEST_BAR // most)]
+        for bound, rows in bins
+    ]
+    return ReportTable("Training rows by length", ["tokens", "rows", ""], cells, of_words=True)
+
+
+def _cell(value: Any) -> str:
+    return "-" if value is None else f"{value:,}" if type(value) is int else str(value)

@@ -1,0 +1,63 @@
+"""The summaries of a build and of a training run."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from gramshard.inspection.findings import find_problems
+from gramshard.inspection.tables import describe_vocabulary
+from gramshard.runtime.messages import counted, listed
+from gramshard.schemas.manifest import Manifest
+from gramshard.schemas.model_manifest import TrainingSummary
+from gramshard.schemas.statistics import load_statistics
+from gramshard.storage.paths import AnyPath
+
+
+def describe_build(root: AnyPath) -> Iterator[str]:
+    """A few lines on what was read, and on what became of every row."""
+    manifest = Manifest.load(root)
+    yield from _describe_inputs(manifest)
+    for name, split in manifest.splits.items():
+        facts = [counted(split.rows, "row")]
+        if split.rows_without_labels:
+            facts.append(f"no label applies to {split.rows_without_labels:,}")
+        facts += (f"{rows:,} rejected ({why})" for why, rows in split.rejected_by_reason.items())
+        facts += [f"{split.truncated:,} cut to --max-length"] if split.truncated else []
+        yield f"{name}: {', '.join(facts)}"
+    if manifest.rejects.bytes:
+        yield f"rejected rows are kept in {root / manifest.rejects.path}"
+    trained = manifest.trained_labels
+    several = ", several to a row" * (manifest.settings.labels == "several")
+    several += f', joined by "{manifest.label_separator}"' if manifest.label_separator else ""
+    if manifest.settings.labels != "none":
+        yield f"{counted(len(trained), 'label')}{several}: {listed(trained)}"
+    if unseen := manifest.labels[len(trained) :]:
+        yield f"in no training row, so never answered: {listed(unseen)}"
+    yield describe_vocabulary(manifest)
+    if kinds := [
+        finding.kind for finding in find_problems(manifest, load_statistics(root, manifest))
+    ]:
+        yield f"findings, which `gramshard inspect` explains: {', '.join(dict.fromkeys(kinds))}"
+
+
+def describe_training(root: AnyPath, summary: TrainingSummary) -> Iterator[str]:
+    resumed = f", from step {summary.resumed_from_step:,}" if summary.resumed_from_step else ""
+    where = f"{counted(summary.nproc, 'process')} on {summary.device}"
+    yield f"Trained {root} in {summary.seconds:.1f} s{resumed}, with {where}."
+    length = f"{counted(summary.epochs, 'epoch')}, {counted(summary.steps, 'step')}"
+    yield f"{length}, last training loss {summary.loss:.3f}"
+    if summary.valid_accuracy is not None:
+        yield f"kept epoch {summary.best_epoch}, with {summary.valid_accuracy:.2%} on validation"
+    yield from summary.remarks
+
+
+def _describe_inputs(manifest: Manifest) -> Iterator[str]:
+    by_columns: dict[str, list[str]] = {}
+    for source in manifest.inputs:
+        by_columns.setdefault(source.columns.summary(), []).append(Path(source.path).name)
+    for summary, names in by_columns.items():
+        yield f"{listed(names, 3)}: {summary}"
+    by_remark: dict[str, list[str]] = {}
+    for source in manifest.inputs:
+        for remark in source.remarks:
+            by_remark.setdefault(remark, []).append(source.path)
+    yield from (f"{listed(paths, 3)}: {remark}" for remark, paths in by_remark.items())

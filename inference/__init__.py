@@ -1,0 +1,1 @@
+"""Predicting with a trained model, and evaluating it. Nothing here imports torch."""

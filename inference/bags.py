@@ -1,0 +1,187 @@
+"""Rows as bags of weighted ids, and the compiled loops that make them and sum their embeddings."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gramshard.runtime.jit import (
+    Floats,
+    Ints,
+    Longs,
+    Matrix,
+    OutFloats,
+    OutInts,
+    OutMatrix,
+    add_scaled,
+    compiled,
+    prefetch,
+)
+from gramshard.runtime.ragged import Array, Ragged
+
+_AHEAD = 48  # embeddings that are on their way from memory
+_LINE = 16  # floats in a cache line
+_NARROW = 3  # up to this width, a pass for each unit is quicker than vectors
+_FEWEST_SLOTS = 8_192
+
+
+class Bags(NamedTuple):
+    ids: Array  # [features]
+    weights: Array  # [features]
+    offsets: Array  # [rows + 1]
+
+    def sums(self, table: Array) -> Array:
+        """[rows, dim]"""
+        sums = np.empty((len(self.offsets) - 1, table.shape[1]), np.float32)
+        sum_bags(table, *self, sums)
+        return sums
+
+
+def mean_bags(ids: Ragged) -> Bags:
+    """Each occurrence weighs one over the row's own length."""
+    weights = np.repeat(1 / np.maximum(ids.lengths, 1), ids.lengths).astype(np.float32)
+    return Bags(ids.values.astype(np.int32), weights, ids.offsets.astype(np.int32))
+
+
+def weighted_bags(tokens: Ragged, extras: Ragged, weight_of: Array) -> Bags:
+    """An id that occurs `n` times in a row weighs `1 + log n` times its own weight.
+
+    A row's weights are then scaled to unit length.
+    """
+    room = len(tokens.values) + len(extras.values)
+    ids, weights = np.empty(room + 1, np.int32), np.zeros(room + 1, np.float32)
+    offsets = np.zeros(len(tokens) + 1, np.int32)
+    longest = int((tokens.lengths + extras.lengths).max(initial=0))
+    slots = np.full(max(_FEWEST_SLOTS, 2 << longest.bit_length()), -1, np.int32)
+    rows = tokens.values, tokens.offsets, extras.values, extras.offsets
+    _make_bags(*rows, weight_of, slots, ids, weights, offsets)
+    return Bags(ids[: offsets[-1]], weights[: offsets[-1]], offsets)
+
+
+@compiled
+def _count(
+    found: Ints,
+    weight_of: Floats,
+    slots: OutInts,
+    ids: OutInts,
+    counts: OutFloats,
+    start: int,
+    size: int,
+) -> int:
+    """Adds ids to the bag from `start` to `size`, and returns its new end.
+
+    `slots` is a hash table of places in `ids`. One before `start` is of an earlier row, so free.
+    """
+    mask = np.uint64(len(slots) - 1)
+    for new in found:
+        prefetch(weight_of, new)
+        slot = np.uint64(new) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32) & mask
+        ids[np.uint64(size)] = new
+        place = slots[slot] if slots[slot] >= start else size
+        while ids[np.uint64(place)] != new:
+            slot = slot + np.uint64(1) & mask
+            place = slots[slot] if slots[slot] >= start else size
+        slots[slot] = place
+        counts[np.uint64(place)] += 1
+        size += place == size
+    return size
+
+
+@compiled
+def _make_bags(
+    tokens: Ints,
+    token_offsets: Longs,
+    extras: Ints,
+    extra_offsets: Longs,
+    weight_of: Floats,
+    slots: OutInts,
+    ids: OutInts,
+    weights: OutFloats,
+    offsets: OutInts,
+) -> None:
+    for row in range(len(offsets) - 1):
+        start = int(offsets[row])
+        own = tokens[token_offsets[row] : token_offsets[row + 1]]
+        size = _count(own, weight_of, slots, ids, weights, start, start)
+        own = extras[extra_offsets[row] : extra_offsets[row + 1]]
+        offsets[row + 1] = size = _count(own, weight_of, slots, ids, weights, start, size)
+        squares = np.float32(0)
+        for at in range(np.uint64(start), np.uint64(size)):
+            count = weights[at]
+            repeats = _LOG_PLUS_ONE[np.uint8(count)] if count < 256 else 1 + math.log(count)
+            weights[at] = np.float32(repeats) * weight_of[np.uint32(ids[at])]
+            squares += weights[at] * weights[at]
+        scale = np.float32(1 / math.sqrt(squares) if squares else 1)
+        for at in range(np.uint64(start), np.uint64(size)):
+            weights[at] *= scale
+
+
+_LOG_PLUS_ONE = 1 + np.log(np.maximum(np.arange(256), 1))
+
+
+@compiled
+def _fetch(table: Matrix, embedding: int) -> None:
+    """The CPU follows a wide one by itself, once it has seen the start."""
+    prefetch(table, embedding * table.shape[1])
+    prefetch(table, embedding * table.shape[1] + min(table.shape[1] - 1, _LINE))
+
+
+@compiled
+def _sum_narrow(
+    table: Matrix, ids: Ints, weights: Floats, start: int, stop: int, total: OutFloats
+) -> None:
+    for unit in range(np.uint64(len(total))):
+        own = np.float32(0)
+        for at in range(np.uint64(start), np.uint64(stop)):
+            own += weights[at] * table[np.uint32(ids[at]), unit]
+        total[unit] = own
+
+
+@compiled
+def sum_bags(table: Matrix, ids: Ints, weights: Floats, offsets: Ints, sums: OutMatrix) -> None:
+    last = offsets[-1] - 1
+    for row in range(len(sums)):
+        total = sums[row]
+        if len(total) <= _NARROW:
+            _sum_narrow(table, ids, weights, offsets[row], offsets[row + 1], total)
+            continue
+        for unit in range(len(total)):
+            total[unit] = 0
+        for at in range(offsets[row], offsets[row + 1]):
+            _fetch(table, ids[np.uint32(min(at + _AHEAD, last))])
+            add_scaled(total, table[np.uint32(ids[np.uint32(at)])], weights[np.uint32(at)])
+
+
+@compiled
+def add_to_bags(
+    table: OutMatrix,
+    ids: Ints,
+    weights: Floats,
+    offsets: Ints,
+    changes: Matrix,
+    share: int,
+    shares: int,
+    own: OutInts,
+) -> None:
+    """Adds each row's change to the embeddings of its bag, as far as they are in this share.
+
+    An embedding is in one share, and gets its changes in the order of the rows. So threads need no
+    lock, and their number changes no bit. `own` is room for the places of one bag.
+    """
+    last = offsets[-1] - 1
+    for row in range(len(changes)):
+        if shares == 1:
+            for at in range(offsets[row], offsets[row + 1]):
+                _fetch(table, ids[np.uint32(min(at + _AHEAD, last))])
+                add_scaled(
+                    table[np.uint32(ids[np.uint32(at)])], changes[row], weights[np.uint32(at)]
+                )
+            continue
+        count = 0
+        for at in range(offsets[row], offsets[row + 1]):
+            own[np.uint32(count)] = at
+            count += (ids[np.uint32(at)] & 255) * shares >> 8 == share
+        for place in range(count):
+            _fetch(table, ids[np.uint32(own[np.uint32(min(place + _AHEAD, count - 1))])])
+            at = own[np.uint32(place)]
+            add_scaled(table[np.uint32(ids[np.uint32(at)])], changes[row], weights[np.uint32(at)])

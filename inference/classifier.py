@@ -1,0 +1,211 @@
+"""A trained model, loaded from its folder, that answers for raw text."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, islice
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from gramshard.inference.linear_backend import LinearBackend, is_linear
+from gramshard.inference.predictions import Prediction, label_sets, top_predictions
+from gramshard.inference.priors import featureless_rows
+from gramshard.inference.stored_model import StoredModel
+from gramshard.readers.cells import string_array
+from gramshard.readers.labels import label_key
+from gramshard.runtime.errors import require, require_at_least, require_choice
+from gramshard.runtime.per_process import per_process
+from gramshard.runtime.ragged import Array, Ragged
+from gramshard.runtime.threads import map_ahead, usable_cores
+from gramshard.schemas.model_manifest import ModelManifest
+from gramshard.schemas.settings import DEVICES, MODELS
+from gramshard.storage.paths import StrPath, as_path
+from gramshard.text.encoding import Encoder
+from gramshard.text.tokenizers.base import Tokenizer
+from gramshard.text.tokenizers.spacy.rules import SpacyCall
+
+if TYPE_CHECKING:
+    from gramshard.trainer.models.base import Model
+    from gramshard.trainer.torch_backend import TorchBackend
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+THRESHOLD = 0.5
+_BATCH_ROWS = 4_096
+_MOST_PROBABILITIES = 2**22  # at a time, however many labels there are
+_MOST_THREADS = 8  # one thread reads the file, and cannot feed more
+
+
+class Classifier:
+    spacy: SpacyCall | None = None  # if set before the first text, it stands in for this process's
+
+    def __init__(self, folder: StrPath, code: str | None = None, device: str = "auto") -> None:
+        require_choice("--device", device, DEVICES)
+        self.root, self._code, self._device = as_path(folder), code, device
+        # All is read now, so that a server keeps answering when its folder is overwritten.
+        self.stored = stored = StoredModel.load(self.root)
+        self.manifest, self.labels = stored.manifest, stored.manifest.labels
+        self.fills_masks = self.manifest.settings.model == "fill-mask"
+        _check_code(stored, code)
+        needs_torch = device == "cuda" or not is_linear(self.manifest.settings)
+        self.network: LinearBackend | TorchBackend = (
+            self._new_torch_network(None) if needs_torch else LinearBackend(stored)
+        )
+
+    def predict(
+        self, texts: Iterable[str], top_k: int = 1, threshold: float | None = None
+    ) -> list[Prediction]:
+        """One answer for each text, in order. No answer depends on the other texts.
+
+        With one label to a row, an answer below `threshold` has the label None. With several,
+        `labels` has those that reach it, or 0.5.
+        """
+        answers = self.map(lambda x: self.predict_fields([x], top_k, threshold), _batches(texts))
+        return list(chain.from_iterable(answers))
+
+    def predict_fields(
+        self, fields: Sequence[pa.StringArray], top_k: int = 1, threshold: float | None = None
+    ) -> list[Prediction]:
+        """The same for rows given as one array for each of their text columns."""
+        require_at_least("--top-k", top_k, 1)
+        self.check_threshold(threshold)
+        pieces = self.probabilities(*self.encode(fields))
+        if self.stored.several_labels:
+            least = THRESHOLD if threshold is None else threshold
+            return [x for piece in pieces for x in label_sets(piece, self.labels, top_k, least)]
+        return [
+            x for piece in pieces for x in top_predictions(piece, self.labels, top_k, threshold)
+        ]
+
+    def check_threshold(self, threshold: float | None) -> None:
+        require(
+            threshold is None or not self.fills_masks, "A fill-mask model takes no --threshold."
+        )
+        require(threshold is None or 0 <= threshold <= 1, "--threshold must be from 0 to 1.")
+
+    def map(self, work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
+        """`work` on each batch, in order. Batches share the cores, unless torch does so in each."""
+        remaining = iter(batches)
+        first = list(islice(remaining, 2))
+        if len(first) < 2 or not isinstance(self.network, LinearBackend):
+            return map(work, chain(first, remaining))
+        threads = min(usable_cores() + 1, _MOST_THREADS)  # one may be waiting for spaCy
+        return map_ahead(work, chain(first, remaining), threads, depth=threads + 1)
+
+    def sentence_vectors(self, texts: Iterable[str]) -> Array:
+        """[texts, width]: what the output layer is given for each."""
+        batches = list(_batches(texts)) or [string_array([])]
+        return np.concatenate([self.network.features(*self.encode([batch])) for batch in batches])
+
+    def word_vectors(self, words: Iterable[str]) -> Array:
+        """[words, width]. An unseen word has one only from its character n-grams."""
+        vectors = []
+        for batch in list(_batches(words)) or [string_array([])]:
+            tokens, extras = self.encode([batch])
+            subwords = extras.keep_values(extras.values >= len(self.stored.vocabulary))
+            vectors.append(self._embed_words(tokens, subwords))
+        return np.concatenate(vectors)
+
+    def vocabulary_vectors(self) -> Iterator[tuple[list[str], Array]]:
+        """Every token with its vector, in batches."""
+        vocabulary = self.stored.vocabulary
+        for start in range(vocabulary.reserved, vocabulary.first_bigram, _BATCH_ROWS):
+            words = vocabulary.tokens[start : start + _BATCH_ROWS].to_pylist()
+            places = np.arange(len(words) + 1)
+            tokens = Ragged((start + places[:-1]).astype(np.int32), places)
+            yield words, self._embed_words(tokens, Ragged.empty(len(words), np.int32))
+
+    def encode(self, fields: Sequence[pa.StringArray]) -> tuple[Ragged, Ragged]:
+        """Token ids and n-gram ids, by the code and the rules that built the training rows."""
+        return self.encoder.encode(self.tokenize(fields))
+
+    def probabilities(self, tokens: Ragged, extras: Ragged) -> Iterator[Array]:
+        """[rows, outputs], in pieces."""
+        featureless, done = self.featureless_rows(tokens, extras), 0
+        for piece in self._in_pieces(self.network.encode(tokens, extras)):
+            if len(featureless):
+                own = featureless[(featureless >= done) & (featureless < done + len(piece))]
+                piece[own - done] = self.manifest.base_rates
+            done += len(piece)
+            yield piece
+
+    def featureless_rows(self, tokens: Ragged, extras: Ragged) -> Array:
+        """The positions of the rows that get the base rates, if the model has stored those."""
+        if self.manifest.base_rates is None:
+            return np.zeros(0, np.int64)
+        return featureless_rows(tokens, extras, self.stored.rules)
+
+    @property
+    def model(self) -> "Model":
+        """The torch module."""
+        network = self.network
+        return (self._linear_in_torch if isinstance(network, LinearBackend) else network).model
+
+    @cached_property
+    def known_labels(self) -> dict[str, str]:
+        """By key. A file may give a label by its name, or as the training files did."""
+        labels = zip(self.labels, self.manifest.label_values, strict=True)
+        by_value = {label_key(value): label for label, values in labels for value in values}
+        return {label_key(label): label for label in self.labels} | by_value
+
+    @per_process  # its cache has a lock
+    def tokenize(self) -> Tokenizer:
+        return Tokenizer(self.manifest.text, self.stored.rules, self.spacy)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.stored.vocabulary)
+
+    @per_process
+    def _linear_in_torch(self) -> "TorchBackend":
+        assert isinstance(self.network, LinearBackend)
+        return self._new_torch_network(self.network.weights)
+
+    def _new_torch_network(self, weights: dict[str, Array] | None) -> "TorchBackend":
+        from gramshard.trainer.torch_backend import TorchBackend
+
+        return TorchBackend(self.stored, self._code, self._device, weights)
+
+    def _embed_words(self, tokens: Ragged, subwords: Ragged) -> Array:
+        if isinstance(self.network, LinearBackend):
+            return self.network.features(tokens, subwords)
+        return self.network.word_vectors(tokens, subwords)
+
+    def _in_pieces(self, features: Array) -> Iterator[Array]:
+        size = max(1, _MOST_PROBABILITIES // self.network.outputs)
+        for at in range(0, len(features), size):
+            yield self.network.probabilities(features[at : at + size])
+
+
+def _check_code(stored: StoredModel, code: str | None) -> None:
+    name = stored.manifest.settings.model
+    require(
+        (name in MODELS) == (code is None),
+        f"{stored.root} is of a built-in model, and takes no --code."
+        if code
+        else f"{stored.root} was trained with {name}. Opening a model runs no code unasked, so "
+        "name that class yourself, with --code FILE.py:CLASS.",
+    )
+
+
+def _batches(texts: Iterable[str]) -> Iterator[pa.StringArray]:
+    require(not isinstance(texts, str), 'Give a list of texts, as in predict(["..."]).')
+    require(  # iterating over one gives its columns' names
+        not (isinstance(texts, Mapping) or hasattr(type(texts), "columns")),
+        'Give a list of texts and not a table, as in predict(frame["text"]).',
+    )
+    remaining = iter(texts)
+    while batch := list(islice(remaining, _BATCH_ROWS)):
+        require(all(isinstance(text, str) for text in batch), "Each text must be a string.")
+        yield string_array(batch)
+
+
+def load_model(folder: StrPath, code: str | None = None, device: str = "auto") -> Classifier:
+    """Runs no code from the folder. A model of your own class needs `code="FILE.py:CLASS"`."""
+    if ModelManifest.load(as_path(folder)).settings.model != "fill-mask":
+        return Classifier(folder, code, device)
+    from gramshard.trainer.mask_filler import MaskFiller  # and torch with it
+
+    return MaskFiller(folder, code, device)

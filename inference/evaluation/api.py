@@ -1,0 +1,184 @@
+"""Scoring a model on a dataset's split or on a labelled file. Each row counts once."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import pyarrow as pa
+
+from gramshard.inference.classifier import THRESHOLD, Classifier, load_model
+from gramshard.inference.evaluation.evaluators import (
+    EvalBatch,
+    EvalSource,
+    score_label_sets,
+    score_labels,
+)
+from gramshard.inference.evaluation.id_mapping import IdMapping
+from gramshard.inference.evaluation.metrics import AnyEvaluation
+from gramshard.readers.detection import detect_layouts
+from gramshard.readers.files.inputs import expand
+from gramshard.readers.files.partitions import labelled_path
+from gramshard.readers.label_sets import refuse_joined
+from gramshard.readers.labels import split_labels
+from gramshard.readers.rejects import EXAMPLES, check_rejected, count_malformed, is_malformed
+from gramshard.readers.rows import read_rows
+from gramshard.runtime.errors import GramshardError, refuse_given, require, require_at_least
+from gramshard.runtime.progress import Progress
+from gramshard.runtime.ragged import Array, Ragged
+from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.loaded_rows import LoadedRows
+from gramshard.schemas.manifest import Manifest
+from gramshard.schemas.settings import ReadSettings
+from gramshard.schemas.vocabulary import Vocabulary
+from gramshard.storage.paths import AnyPath, StrPath
+
+if TYPE_CHECKING:
+    from gramshard.trainer.mask_filler import MaskFiller
+
+_BLOCKS_AT_A_TIME = 8
+_TOP_K = 5
+
+
+def evaluate(
+    model: StrPath,
+    data: StrPath,
+    split: str | None = None,
+    progress: bool = False,
+    *,
+    top_k: int | None = None,
+    threshold: float | None = None,
+    code: str | None = None,
+    device: str = "auto",
+    **reading: Any,
+) -> AnyEvaluation:
+    """By default a dataset's test split, or else its validation rows. `reading` is for a file.
+
+    `top_k` (5) is for a model that gives several labels to a row. With one, a `threshold` adds the
+    share of rows that reach it, and the accuracy on those.
+    """
+    require_at_least("--top-k", top_k, 1)
+    classifier, (label, path) = load_model(model, code, device), labelled_path(data)
+    classifier.check_threshold(threshold)
+    if not classifier.stored.several_labels:
+        given = {"top_k": top_k, "label_separator": reading.get("label_separator")}
+        refuse_given(given, "is for a model that gives several labels to a row")
+    with Progress(progress) as bars:
+        if (path / Manifest.FILE_NAME).exists():
+            refuse_given(reading, f"is for a file, and {path} is a dataset")
+            source = _split_source(classifier, Dataset(path), split, bars)
+        else:
+            require(split is None, f"--split is for a dataset, and {path} is not one.")
+            usual: dict[str, Any] = {"label_separator": classifier.manifest.label_separator}
+            source = _file_source(classifier, path, label, ReadSettings(**usual | reading), bars)
+        if classifier.fills_masks:
+            return cast("MaskFiller", classifier).score(source)
+        if classifier.stored.several_labels:
+            least = THRESHOLD if threshold is None else threshold
+            return score_label_sets(classifier, source, top_k or _TOP_K, least)
+        return score_labels(classifier, source, threshold)
+
+
+def _split_source(
+    classifier: Classifier, dataset: Dataset, split: str | None, progress: Progress
+) -> EvalSource:
+    _check_same_ids(classifier, dataset)
+    name = split or _held_out_split(dataset)
+    progress.start("Evaluate", dataset.split(name).rows, "rows")
+    index, vocabulary, change = dataset.blocks(name), classifier.stored.vocabulary, None
+    if classifier.manifest.quantized:
+        vocabulary = dataset.vocabulary()
+        change = IdMapping(vocabulary, classifier.encoder)
+
+    def batches() -> Iterator[EvalBatch]:
+        for at in range(0, len(index), _BLOCKS_AT_A_TIME):
+            blocks = dataset.read_blocks(name, index[at : at + _BLOCKS_AT_A_TIME])
+            rows = LoadedRows.from_blocks(list(blocks))
+            labels = [dataset.manifest.label_values[x][0] for x in rows.labels.values.tolist()]
+            ids = change(rows.tokens, rows.bigrams) if change else (rows.tokens, rows.bigrams)
+            quote = partial(_quote_stored, vocabulary, name, rows.numbers, rows.tokens)
+            yield EvalBatch(rows.numbers, *ids, labels, rows.labels.value_rows(), quote)
+            progress.advance(len(rows.numbers))
+
+    return EvalSource(name, batches(), Counter(dataset.split(name).rejected_by_reason))
+
+
+def _file_source(
+    classifier: Classifier,
+    path: AnyPath,
+    label: str | None,
+    settings: ReadSettings,
+    progress: Progress,
+) -> EvalSource:
+    mode = "none" if classifier.fills_masks else classifier.manifest.labels_to_a_row
+    layouts = detect_layouts(expand(path), settings, classifier.manifest.columns, None, mode, label)
+    progress.start("Evaluate", None, "rows")
+    rejects: Counter[str] = Counter()
+
+    def batches() -> Iterator[EvalBatch]:
+        done, examples = 0, list[str]()
+        read = ((layout.path, rows) for layout in layouts for rows in read_rows(layout))
+        for file, rows, ids in classifier.map(lambda x: (*x, classifier.encode(x[1].texts)), read):
+            labels, label_rows = split_labels(rows.batch["label"], mode == "several")
+            if mode == "several" and not settings.label_separator:
+                refuse_joined(str(file), labels.unique().to_pylist(), classifier.known_labels)
+            quote = partial(_quote_read, file, rows.texts, rows.batch["record"])
+            numbers = done + np.arange(len(rows.batch))
+            yield EvalBatch(numbers, *ids, labels.to_pylist(), label_rows, quote)
+            done += len(numbers)
+            rejects.update(reject.reason for reject in rows.rejects)
+            malformed = [reject for reject in rows.rejects if is_malformed(reject.reason)]
+            examples += [x.describe(file) for x in malformed[: EXAMPLES - len(examples)]]
+            progress.advance(len(rows))
+        check_rejected(
+            count_malformed(rejects), done + rejects.total(), examples, settings.max_rejected
+        )
+        if not done:
+            raise GramshardError(f"No row of {path} could be used. {'; '.join(examples)}")
+
+    return EvalSource(str(path), batches(), rejects)
+
+
+def _quote_stored(
+    vocabulary: Vocabulary, split: str, numbers: Array, tokens: Ragged, at: int
+) -> tuple[str, str]:
+    words = vocabulary.tokens.take(tokens.slice(at, at + 1).values)
+    return " ".join(words.to_pylist()), f"{split} row {numbers[at]}"
+
+
+def _quote_read(
+    file: AnyPath, texts: list[pa.Array], records: pa.Array, at: int
+) -> tuple[str, str]:
+    return " ".join(field[at].as_py() for field in texts), f"{file}, row {records[at]}"
+
+
+def _held_out_split(dataset: Dataset) -> str:
+    for split in ("test", "valid"):
+        if split in dataset.manifest.splits:
+            return split
+    raise GramshardError(
+        f"{dataset.root} has no test or validation rows. Name a labelled file, or pass "
+        "--split train."
+    )
+
+
+def _check_same_ids(classifier: Classifier, dataset: Dataset) -> None:
+    own, other = classifier.manifest, dataset.manifest
+    vocabulary = own.quantized.source_vocab if own.quantized else own.vocab.checksum
+    if (vocabulary, own.tokenizer.checksum, own.text) != (
+        other.vocab.checksum,
+        other.tokenizer.checksum,
+        other.settings.text_settings,
+    ):
+        raise GramshardError(
+            f"{dataset.root} has another vocabulary or other text settings than "
+            f"{classifier.root}, so its ids mean other things. Evaluate on the file "
+            f"itself, or build it with --vocab-from {classifier.root}."
+        )
+    mode = other.settings.labels
+    if not classifier.fills_masks and mode not in ("one", own.labels_to_a_row):
+        raise GramshardError(
+            f"{dataset.root} was built with --labels {mode}, so {classifier.root} cannot be "
+            "scored on it."
+        )

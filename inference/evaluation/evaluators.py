@@ -1,0 +1,147 @@
+"""Turning a model's answers for batches of rows into an evaluation, for each kind of model."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gramshard.inference.classifier import Classifier
+from gramshard.inference.evaluation.metrics import (
+    Evaluation,
+    LabelSetEvaluation,
+    Mistake,
+    Reliability,
+)
+from gramshard.inference.predictions import rank
+from gramshard.readers.labels import commonest_spellings, label_key, refuse_placeholder, sort_labels
+from gramshard.runtime.ragged import Array, Ragged
+
+_MISTAKES, _QUOTED_CHARS = 50, 1_000
+
+
+class EvalBatch(NamedTuple):
+    numbers: Array
+    tokens: Ragged
+    bigrams: Ragged
+    labels: list[str]  # as the source spells them
+    label_rows: Array  # the row that each belongs to
+    quote: Callable[[int], tuple[str, str]]  # a row's text, and where it is
+
+
+class EvalSource(NamedTuple):
+    name: str
+    batches: Iterator[EvalBatch]
+    rejects: Counter[str]  # complete once the batches are
+
+
+def score_labels(classifier: Classifier, source: EvalSource, threshold: float | None) -> Evaluation:
+    answers: Counter[tuple[str, int]] = Counter()  # by the source's label and the model's output
+    mistakes: list[Mistake] = []
+    reliability, answered, right = Reliability(), 0, 0
+    for rows in filter(lambda rows: rows.labels, source.batches):
+        ranked = [rank(piece, 1) for piece in classifier.probabilities(rows.tokens, rows.bigrams)]
+        outputs, sureness = (np.concatenate(x)[:, 0] for x in zip(*ranked, strict=True))
+        names = {x: classifier.known_labels.get(label_key(x), x) for x in set(rows.labels)}
+        pairs = [
+            (names[x], classifier.labels[y]) for x, y in zip(rows.labels, outputs, strict=True)
+        ]
+        is_right = np.array([label == answer for label, answer in pairs])
+        answers.update(zip(rows.labels, outputs.tolist(), strict=True))
+        reliability.add(sureness, is_right)
+        is_answered = sureness >= np.float64(threshold or 0)
+        answered += int(is_answered.sum())
+        right += int(is_right[is_answered].sum())
+        wrong = np.flatnonzero(~is_right)
+        for at in wrong[np.argsort(-sureness[wrong], kind="stable")[:_MISTAKES]].tolist():
+            if len(mistakes) < _MISTAKES or sureness[at] > mistakes[_MISTAKES - 1].probability:
+                text, place = rows.quote(at)
+                mistakes.append(
+                    Mistake(
+                        pairs[at][0], pairs[at][1], float(sureness[at]), text[:_QUOTED_CHARS], place
+                    )
+                )
+        mistakes = sorted(mistakes, key=lambda mistake: -mistake.probability)[:_MISTAKES]
+    result = _evaluation(classifier, source, answers, mistakes, reliability.error)
+    return replace(result, threshold=threshold, answered=answered, answered_right=right)
+
+
+def _evaluation(
+    classifier: Classifier,
+    source: EvalSource,
+    answers: Counter[tuple[str, int]],
+    mistakes: list[Mistake],
+    calibration_error: float,
+) -> Evaluation:
+    spellings: Counter[str] = Counter()
+    for (spelling, _), count in answers.items():
+        spellings[spelling] += count
+    refuse_placeholder(source.name, spellings, classifier.known_labels)
+    names, unseen = _name_labels(classifier, spellings)
+    pairs: Counter[tuple[str, str]] = Counter()
+    for (spelling, output), count in answers.items():
+        pairs[names[label_key(spelling)], classifier.labels[output]] += count
+    labels, rejected = classifier.labels + unseen, source.rejects.total()
+    return Evaluation(source.name, labels, unseen, pairs, rejected, mistakes, calibration_error)
+
+
+def score_label_sets(
+    classifier: Classifier, source: EvalSource, top_k: int, threshold: float
+) -> LabelSetEvaluation:
+    counts = np.zeros((3, len(classifier.labels)), np.int64)  # right, answered, true
+    right_at_rank = np.zeros(min(top_k, len(classifier.labels)), np.int64)
+    unseen: Counter[str] = Counter()
+    total = exact = 0
+    for piece, true in _with_true_labels(classifier, source, unseen):
+        known, answered = true[:, :-1], piece >= np.float64(threshold)
+        counts += np.stack([known & answered, answered, known]).sum(axis=1)
+        right_at_rank += np.take_along_axis(known, rank(piece, top_k)[0], 1).sum(axis=0)
+        exact += int(((known == answered).all(axis=1) & ~true[:, -1]).sum())
+        total += len(piece)
+    if not counts[2].any() and unseen.total() == total:
+        refuse_placeholder(source.name, unseen, ())
+    names, unseen_labels = _name_labels(classifier, unseen)
+    missed = Counter(names[label_key(spelling)] for spelling in unseen.elements())
+    by_label = dict(zip(classifier.labels, map(tuple, counts.T.tolist()), strict=True))
+    return LabelSetEvaluation(
+        source=source.name,
+        rows=total,
+        rejected=source.rejects.total(),
+        threshold=threshold,
+        unseen_labels=unseen_labels,
+        exact_rows=exact,
+        counts=by_label | {label: (0, 0, missed[label]) for label in unseen_labels},
+        right_at_rank=right_at_rank.tolist(),
+    )
+
+
+def _with_true_labels(
+    classifier: Classifier, source: EvalSource, unseen: Counter[str]
+) -> Iterator[tuple[Array, Array]]:
+    """Probabilities, and the truth in their shape. One more column stands for all `unseen`."""
+    outputs = {label: at for at, label in enumerate(classifier.labels)}
+    places = {key: outputs[label] for key, label in classifier.known_labels.items()}
+    for rows in source.batches:
+        listed = zip(rows.label_rows.tolist(), rows.labels, strict=True)
+        spellings = {(row, label_key(label)): label for row, label in listed}
+        unseen.update(label for (_, key), label in spellings.items() if key not in places)
+        pairs = np.array(
+            [(row, places.get(key, len(outputs))) for row, key in spellings], int
+        ).reshape(-1, 2)
+        done = 0
+        for piece in classifier.probabilities(rows.tokens, rows.bigrams):
+            true = np.zeros((len(piece), len(outputs) + 1), bool)
+            own = pairs[(pairs[:, 0] >= done) & (pairs[:, 0] < done + len(piece))]
+            true[own[:, 0] - done, own[:, 1]] = True
+            done += len(piece)
+            yield piece, true
+
+
+def _name_labels(
+    classifier: Classifier, spellings: Counter[str]
+) -> tuple[dict[str, str], list[str]]:
+    """Each label's name by its key, and those that the model never saw."""
+    known = classifier.known_labels
+    unseen = {key: x for key, x in commonest_spellings(spellings).items() if key not in known}
+    return known | unseen, sort_labels(unseen.values())

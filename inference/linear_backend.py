@@ -1,0 +1,56 @@
+"""The fastText model in NumPy, for serving. torch would take longer to import than all the rest."""
+
+from functools import cached_property
+
+import numpy as np
+import safetensors.numpy
+
+from gramshard.inference.features import Features
+from gramshard.inference.stored_model import StoredModel
+from gramshard.runtime.errors import DamagedFileError
+from gramshard.runtime.ragged import Array, Ragged
+from gramshard.schemas.settings import TrainSettings
+
+
+def is_linear(settings: TrainSettings) -> bool:
+    return settings.model == "fasttext" and settings.loss == "softmax"
+
+
+class LinearBackend:
+    def __init__(self, stored: StoredModel) -> None:
+        self.weights = weights = stored.weights(safetensors.numpy.load)
+        ids, dim = stored.vocabulary.size, stored.manifest.settings.dim
+        self.outputs, self._several_labels = len(stored.manifest.labels), stored.several_labels
+        shapes = {
+            "feature_weights": (ids,),
+            "table.weight": (ids, dim),
+            "head.weight": (self.outputs, dim),
+            "head.bias": (self.outputs,),
+        }
+        if {name: x.shape for name, x in weights.items() if x.dtype == np.float32} != shapes:
+            raise DamagedFileError(f"The weights in {stored.root} do not fit its settings.")
+        self.bags = Features(
+            stored.vocabulary, stored.manifest.settings, weights["feature_weights"]
+        ).bags
+
+    def features(self, tokens: Ragged, extras: Ragged) -> Array:
+        return self.bags(tokens, extras).sums(self.weights["table.weight"])
+
+    def encode(self, tokens: Ragged, extras: Ragged) -> Array:
+        """The argument of `probabilities`."""
+        return self.bags(tokens, extras).sums(self._layers[0])
+
+    @cached_property
+    def _layers(self) -> tuple[Array, Array]:
+        """With few labels, a table of logits is narrower, and stays in the CPU's cache."""
+        table, head = self.weights["table.weight"], self.weights["head.weight"].T
+        if 2 * self.outputs > len(head):
+            return table, head
+        return table @ head, np.eye(self.outputs, dtype=np.float32)
+
+    def probabilities(self, encoded: Array) -> Array:
+        logits = encoded @ self._layers[1] + self.weights["head.bias"]
+        if self._several_labels:
+            return np.asarray(np.exp(-np.logaddexp(0, -logits)))
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return np.asarray(odds / odds.sum(axis=1, keepdims=True))

@@ -1,0 +1,76 @@
+"""A model's answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gramshard.runtime.ragged import Array
+
+
+@dataclass(frozen=True)
+class Choice:
+    label: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A text's answer."""
+
+    label: str | None  # None if the likeliest falls short of a threshold that was given
+    probability: float  # of the likeliest
+    top: list[Choice]  # the likeliest first
+
+
+@dataclass(frozen=True)
+class LabelSet(Prediction):
+    """Of a model that gives several labels to a row."""
+
+    labels: list[Choice]  # those that reach the threshold, the likeliest first
+
+
+@dataclass(frozen=True)
+class FilledText(Prediction):
+    """Of a fill-mask model. Its own label is the first mask's, or empty if there is none."""
+
+    text: str
+    masks: list[Prediction]
+
+
+def rank(probabilities: Array, top_k: int) -> tuple[Array, Array]:
+    """[rows, top_k]: the likeliest outputs, in order, and their probabilities."""
+    if top_k == 1:
+        ids = probabilities.argmax(axis=1)[:, None]
+    else:
+        top_k = min(top_k, probabilities.shape[1])
+        ids = np.sort(np.argpartition(-probabilities, top_k - 1)[:, :top_k])
+        order = np.argsort(-np.take_along_axis(probabilities, ids, 1), kind="stable")
+        ids = np.take_along_axis(ids, order, 1)
+    return ids, probabilities[np.arange(len(ids))[:, None], ids]
+
+
+def reaches(probability: float, threshold: float | None) -> bool:
+    return threshold is None or probability >= threshold
+
+
+def top_predictions(
+    probabilities: Array, names: Sequence[str], top_k: int, threshold: float | None = None
+) -> list[Prediction]:
+    predictions = []
+    for ids, values in zip(*(x.tolist() for x in rank(probabilities, top_k)), strict=True):
+        top = [Choice(names[at], value) for at, value in zip(ids, values, strict=True)]
+        label = top[0].label if reaches(values[0], threshold) else None
+        predictions.append(Prediction(label, values[0], top))
+    return predictions
+
+
+def label_sets(
+    probabilities: Array, names: Sequence[str], top_k: int, threshold: float
+) -> list[Prediction]:
+    counts = (probabilities >= np.float64(threshold)).sum(axis=1).tolist()
+    ranked = top_predictions(probabilities, names, max(top_k, *counts))
+    return [
+        LabelSet(x.label, x.probability, x.top[:top_k], x.top[:count])
+        for x, count in zip(ranked, counts, strict=True)
+    ]

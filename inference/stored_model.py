@@ -1,0 +1,49 @@
+"""A model's files, read and checked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+import safetensors
+
+from gramshard.runtime.errors import DamagedFileError
+from gramshard.schemas.model_manifest import ModelManifest
+from gramshard.schemas.tokenizer_rules import Rules, parse_rules
+from gramshard.schemas.vocabulary import Vocabulary
+from gramshard.storage.files import read_stored
+from gramshard.storage.paths import AnyPath
+
+STEP_SUFFIX = ".step"  # of the tensor that a quantized one's whole numbers are multiples of
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    root: AnyPath
+    manifest: ModelManifest
+    vocabulary: Vocabulary
+    rules: Rules
+
+    @classmethod
+    def load(cls, root: AnyPath) -> Self:
+        manifest = ModelManifest.load(root)
+        vocabulary = Vocabulary.from_bytes(read_stored(root, manifest.vocab))
+        rules = parse_rules(manifest.text, read_stored(root, manifest.tokenizer))
+        return cls(root, manifest, vocabulary, rules)
+
+    @property
+    def several_labels(self) -> bool:
+        return self.manifest.labels_to_a_row == "several"
+
+    def weights(self, parse: Callable[[bytes], dict[str, Any]]) -> dict[str, Any]:
+        """By name, and no longer quantized. `parse` is safetensors' `load` for NumPy or torch."""
+        data = read_stored(self.root, self.manifest.weights)
+        try:
+            if not self.manifest.quantized:
+                return parse(data)
+            tensors = parse(pa.CompressedInputStream(pa.BufferReader(data), "zstd").read())
+        except (safetensors.SafetensorError, OSError) as error:
+            raise DamagedFileError(f"The weights in {self.root} are damaged: {error}") from error
+        for name in [name for name in tensors if name + STEP_SUFFIX in tensors]:
+            tensors[name] = tensors[name] * tensors.pop(name + STEP_SUFFIX)
+        return tensors

@@ -1,0 +1,1 @@
+"""Saving predictions beside the input's own columns."""

@@ -1,0 +1,71 @@
+"""One shard, described from its own bytes, with or without its dataset."""
+
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gramshard.runtime.errors import DamagedFileError, GramshardError
+from gramshard.schemas import tar_rows
+from gramshard.schemas.manifest import Manifest
+from gramshard.schemas.shards import ROW_SCHEMA, UNREADABLE
+from gramshard.storage.files import checksum
+from gramshard.storage.paths import AnyPath
+
+
+def describe_shard(path: AnyPath) -> dict[str, Any]:
+    with path.open("rb") as source:
+        start = source.read(2**12)  # a user's own large file is not to be loaded
+    is_tar = start[12:16] in (b".cls", b".jso")
+    if not (is_tar or (start.startswith(b"ARROW1") and b"bigrams" in start)):
+        raise GramshardError(f"{path} is not a gramshard dataset, model or shard.")
+    data = path.read_bytes()
+    owner = _owner(path, data)
+    rows = _decode(path, data)
+    lengths = pc.list_value_length(rows["tokens"]).to_numpy()
+    counts = sorted(Counter(rows["label"].drop_null().to_pylist()).items())
+    names = owner.pop("labels", None)
+    return {
+        "path": str(path),
+        "format": "arrow" if start.startswith(b"ARROW1") else "webdataset",
+        "bytes": len(data),
+        "rows": len(rows),
+        "tokens": int(lengths.sum()),
+        "shortest": int(lengths.min()),
+        "longest": int(lengths.max()),
+        "label_counts": {names[label] if names else str(label): n for label, n in counts},
+        **owner,
+    }
+
+
+def _owner(path: AnyPath, data: bytes) -> dict[str, Any]:
+    """What the manifest above it says of it, if there is one."""
+    whole = path.resolve()
+    root, name = whole.parent.parent, f"{whole.parent.name}/{whole.name}"
+    if not Manifest.stands_in(root):
+        return {}
+    manifest = Manifest.load(root)
+    for split, described in manifest.splits.items():
+        for shard in (shard for shard in described.shards if shard.path == name):
+            if checksum(data) != shard.checksum:
+                raise DamagedFileError(f"{path} is damaged: its checksum does not match.")
+            facts = {"dataset": str(root), "split": split, "bucket": shard.bucket}
+            return facts | {"labels": manifest.labels}
+    return {}
+
+
+def _decode(path: AnyPath, data: bytes) -> pa.Table:
+    with suppress(*UNREADABLE):
+        if data.startswith(b"ARROW1"):
+            rows = pa.ipc.open_file(data).read_all().select(ROW_SCHEMA.names).cast(ROW_SCHEMA)
+        else:
+            members = data.removesuffix(tar_rows.END_OF_ARCHIVE)
+            rows = pa.table(tar_rows.decode_rows(members, ROW_SCHEMA))
+        rows.validate(full=True)
+        if len(rows) and not any(
+            column.null_count for column in rows.drop_columns("label").columns
+        ):
+            return rows
+    raise DamagedFileError(f"{path} is damaged, or is not one of gramshard's shards.")

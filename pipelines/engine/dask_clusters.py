@@ -1,0 +1,131 @@
+"""Running on Dask, past the traps of Beam's runner for it."""
+
+import ipaddress
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.planning.sources import SOURCES_FILE
+from gramshard.runtime.errors import RetryableError, UsageError, require
+
+_LANES_PER_THREAD = 4  # spare ones even the load, and serve workers that join later
+_SECONDS_FOR_A_WORKER = 600
+
+
+def require_installed() -> None:
+    require(find_spec("distributed"), "Dask is an extra. In a clone: pip install '.[dask]'.")
+    import apache_beam.runners.dask.dask_runner  # noqa: F401  (it declares the options)
+
+
+def address_in(scheduler_file: str | None) -> str | None:
+    try:
+        return scheduler_file and str(json.loads(Path(scheduler_file).read_bytes())["address"])
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise UsageError(f"{scheduler_file} is not a Dask scheduler file: {error}") from error
+
+
+def is_loopback(address: str) -> bool:
+    with suppress(ValueError):
+        host = urlsplit(address if "://" in address else f"//{address}").hostname
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    return False
+
+
+def run_on_dask(job: Job, flags: Sequence[str], scheduler: str | None, threads: int) -> None:
+    """With no `scheduler`, on a cluster of `threads` inside this process."""
+    import dask
+    from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.runners.dask.dask_runner import DaskOptions, DaskRunner
+
+    from gramshard.pipelines.engine.graph import run_pipeline
+
+    options = PipelineOptions(list(flags))
+    chosen = options.view_as(DaskOptions)
+    with (
+        _quiet_dask(),
+        _cluster(scheduler, threads) as address,
+        _connect(address, chosen.timeout) as client,
+    ):
+        threads = _check_workers(job, client)
+        wake_when_workers_die(client)
+        lanes = chosen.npartitions or _LANES_PER_THREAD * threads * (chosen.partition_size or 1)
+        if not chosen.npartitions:  # by default, up to 128 elements share one worker
+            chosen.partition_size = chosen.partition_size or 1
+        chosen.address, chosen.scheduler_file = address, None
+        with dask.config.set({"dataframe.shuffle.method": "tasks"}):  # others use a local disk
+            run_pipeline(job, DaskRunner(), options, lanes)
+
+
+@contextmanager
+def _cluster(scheduler: str | None, threads: int) -> Iterator[str]:
+    """Beam's own would serve its dashboard on every interface."""
+    if scheduler:
+        yield scheduler
+        return
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=threads,
+        threads_per_worker=1,
+        processes=False,
+        protocol="tcp://",
+        host="127.0.0.1",
+        scheduler_port=0,
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+        memory_limit=0,
+    ) as cluster:
+        yield cluster.scheduler_address
+
+
+def _connect(address: str, timeout: Any) -> Any:
+    from distributed import Client
+
+    try:
+        return Client(address, set_as_default=False, **({"timeout": timeout} if timeout else {}))
+    except (OSError, ValueError) as error:
+        raise RetryableError(f"No Dask scheduler answers at {address}. ({error})") from error
+
+
+def _check_workers(job: Job, client: Any) -> int:
+    """Returns the number of their threads."""
+    client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
+    for worker, answer in client.run(job.has, SOURCES_FILE, on_error="return").items():
+        if answer is not True:
+            raise RetryableError(
+                f"The Dask worker {worker} does not see {job.work}. Each needs gramshard, and "
+                f"the same storage under the same name. {answer or ''}"
+            )
+    return sum(client.nthreads().values())
+
+
+def wake_when_workers_die(client: Any) -> None:
+    """The scheduler may queue what a dead worker lost, beside others that it then leaves idle.
+
+    It looks at its queue again only when a task ends, so it is given one.
+    """
+    wakers = []  # a future that is dropped is cancelled
+
+    def wake(event: tuple[float, Any]) -> None:
+        if event[1].get("action") == "remove-worker":
+            wakers.append(client.submit(int, pure=False))
+
+    client.subscribe_topic("all", wake)
+
+
+@contextmanager
+def _quiet_dask() -> Iterator[None]:
+    """It logs tracebacks for errors that it also raises."""
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,76 @@
+"""The Beam pipeline. Its elements are task numbers; rows stay in Arrow files.
+
+It is one line with one leaf, joined by GroupByKey, which is the shape that every runner executes.
+"""
+
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.engine.workers import workers_of
+from gramshard.pipelines.stages import Stage, stages_of
+from gramshard.runtime.signals import ctrl_c_reserved
+
+_ALL = (
+    0  # the key of every finished task, so that grouping them gives one element once all have come
+)
+_NO_TASK = -1  # keeps the line going through a stage that has nothing to do
+
+
+def run_pipeline(job: Job, runner: Any, options: PipelineOptions, lanes: int = 1) -> None:
+    """With no `runner`, on the one that the options name."""
+    pipeline, result = beam.Pipeline(runner, options), None
+    add_build_steps(pipeline, job, lanes)
+    try:
+        # Ctrl-C would end a job server that Beam starts, and then nothing could cancel the job.
+        with nullcontext() if runner else ctrl_c_reserved():
+            result = pipeline.run()
+        result.wait_until_finish()
+    except KeyboardInterrupt:
+        with suppress(NotImplementedError):
+            if result:
+                result.cancel()
+        raise
+    finally:
+        if client := getattr(result, "client", None):  # Dask's, which Beam leaves open
+            client.close()
+
+
+def add_build_steps(pipeline: beam.Pipeline, job: Job, lanes: int) -> None:
+    """Dask spreads every later step over no more partitions than the first has elements."""
+    finished = pipeline | "Start" >> beam.Create([(_ALL, lane) for lane in range(lanes)])
+    for stage in stages_of(job):
+        finished |= stage.name.title().replace(" ", "") >> RunStage(job, stage)
+    _ = finished | "AwaitShards" >> beam.GroupByKey() | "CommitManifest" >> beam.Map(_commit, job)
+
+
+@beam.ptransform_fn  # type: ignore[untyped-decorator]
+def RunStage(finished: beam.PCollection, job: Job, stage: Stage) -> beam.PCollection:
+    return (
+        finished
+        | "Await" >> beam.GroupByKey()
+        | "ListTasks" >> beam.FlatMap(_list_tasks, job, stage)
+        | "Spread" >> beam.GroupByKey()
+        | "Run" >> beam.Map(_run_task, job, stage)
+    )
+
+
+def _list_tasks(_: object, job: Job, stage: Stage) -> Iterator[tuple[int, int]]:
+    for task in range(workers_of(job).open_stage(stage)) or [_NO_TASK]:
+        yield task, 0
+
+
+def _run_task(group: Any, job: Job, stage: Stage) -> tuple[int, int]:
+    task: int = group[0]
+    if task != _NO_TASK:
+        workers_of(job).run_task(stage, task)
+    return _ALL, task
+
+
+def _commit(_: object, job: Job) -> int:
+    workers_of(job).finish()
+    return 0

@@ -1,0 +1,137 @@
+"""What every step of a build is given, and where the steps leave their work for each other."""
+
+import errno
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any, BinaryIO, ParamSpec, TypeVar, cast
+
+import pyarrow as pa
+
+from gramshard.runtime.errors import RetryableError
+from gramshard.schemas.manifest import Columns
+from gramshard.schemas.settings import BuildSettings, ReadSettings
+from gramshard.storage.files import Struct, atomic_file, checksum
+from gramshard.storage.object_store import explaining_store
+from gramshard.storage.output import Output
+from gramshard.storage.paths import AnyPath, PathField, fetch_each, open_arrow
+
+R = TypeVar("R", bound=Struct)
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_CHECKSUM_BYTES = 16
+
+
+class WorkFileError(RetryableError):
+    def __init__(self, path: AnyPath, name: str) -> None:
+        super().__init__(f"The work file {path} is missing or damaged.")
+        self.name = name
+
+
+class Job(Struct):
+    """It travels with every task, so whatever grows with the input is in a work file."""
+
+    key: str
+    settings: BuildSettings
+    reading: ReadSettings
+    columns: Columns  # of the first file; the others take them where they can
+    partitions: list[str]  # the keys of folders that are columns
+    labels_are_judged: bool  # from the first rows, as `--labels` was not given
+    may_change_tokenizer: bool  # it was chosen from the first rows, and the rest may differ
+    has_vocabulary: bool  # from `--vocab-from`
+    versions: dict[str, str]  # of the libraries that shape the bytes
+    output: Output
+    work: PathField
+    part_chars: int
+    shard_bytes: int
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    @property
+    def data(self) -> AnyPath:
+        return self.output.data
+
+    def has(self, name: str) -> bool:
+        return (self.work / name).is_file()
+
+    def create(self, name: str) -> AbstractContextManager[BinaryIO]:
+        _written.get([]).append(name)
+        return atomic_file(self.work / name)
+
+    @contextmanager
+    def loading(self, name: str) -> Iterator[AnyPath]:
+        """Yields a work file's path, and blames that file if it cannot be read."""
+        try:
+            with explaining_store(path := self.work / name):
+                yield path
+        except (OSError, ValueError) as error:  # as Arrow, pydantic and json raise
+            if getattr(error, "errno", None) not in (None, errno.ENOENT):
+                raise
+            raise WorkFileError(path, name) from error
+
+    def save_bytes(self, name: str, data: bytes | memoryview) -> None:
+        """With a checksum, since no work file is synced and a power cut may leave any in part."""
+        with self.create(name) as sink:
+            sink.write(data)
+            sink.write(checksum(data).encode())
+
+    def load_bytes(self, name: str) -> bytes:
+        with self.loading(name) as path:
+            sealed = path.read_bytes()
+        if checksum(data := sealed[:-_CHECKSUM_BYTES]).encode() != sealed[-_CHECKSUM_BYTES:]:
+            raise WorkFileError(path, name)
+        return data
+
+    def save(self, name: str, record: Struct) -> None:
+        self.save_bytes(name, record.model_dump_json().encode())
+
+    def load(self, name: str, kind: type[R]) -> R:
+        return kind.model_validate_json(self.load_bytes(name))
+
+    def load_each(self, names: Iterable[str], kind: type[R]) -> Iterator[R]:
+        return fetch_each(self.work, lambda name: self.load(name, kind), names)
+
+    def save_batches(self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+        with self.create(name) as sink, pa.ipc.new_file(sink, schema) as out:
+            for batch in batches:
+                out.write_batch(batch)
+
+    def save_batch(self, name: str, batch: pa.RecordBatch) -> None:
+        self.save_batches(name, batch.schema, [batch])
+
+    def load_batch(self, name: str, number: int = 0) -> pa.RecordBatch:
+        with self.loading(name) as path, open_arrow(path) as source:
+            return pa.ipc.open_file(source).get_batch(number)
+
+
+_written: ContextVar[list[str]] = ContextVar("written")
+
+
+@contextmanager
+def recording_writes() -> Iterator[list[str]]:
+    """Yields a list that gains the name of each work file that this thread writes."""
+    names: list[str] = []
+    token = _written.set(names)
+    try:
+        yield names
+    finally:
+        _written.reset(token)
+
+
+_stage_caches: list[Any] = []
+
+
+def cached_for_stage(load: Callable[P, T]) -> Callable[P, T]:
+    """A worker loads this once for all its tasks of a stage, and frees it for the next stage."""
+    _stage_caches.append(cached := lru_cache(maxsize=1)(load))
+    return cast(Callable[P, T], cached)
+
+
+@lru_cache(maxsize=1)  # so that it acts only when the stage changes
+def enter_stage(job: Job, name: str) -> None:
+    for cached in _stage_caches:
+        cached.cache_clear()
+    pa.default_memory_pool().release_unused()

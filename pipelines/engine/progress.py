@@ -1,0 +1,44 @@
+"""Progress bars for a build on a cluster, from the marks that its tasks leave."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.stages import finished_tasks, stages_of, task_sizes
+from gramshard.runtime.errors import StorageError
+from gramshard.runtime.progress import Progress
+
+_SECONDS_BETWEEN_LOOKS = 2.0
+
+
+@contextmanager
+def watching_cluster(job: Job, progress: Progress) -> Iterator[None]:
+    ended = threading.Event()
+    watcher = threading.Thread(target=_watch, args=(job, progress, ended), daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+    watcher.join()
+
+
+def _watch(job: Job, progress: Progress, ended: threading.Event) -> None:
+    with suppress(OSError, StorageError, ValueError):  # the job itself reports these
+        for stage in stages_of(job):
+            while (sizes := task_sizes(job, stage)) is None:
+                if ended.is_set():
+                    return
+                ended.wait(_SECONDS_BETWEEN_LOOKS)
+            if sizes:
+                progress.start(stage.name, sum(sizes), stage.unit)
+            shown: set[int] = set()
+            while len(shown) < len(sizes):
+                is_last_look = ended.is_set()
+                new = {*finished_tasks(job, stage)} - shown
+                progress.advance(sum(sizes[task] for task in new))
+                shown |= new
+                if is_last_look:
+                    break
+                ended.wait(_SECONDS_BETWEEN_LOOKS if len(shown) < len(sizes) else 0)

@@ -1,0 +1,110 @@
+"""Where a build's tasks run: in a pool of local processes, or in a cluster's own workers."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from gramshard.pipelines import stages
+from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.stages import Stage
+from gramshard.runtime.errors import GramshardError, RetryableError
+from gramshard.runtime.processes import ProcessPool, process_pool
+from gramshard.runtime.progress import Progress
+from gramshard.storage.files import as_unicode
+from gramshard.storage.paths import AnyPath
+from gramshard.text.tokenizers.spacy.rules import installed_rules
+
+T = TypeVar("T")
+
+FAILURE_FILE = "failure"
+
+
+class Workers:
+    """Runs each step in the process that Beam gave it to."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def open_stage(self, stage: Stage) -> int:
+        """Returns the number of its tasks."""
+        return len(self._run(stages.open_stage, stage) or ())
+
+    def run_task(self, stage: Stage, task: int) -> None:
+        self._run(stages.run_task, stage, task)
+
+    def finish(self) -> None:
+        self._run(stages.finish)
+
+    def _run(self, step: Callable[..., T], *arguments: Any) -> T | None:
+        """Most runners pass an error on as text, so one that a rerun would meet goes in a file."""
+        try:
+            return step(self._job, *arguments)
+        except GramshardError as error:
+            if not isinstance(error, RetryableError):
+                self._job.save_bytes(FAILURE_FILE, as_unicode(str(error)).encode())
+            raise
+
+
+class _PooledWorkers(Workers):
+    """Beam's threads hand each step to a process, and wait."""
+
+    def __init__(self, job: Job, pool: ProcessPool, progress: Progress) -> None:
+        super().__init__(job)
+        self._pool, self._progress = pool, progress
+        self._sizes: list[float] = []
+        self._lock = threading.Lock()
+        self.failure: BaseException | None = None
+
+    def open_stage(self, stage: Stage) -> int:
+        self._sizes = self._run(stages.open_stage, stage) or []
+        if self._sizes:
+            self._progress.start(stage.name, sum(self._sizes), stage.unit)
+        return len(self._sizes)
+
+    def run_task(self, stage: Stage, task: int) -> None:
+        self._run(stages.run_task, stage, task)
+        self._progress.advance(self._sizes[task])
+
+    def _run(self, step: Callable[..., T], *arguments: Any) -> T | None:
+        """None once any step has failed, which lets the pipeline run dry.
+
+        An error raised into Beam would be reworded and logged, while its other threads went on.
+        """
+        try:
+            return None if self.failure else self._pool.submit(step, self._job, *arguments).result()
+        except Exception as error:
+            with self._lock:
+                self.failure = self.failure or error
+            self._pool.kill()
+            return None
+
+
+# Beam copies a transform's arguments, so what cannot be copied is found by the job's work folder.
+_pools: dict[AnyPath, _PooledWorkers] = {}
+
+
+def _warm_up(job: Job) -> None:
+    if job.settings.uses_spacy:
+        installed_rules(job.settings.tokenizer)
+
+
+def workers_of(job: Job) -> Workers:
+    return _pools.get(job.work) or Workers(job)
+
+
+@contextmanager
+def local_workers(job: Job, count: int, progress: Progress) -> Iterator[None]:
+    """Run the job's steps in `count` processes, and raise a step's first error as it was."""
+    with process_pool(count) as pool:
+        workers = _pools[job.work] = _PooledWorkers(job, pool, progress)
+        for _ in range(count):  # they start up while this process imports Beam
+            pool.submit(_warm_up, job)
+        try:
+            yield
+        except BaseException as error:  # Beam's threads outlive a Ctrl-C, and must do no more
+            workers.failure = error
+            raise
+        del _pools[job.work]
+        if workers.failure:
+            raise workers.failure

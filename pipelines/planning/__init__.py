@@ -1,0 +1,1 @@
+"""What a build determines before its pipeline starts."""

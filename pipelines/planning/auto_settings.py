@@ -1,0 +1,89 @@
+"""The settings that are judged from the first training rows, and the tokenizer's rules."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gramshard.readers.label_sets import find_separator
+from gramshard.readers.labels import LABEL_JOINER
+from gramshard.readers.layout import FileLayout
+from gramshard.readers.rejects import NONE_APPLIES, SEVERAL_LABELS, is_too_many
+from gramshard.readers.rows import RowBatch, read_rows
+from gramshard.readers.sniffing.sample import SAMPLE_ROWS
+from gramshard.runtime.errors import GramshardError, require
+from gramshard.schemas.settings import BuildSettings, ReadSettings
+from gramshard.schemas.tokenizer_rules import BasicRules, Rules
+from gramshard.text.scripts import count_unspaced
+from gramshard.text.tokenizers.hugging_face import fetch_rules
+
+_TELLING_SHARE = 0.05  # of all characters; a name or a quotation here and there stays below it
+
+
+def with_tokenizer_defaults(keywords: dict[str, Any]) -> dict[str, Any]:
+    if not str(keywords.get("tokenizer")).startswith("hf:"):
+        return keywords
+    require(not keywords.get("lowercase"), "An hf: tokenizer settles the case. Omit --lowercase.")
+    return {"clean": "none", "lowercase": False} | keywords
+
+
+def detect_settings(
+    settings: BuildSettings, reading: ReadSettings, first: FileLayout, judge_labels: bool
+) -> tuple[BuildSettings, ReadSettings]:
+    given_separator = reading.label_separator
+    if not given_separator and (judge_labels or settings.labels == "several"):
+        reading = replace(reading, label_separator=_judge_separator(first))
+    first = first.model_copy(update={"label_separator": reading.label_separator})
+    sample = _first_rows(first, settings.labels)
+    if judge_labels and (given_separator or _has_label_sets(sample, first, reading)):
+        settings = replace(settings, labels="several")
+        sample = _first_rows(first, settings.labels)
+    texts = pa.chunked_array((field for rows in sample for field in rows.texts), pa.string())
+    characters = pc.sum(pc.utf8_length(texts), min_count=0).as_py()
+    is_unspaced = count_unspaced(texts.combine_chunks()) > _TELLING_SHARE * characters
+    if is_unspaced and settings.tokenizer == "basic-english":
+        raise GramshardError(
+            f"{first.path} is in a script without spaces, of which basic-english would make one "
+            "token a sentence. Pass --tokenizer characters."
+        )
+    if settings.tokenizer == "auto":
+        # Any such letter in any training row makes it `characters`, once all are read.
+        settings = replace(settings, tokenizer="characters" if is_unspaced else "spacy:en")
+    return settings, reading
+
+
+def rules_to_ship(settings: BuildSettings) -> Rules | None:
+    """None for spaCy's, which a worker takes from its own spaCy."""
+    if settings.pretrained:
+        return fetch_rules(settings.pretrained)
+    return BasicRules() if settings.tokenizer == "basic-english" else None
+
+
+def _first_rows(layout: FileLayout, labels: str) -> list[RowBatch]:
+    batches = read_rows(
+        layout.model_copy(update={"labels": labels}), SAMPLE_ROWS, batch_chars=2**18
+    )
+    return list(islice(batches, 4))
+
+
+def _judge_separator(first: FileLayout) -> str | None:
+    """Lists that the file itself marks need none."""
+    if first.columns.label is None or first.format == "class folders":
+        return None
+    cells = {x for rows in _first_rows(first, "several") for x in rows.batch["label"].to_pylist()}
+    return (
+        None if any(LABEL_JOINER in cell or not cell for cell in cells) else find_separator(cells)
+    )
+
+
+def _has_label_sets(sample: list[RowBatch], first: FileLayout, reading: ReadSettings) -> bool:
+    """A few rows with several labels, among many, are slips, unless their form is made for them."""
+    form = first.columns.label_form
+    reasons = Counter(reject.reason for rows in sample for reject in rows.rejects)
+    several, rows = reasons[SEVERAL_LABELS], sum(map(len, sample))
+    if reasons[NONE_APPLIES] or (several and (form.flags or form.bracketed or form.columns)):
+        return True
+    return 2 * several > rows or is_too_many(several, rows, max(reading.max_rejected, 0.01))

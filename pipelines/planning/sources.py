@@ -1,0 +1,95 @@
+"""A build's input files, and how their reading is shared out as tasks."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+from gramshard.pipelines.engine.job import Job, cached_for_stage
+from gramshard.readers.files.inputs import visible_files
+from gramshard.readers.layout import Piece
+from gramshard.storage.files import PathText, Struct, checksum
+from gramshard.storage.paths import AnyPath, PathField, as_path, fetch_each, stamp
+
+SOURCES_FILE = "sources.json"
+PIECE_BYTES = 32 * 2**20
+_FILES_PER_TASK = 256
+
+
+class FileState(NamedTuple):
+    size: int
+    stamps: list[tuple[str, int | str]]  # a folder of class folders has one for each file
+
+    @classmethod
+    def of(cls, path: AnyPath) -> Self:
+        files = list(visible_files(path)) if path.is_dir() else [path]
+        stamps = fetch_each(path, stamp, files) if len(files) > 1 else map(stamp, files)
+        return cls(
+            size=sum(file.stat().st_size for file in files),
+            stamps=list(zip((str(file.resolve()) for file in files), stamps, strict=True)),
+        )
+
+    @property
+    def digest(self) -> str:
+        """Of what every machine sees alike."""
+        return checksum(json.dumps([self.size, [mark for _, mark in self.stamps]]).encode())
+
+
+class Input(Struct):
+    name: PathText  # as the user gave it
+    path: PathField  # as the workers find it
+    split: str
+    bytes: int
+    digest: str
+    limit: int | None  # this file's share of `--limit`
+    may_be_empty: bool  # it came with a folder or a glob
+    label: str | None  # of all its rows, from `LABEL=FILE`
+
+    def has_changed(self) -> bool:
+        path = as_path(str(self.path))
+        return not path.exists() or FileState.of(path).digest != self.digest
+
+
+class ReadTask(Struct):
+    """Several whole files of one split, or a piece of one file."""
+
+    first: int  # a position in the inputs
+    files: int = 1
+    piece: Piece = Piece(0, 1)
+
+
+class Sources(Struct):
+    inputs: list[Input]
+    tasks: list[ReadTask]
+    label_names: list[str] | None
+
+    def bytes_of(self, task: ReadTask) -> float:
+        return (
+            sum(x.bytes for x in self.inputs[task.first : task.first + task.files])
+            / task.piece.total
+        )
+
+
+@cached_for_stage
+def load_sources(job: Job) -> Sources:
+    return job.load(SOURCES_FILE, Sources)
+
+
+def plan_reads(inputs: list[Input], piece_bytes: int) -> Iterator[ReadTask]:
+    """In input order, and whatever the number of workers."""
+    first = held = 0
+    for at, source in enumerate(inputs):
+        held += source.bytes
+        if at > first and (
+            held > piece_bytes
+            or at - first == _FILES_PER_TASK
+            or source.split != inputs[first].split
+        ):
+            yield ReadTask(first=first, files=at - first)
+            first, held = at, source.bytes
+        if source.bytes > piece_bytes and source.limit is None:
+            total = math.ceil(source.bytes / piece_bytes)
+            yield from (ReadTask(first=at, piece=Piece(n, total)) for n in range(total))
+            first, held = at + 1, 0
+    if first < len(inputs):
+        yield ReadTask(first=first, files=len(inputs) - first)

@@ -1,0 +1,204 @@
+"""From a user's arguments to a job, with all that can be checked before the pipeline starts."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.engine.work_folder import work_folder_of
+from gramshard.pipelines.planning.auto_settings import (
+    detect_settings,
+    rules_to_ship,
+    with_tokenizer_defaults,
+)
+from gramshard.pipelines.planning.base_vocabulary import RULES_FILE, BaseVocabulary
+from gramshard.pipelines.planning.sources import (
+    PIECE_BYTES,
+    SOURCES_FILE,
+    FileState,
+    Input,
+    Sources,
+    plan_reads,
+)
+from gramshard.pipelines.stages import library_versions
+from gramshard.readers.detection import detect_layout, refuse_unused_settings
+from gramshard.readers.files.inputs import expand_splits
+from gramshard.readers.files.partitions import varying_partitions
+from gramshard.readers.labels import read_label_names
+from gramshard.readers.layout import FileLayout
+from gramshard.readers.rows import BATCH_CHARS, read_rows
+from gramshard.readers.sizes import text_per_byte
+from gramshard.runtime.errors import EmptyFileError, GramshardError, refuse_given, require
+from gramshard.schemas.manifest import Columns, Manifest
+from gramshard.schemas.settings import BuildSettings, ReadSettings, identity_of, split_keywords
+from gramshard.storage.files import checksum
+from gramshard.storage.output import Output
+from gramshard.storage.paths import AnyPath, fetch_each
+
+SHARD_BYTES = 64 * 2**20
+_FILES_CHECKED = 32  # of each split; a fault in any other shows in the first stage
+# Part of every key. Raise it when the same inputs and settings come to give other bytes.
+_METHOD = "0.1.0"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildRequest:
+    """What a user asks for."""
+
+    files: Mapping[str, Sequence[AnyPath]]  # by split
+    output: AnyPath
+    settings: dict[str, Any]
+    file_labels: Mapping[str, Sequence[str | None]] | None = None  # beside `files`
+    work_dir: AnyPath | None = None
+    label_names: AnyPath | None = None
+    vocab_from: AnyPath | None = None
+    runs_elsewhere: bool = False  # in processes with another current folder
+    piece_bytes: int = PIECE_BYTES
+    part_chars: int = BATCH_CHARS
+    shard_bytes: int = SHARD_BYTES
+
+
+class _File(NamedTuple):
+    path: AnyPath
+    split: str
+    may_be_empty: bool
+    layout: FileLayout | None  # None if it is left to the workers
+    limit: int | None
+    label: str | None
+
+
+@dataclass(frozen=True)
+class PreparedBuild:
+    job: Job
+    first_files: dict[str, bytes]  # of the work folder
+    input_bytes: int
+    _sample: FileLayout
+
+    def text_bytes(self) -> float:
+        """An estimate, which takes all files to be like the first."""
+        return self.input_bytes * text_per_byte(self._sample)
+
+
+def prepare(order: BuildRequest) -> PreparedBuild:
+    require(order.files["train"], "Name at least one training file.")
+    require(not (order.vocab_from and order.label_names), "--vocab-from settles the labels' names.")
+    lender = order.vocab_from and BaseVocabulary.load(order.vocab_from)
+    keywords = lender.settle(order.settings) if lender else with_tokenizer_defaults(order.settings)
+    reading, asked = split_keywords(keywords, ReadSettings, BuildSettings)
+    groups = expand_splits(order.files)
+    partitions = varying_partitions(
+        x for split in groups.values() for group in split for x in group
+    )
+    like = lender.columns if lender else None
+    files = list(_find_files(order, groups, partitions, reading, asked, like))
+    first = files[0].layout
+    assert first
+    if all(file.layout for file in files):
+        refuse_unused_settings(reading, [file.layout for file in files if file.layout])
+    if keywords.get("labels") in ("one", "none"):
+        given = {"label_separator": order.settings.get("label_separator")}
+        refuse_given(given, "is for several labels to a row")
+    require(not (order.label_names and asked.labels == "none"), "--label-names needs labels.")
+    labels_are_judged = "labels" not in keywords
+    settings, reading = detect_settings(asked, reading, first, labels_are_judged)
+    names = read_label_names(order.label_names) if order.label_names else None
+    states = list(fetch_each(first.path, _state_of, (file.path for file in files)))
+    lent = lender.work_files if lender else {}
+    if not lender and (rules := rules_to_ship(settings)):
+        lent = {RULES_FILE: rules.model_dump_json().encode()}
+    key = _key(files, states, reading, [identity_of(settings), names], lent)
+
+    inputs = [_as_input(order, file, state) for file, state in zip(files, states, strict=True)]
+    tasks = list(plan_reads(inputs, order.piece_bytes))
+    sources = Sources(inputs=inputs, tasks=tasks, label_names=names)
+    output = order.output.resolve()
+    job = Job(
+        key=key,
+        settings=settings,
+        reading=reading,
+        columns=first.columns,
+        partitions=partitions,
+        labels_are_judged=labels_are_judged,
+        may_change_tokenizer=asked.tokenizer == "auto" and settings.tokenizer != "characters",
+        has_vocabulary=lender is not None,
+        versions=library_versions(),
+        output=Output.of(output, Manifest, key),
+        work=work_folder_of(output, (order.work_dir or output.parent).resolve(), key),
+        part_chars=order.part_chars,
+        shard_bytes=order.shard_bytes,
+    )
+    first_files = lent | {SOURCES_FILE: sources.model_dump_json().encode()}
+    return PreparedBuild(job, first_files, sum(source.bytes for source in inputs), first)
+
+
+def _find_files(
+    order: BuildRequest,
+    splits: Mapping[str, list[list[AnyPath]]],
+    partitions: list[str],
+    reading: ReadSettings,
+    settings: BuildSettings,
+    like: Columns | None,
+) -> Iterator[_File]:
+    """A folder or glob may hold empty files, as Spark's do, but not only those."""
+    is_first = True
+    for split, groups in splits.items():
+        left, checked = settings.limit, 0
+        for at, group in enumerate(groups):
+            is_filled, label = False, order.file_labels[split][at] if order.file_labels else None
+            for path in group:
+                layout = None
+                if checked < _FILES_CHECKED or left:
+                    try:
+                        layout = detect_layout(
+                            path, reading, like, None, settings.labels, label, partitions
+                        )
+                    except EmptyFileError:
+                        if is_filled or path != group[-1]:
+                            continue
+                        raise
+                    like = layout.columns if is_first else like
+                    is_first, checked = False, checked + 1
+                is_filled = True
+                yield _File(path, split, len(group) > 1, layout, left, label)
+                if layout and left:
+                    left -= sum(map(len, read_rows(layout, left)))
+
+
+def _state_of(path: AnyPath) -> FileState:
+    try:
+        return FileState.of(path)
+    except FileNotFoundError as error:
+        raise GramshardError(f"{path}: no such file.") from error
+
+
+def _as_input(order: BuildRequest, file: _File, state: FileState) -> Input:
+    return Input(
+        name=str(file.path),
+        path=file.path.resolve() if order.runs_elsewhere else file.path,
+        split=file.split,
+        bytes=state.size,
+        digest=state.digest,
+        limit=file.limit,
+        may_be_empty=file.may_be_empty,
+        label=file.label,
+    )
+
+
+def _key(
+    files: list[_File],
+    states: list[FileState],
+    reading: ReadSettings,
+    choices: list[Any],
+    lent: dict[str, bytes],
+) -> str:
+    """Changes whenever running the build again could give another dataset."""
+    unchecked = identity_of(replace(reading, max_rejected=0))
+    sources = []
+    for file, state in zip(files, states, strict=True):
+        layout = file.layout.identity() if file.layout else unchecked
+        facts = {"layout": layout, "split": file.split, "bytes": state.size, "limit": file.limit}
+        sources.append((state.stamps, facts | ({"label": file.label} if file.label else {})))
+    choices = [*choices, *filter(None, [reading.label_separator])]
+    makers = [_METHOD, library_versions()["spacy"], *map(checksum, lent.values())]
+    return checksum(json.dumps([sources, *choices, makers]).encode())

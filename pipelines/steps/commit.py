@@ -1,0 +1,121 @@
+"""The last step: check that every row arrived, and write the manifest that makes a dataset."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pyarrow as pa
+
+from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.planning.base_vocabulary import RULES_FILE, VOCABULARY_FILE
+from gramshard.pipelines.steps.plan_shards import load_shard_plan
+from gramshard.pipelines.steps.plan_splits import Reads, load_plan, load_reads
+from gramshard.pipelines.steps.read import rejects_file
+from gramshard.pipelines.steps.statistics import gather_statistics
+from gramshard.pipelines.steps.tokenize import dropped_file
+from gramshard.pipelines.steps.write_shards import WrittenShard, shard_entry
+from gramshard.runtime.errors import GramshardError, RetryableError
+from gramshard.schemas.manifest import (
+    EMPTY_LABEL_SETS,
+    Manifest,
+    Split,
+    VocabularyFile,
+    version_needed,
+)
+from gramshard.schemas.settings import identity_of
+from gramshard.schemas.shards import INDEX_SCHEMA
+from gramshard.schemas.tables import table_to_bytes
+from gramshard.schemas.vocabulary import Vocabulary
+from gramshard.storage.files import checksum, store, store_pieces
+from gramshard.storage.output import damaged_files
+
+
+def write_manifest(job: Job) -> None:
+    plan, reads = load_plan(job), load_reads(job)
+    splits = {name: _describe_split(job, reads, name) for name in load_shard_plan(job).splits}
+    read, written = sum(plan.part_rows), sum(s.rows for s in splits.values())
+    read -= sum(sum(split.dropped.values()) for split in load_shard_plan(job).splits.values())
+    if read != written:
+        raise GramshardError(f"{read:,} rows were read, but {written:,} reached the shards.")
+    tokenizer = store(job.data, "tokenizer.json", job.load_bytes(RULES_FILE))
+    vocabulary, vocab = _store_vocabulary(job)
+    statistics = gather_statistics(job, vocabulary).model_dump_json()
+    settings = replace(job.settings, tokenizer=plan.tokenizer)
+    content = [
+        identity_of(settings),
+        plan.labels.names,
+        [tokenizer.checksum, vocab.checksum],
+        {name: [shard.checksum for shard in split.shards] for name, split in splits.items()},
+    ]
+    features = [EMPTY_LABEL_SETS] if any(x.rows_without_labels for x in splits.values()) else []
+    manifest = Manifest(
+        key=job.key,
+        fingerprint=checksum(json.dumps(content).encode()),
+        format_version=3 if features else version_needed(settings, settings.labels),
+        features=features,
+        settings=settings,
+        inputs=reads.files,
+        labels=plan.labels.names,
+        label_values=plan.labels.values,
+        label_separator=job.reading.label_separator,
+        tokenizer=tokenizer,
+        vocab=vocab,
+        rejects=store_pieces(job.data, "rejects.jsonl", _reject_lines(job, reads)),
+        statistics=store(job.data, "statistics.json", statistics.encode()),
+        splits=splits,
+    )
+    if damaged := damaged_files(job.output.root, manifest):
+        raise RetryableError(f"{damaged[0]} was deleted or damaged during the build. Run it again.")
+    job.output.commit(manifest)
+
+
+def _store_vocabulary(job: Job) -> tuple[Vocabulary, VocabularyFile]:
+    data = job.load_bytes(VOCABULARY_FILE)
+    vocabulary = Vocabulary.from_bytes(data)
+    return vocabulary, VocabularyFile(
+        **store(job.data, "vocab.arrow", data).model_dump(),
+        size=vocabulary.size,
+        tokens=vocabulary.first_bigram - vocabulary.reserved,
+        bigrams=len(vocabulary) - vocabulary.first_bigram - vocabulary.trigrams,
+        trigrams=vocabulary.trigrams,
+        subwords=vocabulary.size - len(vocabulary),
+    )
+
+
+def _reject_lines(job: Job, reads: Reads) -> Iterator[bytes]:
+    for read, shift in reads.with_rejects:
+        with job.loading(rejects_file(read)) as path, path.open("rb") as lines:
+            for entry in map(json.loads, lines):
+                yield json.dumps(entry | {"record": entry["record"] + shift}).encode() + b"\n"
+    parts = range(len(load_plan(job).parts)) if job.settings.dedupe else ()
+    yield from map(job.load_bytes, map(dropped_file, parts))
+
+
+def _describe_split(job: Job, reads: Reads, name: str) -> Split:
+    census = load_shard_plan(job)
+    entries = (shard_entry(at) for at, shard in enumerate(census.shards) if shard.split == name)
+    shards, blocks, unknown_tokens = [], list[pa.Table](), 0
+    for written in job.load_each(entries, WrittenShard):
+        if written.shard:
+            entry = [block._replace(shard=len(blocks))._asdict() for block in written.blocks]
+            blocks.append(pa.Table.from_pylist(entry, INDEX_SCHEMA))
+            shards.append(written.shard)
+            unknown_tokens += written.unknown_tokens
+    counted = census.splits[name]
+    rejected = reads.rejected.get(name, {}) | counted.dropped
+    rows = sum(shard.rows for shard in shards)
+    return Split(
+        rows_read=rows + sum(rejected.values()),
+        rows=rows,
+        rejected=sum(rejected.values()),
+        rejected_by_reason=rejected,
+        truncated=counted.truncated,
+        tokens=counted.tokens,
+        unknown_tokens=unknown_tokens,
+        label_counts=dict(zip(load_plan(job).labels.names, counted.label_rows, strict=True)),
+        rows_without_labels=counted.rows_without_labels,
+        padding_fraction=counted.padding_fraction,
+        buckets=counted.buckets,
+        shards=shards,
+        index=store(job.data, f"{name}-index.arrow", table_to_bytes(pa.concat_tables(blocks))),
+    )

@@ -1,0 +1,162 @@
+"""A dataset's labels: one for all spellings of a value, in a settled order, with their names."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+
+from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.planning.base_vocabulary import LABELS_FILE, BaseLabels
+from gramshard.pipelines.planning.sources import load_sources
+from gramshard.pipelines.steps.parts import RowTotals
+from gramshard.readers.label_sets import SEPARATORS, find_separator, joining_marks, refuse_joined
+from gramshard.readers.labels import (
+    commonest_spellings,
+    is_number,
+    label_key,
+    refuse_placeholder,
+    sort_labels,
+    tidy_label,
+)
+from gramshard.readers.rejects import NOT_ACCEPTED
+from gramshard.runtime.errors import GramshardError
+from gramshard.runtime.messages import listed
+from gramshard.storage.files import Struct
+
+_SCORE = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?%?")
+_MOST_FRACTIONS = 12  # ratings in half stars, or in tenths, are still classes
+
+
+class Labels(Struct):
+    names: list[str]  # those of the training rows first
+    values: list[list[str]]  # what stands for each in a file
+    ids: dict[str, int]  # by spelling
+
+
+def resolve_labels(job: Job, declared: list[str], splits: Mapping[str, RowTotals]) -> Labels:
+    """A file's metadata may have `declared` its classes. Other files may give name or number."""
+    numbered = {} if any(map(is_number, declared)) else {str(n): x for n, x in enumerate(declared)}
+    train_rows = _label_rows([splits["train"]], numbered)
+    all_rows = _label_rows(splits.values(), numbered)
+    if job.columns.label is not None and job.labels_are_judged:
+        _refuse_scores(job, all_rows)
+    if job.columns.label is not None and (job.labels_are_judged or job.settings.labels != "one"):
+        _refuse_unsplit_lists(job, all_rows, splits.values())
+    if job.has_vocabulary:
+        lent = job.load(LABELS_FILE, BaseLabels)
+        names, values = list(lent.names), list(lent.values)
+        known = [*enumerate(names), *((at, x) for at, each in enumerate(values) for x in each)]
+        ids = {label_key(label): at for at, label in known}
+        values += ([label] for label in _add_new(train_rows, ids, names))
+    else:
+        trained = _trained_labels(job, declared, train_rows, splits["train"])
+        names, values = _name_labels(job, trained, declared), [[label] for label in trained]
+        ids = {label_key(label): at for at, label in enumerate(trained)}
+    for split in splits.keys() - {"train"}:
+        if not splits[split].rows_without_labels:
+            refuse_placeholder(f"The {split} split", splits[split].label_rows, ids)
+        if job.settings.labels == "several" and not job.reading.label_separator:
+            refuse_joined(f"The {split} split", splits[split].label_rows, ids)
+    values += ([label] for label in _add_new(all_rows, ids, names))
+    for number, label in numbered.items():
+        if (at := ids.get(label_key(label))) is not None and number not in ids:
+            values[at] = [*values[at], number]
+    if repeated := [key for key, count in Counter(map(label_key, names)).items() if count > 1]:
+        raise GramshardError(f'With --label-names, "{repeated[0]}" would name two labels.')
+    spellings = (label for tally in splits.values() for label in tally.label_rows)
+    by_spelling = {x: ids[label_key(numbered.get(label_key(x), x))] for x in spellings}
+    return Labels(names=names, values=values, ids=by_spelling)
+
+
+def _add_new(rows: Counter[str], ids: dict[str, int], names: list[str]) -> list[str]:
+    """Give the next ids to the labels of these rows that have none."""
+    new = sort_labels(label for key, label in commonest_spellings(rows).items() if key not in ids)
+    ids |= {label_key(label): at for at, label in enumerate(new, len(names))}
+    names += new
+    return new
+
+
+def _label_rows(tallies: Iterable[RowTotals], numbered: dict[str, str]) -> Counter[str]:
+    rows: Counter[str] = Counter()
+    for tally in tallies:
+        for spelling, count in tally.label_rows.items():
+            rows[numbered.get(label_key(spelling), spelling)] += count
+    return rows
+
+
+def _trained_labels(
+    job: Job, declared: list[str], rows: Counter[str], train: RowTotals
+) -> list[str]:
+    found = list(commonest_spellings(rows).values())
+    if job.settings.labels != "none":
+        _check_trained_labels(job, found, train, rows.total())
+    places = {label_key(name): at for at, name in enumerate(declared)}
+    return sorted(sort_labels(found), key=lambda x: places.get(label_key(x), len(places)))
+
+
+def _label_source(job: Job) -> str:
+    if job.columns.label is None:
+        return "the inputs' names"
+    return f"{job.columns.describe(job.columns.label)} of {load_sources(job).inputs[0].name}"
+
+
+def _refuse_scores(job: Job, labels: Collection[str]) -> None:
+    numbers = [label for label in map(tidy_label, labels) if _SCORE.fullmatch(label)]
+    fractions = [number for number in numbers if not number.lstrip("+-").isdecimal()]
+    if len(numbers) > 0.95 * len(labels) and len(fractions) > _MOST_FRACTIONS:
+        raise GramshardError(
+            f"{len(numbers):,} different numbers, such as {listed(fractions[:3])}, stand in "
+            f"{_label_source(job)}, so it is a score and not a class. Round it to a few classes, "
+            "or pass another --label. If each number is a class, pass --labels one."
+        )
+
+
+def _refuse_unsplit_lists(job: Job, labels: Counter[str], splits: Collection[RowTotals]) -> None:
+    """All rows may show a separator where the first ones did not."""
+    has_sets = any(x.rows_without_labels or x.label_rows.total() > x.rows for x in splits)
+    if has_sets or job.reading.label_separator:
+        return
+    if mark := find_separator(labels, [*SEPARATORS, *joining_marks(labels)]):
+        example = max(labels, key=lambda label: mark in label[1:-1])
+        raise GramshardError(
+            f'Labels such as "{example[:60]}" stand in {_label_source(job)}. If those are '
+            f"lists, pass --label-separator {shlex.quote(mark)}. If each is one class, pass "
+            "--labels one."
+        )
+
+
+def _check_trained_labels(job: Job, labels: list[str], train: RowTotals, rows: int) -> None:
+    if len(labels) + bool(train.rows_without_labels) < 2:
+        advice = "Add rows of another, or pass --label"
+        if job.settings.limit and train.rows + train.rejected.total() >= job.settings.limit:
+            advice = "Raise --limit"
+        elif train.rejected[NOT_ACCEPTED]:
+            advice = "To learn which rows are accepted, pass --label answer"
+        found = f'Only one class, "{labels[0][:60]}",' if labels else "No label"
+        raise GramshardError(
+            f"{found} stands in {_label_source(job)}, and a classifier needs two classes. {advice}."
+        )
+    if train.rows > 1 and rows == train.rows * len(labels):
+        raise GramshardError(
+            f"Every row has the same labels, {listed(labels)}, in {_label_source(job)}. "
+            "Pass another --label."
+        )
+    if rows >= 10 and len(labels) > 0.8 * (rows + train.rows_without_labels):
+        raise GramshardError(
+            f"{len(labels):,} different labels for {train.rows:,} rows stand in "
+            f"{_label_source(job)}, so it is not a column of classes. Pass another --label or, if "
+            "they are lists, --label-separator."
+        )
+
+
+def _name_labels(job: Job, values: list[str], declared: list[str]) -> list[str]:
+    """A name for each declared label serves too, though some have no training row."""
+    names = load_sources(job).label_names
+    if names is not None and len(names) == len(declared) and {*values} <= {*declared}:
+        return [names[declared.index(value)] for value in values]
+    if names is not None and len(names) != len(values):
+        raise GramshardError(
+            f"--label-names gives {len(names)} names for {len(values)} labels: "
+            f"{', '.join(values[:20])}. Give one name a line, in that order."
+        )
+    return list(names or values)

@@ -1,0 +1,132 @@
+"""What the tokenized parts add up to, and from that each split's buckets and shards."""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from gramshard.pipelines.engine.job import Job, cached_for_stage
+from gramshard.pipelines.steps.buckets import automatic_bounds, describe_lengths
+from gramshard.pipelines.steps.plan_splits import SplitPlan, load_plan
+from gramshard.pipelines.steps.tokenize import PartSummary, RowCounts, part_summary_file
+from gramshard.runtime.errors import GramshardError
+from gramshard.runtime.ragged import offsets_of
+from gramshard.schemas.manifest import Bucket
+from gramshard.schemas.settings import SPLITS
+from gramshard.schemas.shards import ID_BYTES, ROW_BYTES
+from gramshard.schemas.statistics import Lengths
+from gramshard.schemas.tar_rows import OVERHEAD_PER_ROW
+from gramshard.storage.files import Struct
+
+_SHARD_PLAN_FILE = "census.json"
+_NO_ROWS = RowCounts(by_length={}, by_label={}, without_labels=0, truncated=0)
+
+
+class SplitShards(Struct):
+    first_rows: list[int]  # the number of each part's first row
+    label_rows: list[int]
+    rows_without_labels: int
+    tokens: int
+    truncated: int
+    padding_fraction: float
+    buckets: list[Bucket]
+    bucket_shards: list[int]
+    lengths: Lengths
+    dropped: dict[str, int]  # by `--dedupe`, by reason
+
+
+class PlannedShard(Struct):
+    split: str
+    bucket: int
+    number: int
+
+
+class ShardPlan(Struct):
+    splits: dict[str, SplitShards]
+
+    @cached_property
+    def shards(self) -> list[PlannedShard]:
+        return [
+            PlannedShard(split=name, bucket=bucket, number=number)
+            for name, split in self.splits.items()
+            for bucket, count in enumerate(split.bucket_shards)
+            for number in range(count)
+        ]
+
+
+@dataclass
+class _Totals:
+    """Of one split."""
+
+    part_rows: list[int] = field(default_factory=list)
+    by_length: Counter[int] = field(default_factory=Counter)
+    by_label: Counter[int] = field(default_factory=Counter)
+    dropped: Counter[str] = field(default_factory=Counter)
+    without_labels: int = 0
+    truncated: int = 0
+
+    def add(self, part: RowCounts) -> None:
+        self.part_rows.append(sum(part.by_length.values()))
+        self.by_length.update(part.by_length)
+        self.by_label.update(part.by_label)
+        self.without_labels += part.without_labels
+        self.truncated += part.truncated
+
+
+def plan_shards(job: Job) -> None:
+    plan, totals = load_plan(job), {name: _Totals() for name in SPLITS}
+    for part in job.load_each(map(part_summary_file, range(len(plan.parts))), PartSummary):
+        for name, total in totals.items():
+            total.add(part.splits.get(name, _NO_ROWS))
+            total.dropped.update(part.dropped.get(name))
+    if not totals["train"].by_length:
+        raise GramshardError("Every training text is also held out, so --dedupe leaves no row.")
+    for emptied in (total for total in totals.values() if not total.by_length):
+        totals["train"].dropped += emptied.dropped
+    splits = {name: _plan_split(job, plan, x) for name, x in totals.items() if x.by_length}
+    job.save(_SHARD_PLAN_FILE, ShardPlan(splits=splits))
+
+
+@cached_for_stage
+def load_shard_plan(job: Job) -> ShardPlan:
+    return job.load(_SHARD_PLAN_FILE, ShardPlan)
+
+
+def _plan_split(job: Job, plan: SplitPlan, totals: _Totals) -> SplitShards:
+    by_length = totals.by_length
+    bounds = automatic_bounds(by_length) if job.settings.buckets is None else job.settings.buckets
+    buckets = _fill_buckets(bounds, by_length)
+    rows = [bucket.total() for bucket in buckets]
+    tokens = [sum(length * count for length, count in bucket.items()) for bucket in buckets]
+    padded = sum(max(bucket, default=0) * bucket.total() for bucket in buckets)
+    sizes = np.array(tokens) * job.settings.ngrams * ID_BYTES + np.array(rows) * ROW_BYTES
+    if job.settings.format == "webdataset":
+        sizes += np.array(rows) * OVERHEAD_PER_ROW
+    return SplitShards(
+        first_rows=offsets_of(np.array(totals.part_rows)).tolist(),
+        label_rows=[totals.by_label[label] for label in range(len(plan.labels.names))],
+        rows_without_labels=totals.without_labels,
+        tokens=sum(tokens),
+        truncated=totals.truncated,
+        padding_fraction=1 - sum(tokens) / padded if padded else 0.0,
+        buckets=[
+            Bucket(max_length=bound, rows=count)
+            for bound, count in zip([*bounds, max(by_length)], rows, strict=False)
+        ],
+        bucket_shards=[math.ceil(size / job.shard_bytes) for size in sizes],
+        lengths=describe_lengths(by_length, buckets),
+        dropped=dict(sorted(totals.dropped.items())),
+    )
+
+
+def _fill_buckets(bounds: Sequence[int], by_length: Mapping[int, int]) -> list[Counter[int]]:
+    """Rows by length for each bucket, with one more bucket if any row is past the last bound."""
+    past_bounds = not bounds or max(by_length) > bounds[-1]
+    buckets: list[Counter[int]] = [Counter() for _ in range(len(bounds) + past_bounds)]
+    for length, rows in by_length.items():
+        buckets[bisect_left(bounds, length)][length] = rows
+    return buckets

@@ -1,0 +1,150 @@
+"""The first stages: read the inputs into parts, and set their malformed rows aside."""
+
+from collections.abc import Iterator
+
+from gramshard.pipelines.engine.job import Job, cached_for_stage
+from gramshard.pipelines.planning.sources import Input, ReadTask, load_sources
+from gramshard.pipelines.steps.parts import PartWriter, RowTotals
+from gramshard.readers.detection import detect_layout
+from gramshard.readers.formats.csv_records import ContextNeededError
+from gramshard.readers.layout import FileLayout
+from gramshard.readers.pieces import layout_of_piece, records_in
+from gramshard.readers.rejects import Reject
+from gramshard.readers.rows import read_rows
+from gramshard.runtime.errors import EmptyFileError, GramshardError, RetryableError
+from gramshard.schemas.manifest import InputFile
+from gramshard.storage.files import Struct
+from gramshard.storage.paths import as_path, children
+
+_UNCUT_FOLDER = "uncut"  # names the inputs whose pieces could not be read apart
+
+
+class ReadSummary(Struct):
+    split: str
+    files: dict[int, InputFile]  # by position in the inputs; an empty one is left out
+    class_names: list[str]  # from the metadata of the first file that has any
+    first_record: int  # the number that a piece's first record was read under
+    records: int
+    part_rows: list[int]
+    tally: RowTotals
+    examples: list[tuple[str, Reject]]
+
+
+def rejects_file(read: int) -> str:
+    return f"rejects/{read}.jsonl"
+
+
+def list_reads(job: Job) -> list[float]:
+    sources = load_sources(job)
+    return [sources.bytes_of(task) / 1e6 for task in sources.tasks]
+
+
+def read_share(job: Job, read: int) -> None:
+    task = load_sources(job).tasks[read]
+    try:
+        _read(job, read, task)
+    except (ContextNeededError, GramshardError) as error:
+        # A later piece may begin inside a quoted field, so its errors prove nothing.
+        in_doubt = task.piece.number > 0 and not isinstance(error, RetryableError)
+        if not (in_doubt or isinstance(error, ContextNeededError)):
+            raise
+        job.save_bytes(f"{_UNCUT_FOLDER}/{task.first}", b"")
+
+
+def list_uncut(job: Job) -> list[float]:
+    return [load_sources(job).inputs[source].bytes / 1e6 for source in _uncut_inputs(job)]
+
+
+def read_uncut(job: Job, number: int) -> None:
+    source = _uncut_inputs(job)[number]
+    _read(job, _whole_read(job, source), ReadTask(first=source))
+
+
+def finished_reads(job: Job) -> Iterator[tuple[int, ReadSummary]]:
+    """In input order. Together they hold each row once."""
+    uncut = set(_uncut_inputs(job))
+    reads = [
+        _whole_read(job, task.first) if task.first in uncut else read
+        for read, task in enumerate(load_sources(job).tasks)
+        if task.first not in uncut or task.piece.number == 0
+    ]
+    return zip(reads, job.load_each(map(_summary_file, reads), ReadSummary), strict=True)
+
+
+def _summary_file(read: int) -> str:
+    return f"text/{read}.json"
+
+
+def _whole_read(job: Job, source: int) -> int:
+    return len(load_sources(job).tasks) + source
+
+
+def _uncut_inputs(job: Job) -> list[int]:
+    names = (path.name for path in children(job.work / _UNCUT_FOLDER))
+    return sorted(map(int, filter(str.isdecimal, names)))
+
+
+def _read(job: Job, read: int, task: ReadTask) -> None:
+    inputs = load_sources(job).inputs
+    files, class_names, records = {}, list[str](), range(1, 1)
+    with job.create(rejects_file(read)) as rejects:
+        parts = PartWriter(job, read, inputs[task.first].split, rejects)
+        for at in range(task.first, task.first + task.files):
+            whole = _detect(job, at)
+            if whole and (layout := layout_of_piece(whole, task.piece)):
+                files[at] = _describe(inputs[at], whole)
+                class_names = class_names or list(whole.label_names)
+                records = _read_rows(job, layout, at, parts)
+        parts.flush(inputs[at].name)
+    summary = ReadSummary(
+        split=inputs[at].split,
+        files=files,
+        class_names=class_names,
+        first_record=records.start,
+        records=len(records),
+        part_rows=parts.part_rows,
+        tally=parts.tally,
+        examples=parts.examples,
+    )
+    job.save(_summary_file(read), summary)
+
+
+def _read_rows(job: Job, layout: FileLayout, at: int, parts: PartWriter) -> range:
+    source, count = load_sources(job).inputs[at], 0
+    for rows in read_rows(layout, source.limit, job.part_chars):
+        parts.add(rows, at, source.name)
+        count += len(rows)
+    if source.has_changed():
+        raise GramshardError(f"{source.name} changed while it was read. Run the build again.")
+    return records_in(layout, count)
+
+
+@cached_for_stage  # for the next piece of the file
+def _detect(job: Job, at: int) -> FileLayout | None:
+    source = load_sources(job).inputs[at]
+    like = job.columns if at or job.has_vocabulary else None
+    try:
+        return detect_layout(
+            as_path(str(source.path)),
+            job.reading,
+            like,
+            None,
+            job.settings.labels,
+            source.label,
+            job.partitions,
+        )
+    except EmptyFileError:
+        if source.may_be_empty:
+            return None
+        raise
+
+
+def _describe(source: Input, layout: FileLayout) -> InputFile:
+    return InputFile(
+        path=source.name,
+        split=source.split,
+        bytes=source.bytes,
+        format=layout.format,
+        columns=layout.columns,
+        remarks=list(layout.remarks),
+    )

@@ -1,0 +1,1 @@
+"""Counting n-grams over the training rows, and ranking them into the vocabulary."""

@@ -1,0 +1,111 @@
+"""Encode each part and scatter its rows; then gather, shuffle and write each shard."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gramshard.pipelines.engine.job import Job, WorkFileError, cached_for_stage
+from gramshard.pipelines.engine.shuffle import Shuffle
+from gramshard.pipelines.planning.base_vocabulary import VOCABULARY_FILE
+from gramshard.pipelines.steps.plan_shards import ShardPlan, load_shard_plan
+from gramshard.pipelines.steps.plan_splits import load_plan, load_rules
+from gramshard.pipelines.steps.row_metadata import DROPPED
+from gramshard.pipelines.steps.tokenize import load_tokens
+from gramshard.runtime.errors import DamagedFileError
+from gramshard.runtime.hashing import splitmix64
+from gramshard.runtime.ragged import Array, offsets_of
+from gramshard.schemas import shards
+from gramshard.schemas.manifest import Shard
+from gramshard.schemas.settings import SPLITS
+from gramshard.schemas.vocabulary import Vocabulary, unknown_id
+from gramshard.storage.files import Struct, check_size
+from gramshard.text.encoding import Encoder
+
+
+class WrittenShard(Struct):
+    shard: Shard | None = None  # a bucket of a few huge rows can leave one of its shards empty
+    blocks: Sequence[shards.Block] = ()
+    unknown_tokens: int = 0
+
+
+def shard_entry(shard: int) -> str:
+    return f"shards/{shard}.json"
+
+
+def encode_part(job: Job, part: int) -> None:
+    tokens, facts = load_tokens(job, part)
+    token_ids, bigram_ids = _encoder(job).encode(tokens)
+    splits = facts["split"].to_numpy()
+    numbers, targets = _place_rows(load_shard_plan(job), part, splits, token_ids.lengths)
+    columns = {"row": numbers, "tokens": token_ids.to_arrow(), "bigrams": bigram_ids.to_arrow()}
+    columns |= {name: facts[name] for name in ("label", "labels", "file", "record")}
+    schema = shards.row_schema(job.settings.labels)
+    rows, is_kept = pa.record_batch(columns, schema=schema), splits != DROPPED
+    _shuffle(job).scatter(part, rows if is_kept.all() else rows.filter(is_kept), targets[is_kept])
+
+
+def list_merges(job: Job) -> list[float]:
+    return [1] * _shuffle(job).merges
+
+
+def merge_rows(job: Job, task: int) -> None:
+    _shuffle(job).merge(task)
+
+
+def list_shards(job: Job) -> list[float]:
+    return [1] * len(load_shard_plan(job).shards)
+
+
+def is_written(job: Job, shard: int) -> bool:
+    """The output may have been deleted or replaced since an interrupted build wrote to it."""
+    try:
+        file = job.load(shard_entry(shard), WrittenShard).shard
+        if file:
+            check_size(job.output.root / file.path, file)
+    except (WorkFileError, DamagedFileError):
+        return False
+    return file is None or file.path.startswith(job.data.name)
+
+
+def write_shard(job: Job, shard: int) -> None:
+    planned, rows = load_shard_plan(job).shards[shard], _shuffle(job).gather(shard)
+    written = WrittenShard()
+    if len(rows):
+        (rows,) = rows.combine_chunks().to_batches()
+        order = np.argsort(splitmix64(rows["row"].to_numpy()))
+        name = f"{planned.split}-b{planned.bucket:02}-{planned.number:05}"
+        file, blocks = shards.write_shard(job.data, name, rows, order, job.settings.format)
+        written = WrittenShard(
+            shard=Shard(**file.model_dump(), rows=len(rows), bucket=planned.bucket),
+            blocks=blocks,
+            unknown_tokens=int(
+                (pc.list_flatten(rows["tokens"]).to_numpy() == unknown_id(load_rules(job))).sum()
+            ),
+        )
+    job.save(shard_entry(shard), written)
+
+
+def _shuffle(job: Job) -> Shuffle:
+    return Shuffle(job, "encoded", len(load_plan(job).parts), len(load_shard_plan(job).shards))
+
+
+@cached_for_stage
+def _encoder(job: Job) -> Encoder:
+    return Encoder(Vocabulary.from_bytes(job.load_bytes(VOCABULARY_FILE)))
+
+
+def _place_rows(census: ShardPlan, part: int, splits: Array, lengths: Array) -> tuple[Array, Array]:
+    """Each row's number in its split, and its shard's position among all shards."""
+    numbers, targets = np.empty((2, len(splits)), np.int64)
+    first_shard = 0
+    for name, split in census.splits.items():
+        chosen = splits == SPLITS.index(name)
+        numbers[chosen] = split.first_rows[part] + np.arange(chosen.sum())
+        buckets = np.searchsorted([bucket.max_length for bucket in split.buckets], lengths[chosen])
+        counts = np.array(split.bucket_shards)
+        draws = (splitmix64(numbers[chosen]) & 0xFFFFFFFF).astype(np.int64)
+        targets[chosen] = first_shard + offsets_of(counts)[buckets] + draws % counts[buckets]
+        first_shard += counts.sum()
+    return numbers, targets

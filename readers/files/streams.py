@@ -1,0 +1,154 @@
+"""A user's file as bytes, as text or as lines, whatever its compression."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import os
+import re
+import shutil
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import PurePath
+from typing import Any, BinaryIO, TextIO
+
+import pyarrow as pa
+
+from gramshard.readers.limits import MAX_ROW_CHARS, row_too_long
+from gramshard.runtime.errors import AmbiguousError, GramshardError
+from gramshard.storage.paths import AnyPath
+
+COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
+# By their first bytes, since names mislead: pandas writes plain Parquet as `.parquet.gz`.
+_DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY|\x17rE)": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+    rb"\x28\xb5\x2f\xfd": lambda raw: io.BufferedReader(pa.CompressedInputStream(raw, "zstd")),
+}
+_HALF_EMOJI = re.compile(rb"\xf0\x9f[\x80-\xbf]?|\xed[\xa0-\xbf][\x80-\xbf]")
+
+
+def suffix_of(path: AnyPath) -> str:
+    """The file's extension in lower case, looking past that of any compression."""
+    name = PurePath(path.name.lower())
+    return (name.with_suffix("") if name.suffix in COMPRESSED_SUFFIXES else name).suffix
+
+
+@contextmanager
+def open_raw(path: AnyPath) -> Iterator[io.BufferedReader]:
+    if not path.is_file():
+        cause = "it is not a regular file" if path.exists() else "no such file"
+        raise GramshardError(f"{path}: {cause}.")
+    with path.open("rb") as raw:
+        yield raw
+
+
+def decompressor_of(raw: io.BufferedReader) -> Callable[[BinaryIO], Any] | None:
+    return next((f for magic, f in _DECOMPRESSORS.items() if re.match(magic, raw.peek(8))), None)
+
+
+@contextmanager
+def open_bytes(path: AnyPath) -> Iterator[io.BufferedReader]:
+    with open_raw(path) as raw:
+        opener = decompressor_of(raw)
+        if opener is None:
+            yield raw
+            return
+        try:
+            yield opener(raw)
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            raise GramshardError(f"{path} is cut off or damaged: {error}.") from error
+
+
+@contextmanager
+def open_seekable(path: AnyPath) -> Iterator[BinaryIO]:
+    """For formats that keep their index at the end."""
+    with open_raw(path) as raw:
+        if decompressor_of(raw) is None:
+            yield raw
+            return
+    with open_bytes(path) as source, tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(source, copy)
+        copy.seek(0)
+        yield copy
+
+
+@contextmanager
+def open_text(
+    path: AnyPath, encoding: str | None, excerpt: bytes | None = None
+) -> Iterator[TextIO]:
+    """The text of the file, or of an excerpt, with every kind of line end read as a line feed."""
+    with open_bytes(path) if excerpt is None else io.BufferedReader(io.BytesIO(excerpt)) as source:
+        codec = codec_of(source.peek(4), encoding)
+        with _explaining_encoding(str(path), codec):
+            yield io.TextIOWrapper(source, codec, errors="gramshard.half_emoji")
+
+
+def numbered_lines(
+    path: AnyPath, encoding: str | None, excerpt: bytes | None = None
+) -> Iterator[tuple[int, str]]:
+    """Each line without its end, numbered from 1."""
+    with open_text(path, encoding, excerpt) as source:
+        for number, line in enumerate(iter(lambda: source.readline(MAX_ROW_CHARS + 2), ""), 1):
+            if len(line) > MAX_ROW_CHARS + 1:
+                raise row_too_long(path, line)
+            yield number, line.removesuffix("\n").removeprefix("\ufeff")
+
+
+def arriving_lines(descriptor: int, encoding: str | None) -> Iterator[list[str]]:
+    """A pipe's lines, in batches of those that have arrived, so that none waits for a later one."""
+    data = os.read(descriptor, 2**20)
+    codec = codec_of(data, encoding)
+    bytes_decoder = codecs.getincrementaldecoder(codec)("gramshard.half_emoji")
+    decoder = io.IncrementalNewlineDecoder(bytes_decoder, translate=True)
+    unfinished = io.StringIO(newline="")
+    with _explaining_encoding("The input", codec):
+        while data:
+            *lines, rest = decoder.decode(data).split("\n")
+            if lines:
+                yield [unfinished.getvalue() + lines[0], *lines[1:]]
+                unfinished = io.StringIO(newline="")
+            unfinished.write(rest)
+            if unfinished.tell() > MAX_ROW_CHARS:
+                raise row_too_long("The input", unfinished.getvalue())
+            data = os.read(descriptor, 2**20)
+        if last := unfinished.getvalue() + decoder.decode(b"", final=True):
+            yield [last]
+
+
+def codec_of(start: bytes, encoding: str | None) -> str:
+    marks = {
+        "utf-8-sig": (codecs.BOM_UTF8,),
+        "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+        "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),  # Excel's "Unicode text"
+    }
+    return next((name for name in marks if start.startswith(marks[name])), encoding or "UTF-8")
+
+
+@contextmanager
+def _explaining_encoding(name: str, codec: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise AmbiguousError(
+            f"{name} is not {codec.removesuffix('-sig')} text. "
+            "Name its encoding, as in --encoding cp1252.",
+            encoding="latin-1",  # which takes any bytes
+        ) from error
+
+
+def _skip_half_emoji(error: UnicodeError) -> tuple[str, int]:
+    """What a column's length limit leaves of an emoji is no sign of another encoding."""
+    assert isinstance(error, UnicodeDecodeError)
+    if error.encoding == "utf-8" and (half := _HALF_EMOJI.match(error.object, error.start)):
+        return " ", half.end()
+    if error.encoding.startswith("utf-16") and error.reason.startswith("illegal"):
+        return " ", error.start + 2
+    raise error
+
+
+codecs.register_error("gramshard.half_emoji", _skip_half_emoji)

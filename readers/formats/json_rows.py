@@ -1,0 +1,178 @@
+"""JSON's rows, which are objects or arrays. A nested key is named by its path, as in `a.b`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from gramshard.readers.cells import Cells, Row, batch_rows, string_array
+from gramshard.readers.formats.json_documents import document_values, find_rows
+from gramshard.readers.formats.json_values import BROKEN, Value, line_values
+from gramshard.readers.label_sets import DISPUTED
+from gramshard.readers.labels import cell_text
+from gramshard.readers.layout import FileLayout, ReadRequest
+from gramshard.readers.limits import check_width
+from gramshard.readers.rejects import Reject
+from gramshard.readers.sniffing.columns import SampleTable, choose_columns
+from gramshard.readers.sniffing.header import split_header
+from gramshard.readers.sniffing.sample import UNNAMED, label_rank, name_key, take_sample
+from gramshard.runtime.errors import EmptyFileError, GramshardError
+from gramshard.schemas.manifest import Columns
+
+_key_of = lru_cache(maxsize=1_024)(name_key)
+
+
+def has_a_row_a_line(start: str) -> bool:
+    """False for one array, and for objects that are spread over lines."""
+    if re.match(r"\s*\[\s*[^\s\[{].*\]\s*\n\s*\[", start):
+        return True
+    return not re.match(r"\s*(\[|\{[ \t]*\n|\{.*[{\[,][ \t]*\n\s+\")", start)
+
+
+def describe_lines(request: ReadRequest) -> FileLayout:
+    return _describe(request, "JSON Lines")
+
+
+def describe_array(request: ReadRequest) -> FileLayout:
+    return _describe(request, "JSON")
+
+
+def read(layout: FileLayout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
+    keys = list(map(name_key, layout.columns.names or ()))
+    rows = (_row(value, keys, layout) for value in values_in(layout))
+    return batch_rows(rows, layout, wanted, batch_chars)
+
+
+def values_in(layout: FileLayout) -> Iterator[Value]:
+    if layout.format == "JSON":
+        values = document_values(layout.path, layout.encoding, layout.rows_at)
+    else:
+        values = line_values(layout.path, layout.encoding, layout.excerpt)
+    return (
+        (x for x in values if x.record > layout.header_record) if layout.header_record else values
+    )
+
+
+def fault_of(value: Value, layout: FileLayout) -> str | None:
+    if value.parsed is BROKEN:
+        return "broken JSON"
+    if layout.has_array_rows:
+        is_whole = isinstance(value.parsed, list) and len(value.parsed) == layout.columns.width
+        return None if is_whole else "wrong number of fields"
+    return None if value.source.startswith(("{", '"')) else "not a JSON object"
+
+
+def _describe(request: ReadRequest, json_format: str) -> FileLayout:
+    path, rows_at = request.path, find_rows(request)
+    layout = FileLayout(
+        path=path,
+        format="JSON" if rows_at else json_format,
+        columns=Columns(width=0, names=None, text=[], label=None),
+        encoding=request.settings.encoding,
+        rows_at=rows_at,
+        remarks=[f"its rows are under {'.'.join(rows_at.keys)}"]
+        if rows_at and rows_at.keys
+        else [],
+    )
+    values = take_sample(values_in(layout), lambda value: len(value.source))
+    if not values:
+        raise EmptyFileError(f"{path} is empty.")
+    arrays = [value for value in values if isinstance(value.parsed, list)]
+    if 2 * len(arrays) > len(values):
+        return _describe_arrays(request, layout, arrays)
+    names = _names_in(values, request)
+    keys = list(map(name_key, names))
+    rows = (_row(value, keys, layout) for value in values)
+    cells = [row.values for row in rows if isinstance(row, Row)]
+    table = SampleTable(str(path), string_array(names).to_pylist(), cells, len(names))
+    return layout.model_copy(update={"columns": choose_columns(table, request)})
+
+
+def _describe_arrays(request: ReadRequest, layout: FileLayout, values: list[Value]) -> FileLayout:
+    rows = [value.parsed for value in values]
+    if layout.rows_at and len(names := list(layout.rows_at.names)) == len(rows[0]):
+        header, table = None, SampleTable(str(request.path), names, rows, len(names))
+    else:
+        header, texts = split_header([list(map(cell_text, row)) for row in rows], request)
+        table = SampleTable(
+            texts.file, texts.names, rows[0 if header is None else header + 1 :], texts.width
+        )
+    found = {"columns": choose_columns(table, request), "has_array_rows": True}
+    return layout.model_copy(
+        update=found | {"header_record": 0 if header is None else values[header].record}
+    )
+
+
+def _names_in(values: list[Value], request: ReadRequest) -> list[str]:
+    """An object is a column too where it may be the label, as spaCy's `cats` is."""
+    names: dict[str, str] = {}
+    inner_keys: dict[str, set[str]] = defaultdict(set)
+    fields = [field for value in values for field in _fields(value.parsed)]
+    parents = {name.rpartition(".")[0] for name, _ in fields}
+    for name, field in fields:
+        if name in parents and field in ([], DISPUTED):
+            continue
+        if not isinstance(field, dict):
+            names.setdefault(name_key(name), name)
+        elif not any(isinstance(x, dict | list) or _is_word(x) for x in field.values()):
+            inner_keys[name] |= field.keys()
+    for name, keys in inner_keys.items():
+        if name_key(name) in request.expected_names or (
+            label_rank(name) < UNNAMED and len(keys) > 1
+        ):
+            names.setdefault(name_key(name), name)
+    check_width(request.path, len(names))
+    starts_broken = values[0].parsed is BROKEN
+    if not names or (starts_broken and sum(x.parsed is not BROKEN for x in values) < 2):
+        cause = "broken JSON" if starts_broken else "no JSON objects"
+        raise GramshardError(
+            f"{request.path} holds {cause}: {values[0].source[:60]} ... "
+            'Each row must be an object or an array: {"text": ..., "label": ...}.'
+        )
+    return list(names.values())
+
+
+def _is_word(value: Any) -> bool:
+    return isinstance(value, str) and not re.fullmatch(r"[-+\d.eE]+", value)
+
+
+def _fields(parsed: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(parsed, str):  # a list of texts to be labelled
+        yield "text", parsed
+    elif isinstance(parsed, dict):
+        for name, value in parsed.items():
+            if isinstance(value, list) and value and isinstance(value[0], dict):
+                yield from _fields_through(value, f"{prefix}{name}.")
+                continue
+            yield prefix + name, value
+            if isinstance(value, dict):
+                yield from _fields(value, f"{prefix}{name}.")
+
+
+def _fields_through(objects: list[Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """Each path's plain values as one list. Lists are whole answers, and so have to agree."""
+    found: dict[str, list[Any]] = defaultdict(list)
+    for name, value in (
+        x for item in objects if isinstance(item, dict) for x in _fields(item, prefix)
+    ):
+        found[name].append(value)
+    for name, values in found.items():
+        if not isinstance(values[0], list | dict):
+            yield name, values
+        else:
+            spellings = {" ".join(sorted(cell_text(value).split())) for value in values}
+            yield name, values[0] if len(spellings) == 1 else DISPUTED
+
+
+def _row(value: Value, keys: list[str], layout: FileLayout) -> Row | Reject:
+    if fault := fault_of(value, layout):
+        return Reject(value.record, fault, value.source)
+    if layout.has_array_rows:
+        return Row(value.record, value.parsed, value.source)
+    fields = {_key_of(name): field for name, field in _fields(value.parsed)}
+    values = list(map(fields.get, keys))
+    if "[]" in value.source:  # a path through an empty list leads to an empty list
+        parents = (fields.get(key.rpartition(".")[0]) for key in keys)
+        values = [parent if parent == [] else x for x, parent in zip(values, parents, strict=True)]
+    return Row(value.record, values, value.source)

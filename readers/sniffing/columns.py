@@ -1,0 +1,294 @@
+"""Choosing a table's text and label columns. Where there is doubt, the user is asked."""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gramshard.readers.label_sets import detect_label_form, label_cell
+from gramshard.readers.labels import cell_text, label_key
+from gramshard.readers.layout import ReadRequest
+from gramshard.readers.sniffing.sample import (
+    BODY_NAMES,
+    KNOWN_LABEL_NAMES,
+    KNOWN_TEXT_NAMES,
+    TITLE_NAMES,
+    UNNAMED,
+    VERDICTS,
+    ColumnSample,
+    columns_of,
+    label_rank,
+    name_key,
+)
+from gramshard.runtime.errors import AmbiguousError, GramshardError, NoLabelError
+from gramshard.schemas.manifest import Columns, LabelForm
+
+_LONGEST_PHRASE_LABEL = 25
+_MOST_LISTED = 30
+_HINTED = UNNAMED - 1
+
+
+@dataclass(frozen=True)
+class SampleTable:
+    file: str
+    names: list[str] | None
+    rows: Sequence[Sequence[Any]]  # the first ones
+    width: int
+
+    @cached_property
+    def columns(self) -> list[ColumnSample]:
+        return columns_of([list(map(cell_text, row)) for row in self.rows], self.width)
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for at, name in enumerate(self.names or ()):
+            positions[name_key(name)].append(at)
+        return positions
+
+    def named(self, *wanted: str) -> list[int]:
+        return sorted(at for name in wanted for at in self._positions.get(name_key(name), ()))
+
+    def name_of(self, at: int) -> str:
+        """As a flag takes it."""
+        name = self.names[at] if self.names else ""
+        return name if len(name) <= 40 and self.named(name) == [at] and name else str(at + 1)
+
+    def label_cells(self, at: int) -> list[str]:
+        return [label_cell(row[at]) for row in self.rows if len(row) == self.width]
+
+    def positions_of(self, choice: str, flag: str) -> list[int]:
+        numbered = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", choice)
+        if numbered and 1 <= int(numbered[1]) <= int(numbered[2] or numbered[1]) <= self.width:
+            return list(range(int(numbered[1]) - 1, int(numbered[2] or numbered[1])))
+        if len(found := self.named(choice)) == 1:
+            return found
+        cause = f'has {"several columns" if found else "no column"} "{choice}"'
+        if self.names is None:
+            raise GramshardError(
+                f"{self.file} {cause}. It has no header: pass {flag} a position from 1 to "
+                f"{self.width}."
+            )
+        raise GramshardError(
+            f"{self.file} {cause}. It has: {self.listed(range(self.width))}. "
+            f"Pass {flag} one of those, or a position from 1."
+        )
+
+    def listed(self, positions: Sequence[int]) -> str:
+        shown = ", ".join(map(self.name_of, positions[:_MOST_LISTED]))
+        return shown + ", ..." * (len(positions) > _MOST_LISTED)
+
+    def as_flags(self, flag: str, positions: list[int]) -> str:
+        if len(positions) > 4 and positions == list(range(positions[0], positions[-1] + 1)):
+            return f"{flag} {positions[0] + 1}-{positions[-1] + 1}"
+        return " ".join(
+            f"{flag} {shlex.quote(self.name_of(at))}" for at in positions[:_MOST_LISTED]
+        )
+
+
+def text_and_label(labelled: bool) -> Columns:
+    """For formats that have just those two."""
+    return Columns(width=2, names=["text", "label"], text=[0], label=1 if labelled else None)
+
+
+def choose_columns(table: SampleTable, request: ReadRequest) -> Columns:
+    """The user's choice, else the columns of a related file if they fit, else our own."""
+    settings, like = request.settings, request.like
+    text = [at for choice in settings.text for at in table.positions_of(choice, "--text")]
+    labels = [
+        at for choice in settings.label_columns for at in table.positions_of(choice, "--label")
+    ]
+    labels = list(dict.fromkeys(labels))
+    if {*labels} & {*text}:
+        raise GramshardError(f"{table.file}: --text and --label name the same column.")
+    if not (text or table.names or request.answers is None):
+        text = [at for at in _unnamed_texts(table, like, request.answers) if at not in labels]
+    same_text, same_labels = _columns_like(table, like) if like else ([], [])
+    if not text and not {*labels} & {*same_text}:
+        text = same_text
+    verdict = next((x for x in table.named("answer") if table.columns[x].holds(VERDICTS)), None)
+    constants: list[int] = []
+    if not labels and request.labelled:
+        is_same = same_labels and not {*same_labels} & {*text}
+        labels, constants = (same_labels, []) if is_same else _find_labels(table, text, verdict)
+    return Columns(
+        width=table.width,
+        names=table.names,
+        text=text or _find_text(table, [*labels, verdict]),  # a label kept out even when not read
+        label=labels[0] if request.labelled else None,
+        label_form=_form_of(table, labels, verdict, like) if request.labelled else LabelForm(),
+        constants=constants,
+    )
+
+
+def _form_of(
+    table: SampleTable, labels: list[int], verdict: int | None, like: Columns | None
+) -> LabelForm:
+    if len(labels) == 1:
+        column = f"{table.file}: the column {table.name_of(labels[0])}"
+        usual = like.label_form if like else LabelForm()
+        form = detect_label_form(table.label_cells(labels[0]), column, usual)
+        return form.model_copy(update={"verdict": verdict})
+    named = [at for at in labels if table.columns[at].cells and not table.columns[at].has_flags]
+    if named and any(table.columns[at].has_flags for at in labels):
+        example = table.columns[named[0]].cells[0][:40]
+        raise GramshardError(
+            f"{table.file}: a repeated --label takes columns that all hold 0 and 1, or all hold "
+            f'labels, and {table.name_of(named[0])} holds "{example}".'
+        )
+    return LabelForm(columns=labels, flags=0 if named else len(labels), verdict=verdict)
+
+
+def _columns_like(table: SampleTable, like: Columns) -> tuple[list[int], list[int]]:
+    if table.names and like.names:
+        names = like.names
+        text, labels = ([table.named(names[at]) for at in x] for x in (like.text, like.labels))
+        return (
+            [found[0] for found in text] if all(len(found) == 1 for found in text) else [],
+            [found[0] for found in labels] if all(labels) else [],
+        )
+    if like.label is None:
+        return [], []
+    # With a header on one side or neither, positions serve if the values bear them out.
+    if table.width == like.width and not table.named(*KNOWN_LABEL_NAMES, *KNOWN_TEXT_NAMES):
+        longest_text = max(table.columns[at].mean_length for at in like.text)
+        label_column = table.columns[like.label]
+        labels_elsewhere = not label_column.could_be_label or label_column.is_prose
+        if label_column.mean_length <= longest_text or not labels_elsewhere:
+            return like.text, like.labels
+    return [], []
+
+
+def _unnamed_texts(table: SampleTable, like: Columns | None, answers: Collection[str]) -> list[int]:
+    """With no header and no need of a label, only numbers, codes and labels are left out."""
+    keys = set(map(label_key, answers))
+    wordy = [
+        at
+        for at, column in enumerate(table.columns)
+        if column.could_be_text and 2 * sum(column.values[key] for key in keys) <= len(column.cells)
+    ]
+    if not keys:  # with no label known, a column of a few repeated words is taken for one
+        wordy = [at for at in wordy if not table.columns[at].could_be_label] or wordy
+    if like and like.label is not None and like.width - table.width in (0, 1):
+        lacks_label = table.width < like.width
+        same = [at - (lacks_label and at > like.label) for at in like.text]
+        if {*same} <= {*wordy} and (lacks_label or like.label not in wordy):
+            return same
+    return wordy
+
+
+def _find_labels(
+    table: SampleTable, text: list[int], verdict: int | None
+) -> tuple[list[int], list[int]]:
+    """The label's columns; and those that lost to it only because their first rows are alike."""
+    ranks = [label_rank(name) for name in table.names or [""] * table.width]
+    others = [at for at in range(table.width) if at not in text]
+    if (best := min((ranks[at] for at in others), default=UNNAMED)) < _HINTED:
+        return _only_label(table, [at for at in others if ranks[at] == best]), []
+    free = [at for at in others if table.columns[at].cells and at not in table.named(*BODY_NAMES)]
+    if len(free) == 1 and (text or table.named(*BODY_NAMES)):
+        return free, []
+    free = [at for at in free if at != verdict]
+    candidates = [at for at in free if table.columns[at].could_be_label]
+    hinted = [at for at in free if ranks[at] == _HINTED]
+    if candidates:
+        hinted = [at for at in hinted if at in candidates or _holds_lists(table, at)]
+    if hinted:
+        return _only_label(table, hinted), []
+    if not candidates and len(free) == 2:  # too few rows for a label to repeat
+        candidates = free
+    candidates = [at for at in candidates if not _is_text(table, at)] or candidates
+    varied = [at for at in candidates if len(table.columns[at].values) > 1] or candidates
+    flags = [at for at in candidates if table.columns[at].has_flags]
+    if len(varied) > 1 and {*varied} <= {*flags}:
+        return flags, [at for at in candidates if at not in flags]
+    return _only_label(table, varied), [at for at in candidates if at not in varied]
+
+
+def _holds_lists(table: SampleTable, at: int) -> bool:
+    return any(cell.startswith(("[", "{")) for cell in table.label_cells(at))
+
+
+def _only_label(table: SampleTable, candidates: list[int]) -> list[int]:
+    if len(candidates) == 1 and len(numbered := _numbered_alike(table, candidates[0])) > 1:
+        raise AmbiguousError(
+            f"{table.file}: several columns could hold labels. Pass --label "
+            f"{shlex.quote(table.name_of(candidates[0]))} or, if a row has all of them, "
+            f"{table.as_flags('--label', numbered)}.",
+            label=candidates[0] + 1,
+        )
+    if len(candidates) == 1:
+        return candidates
+    if not candidates:
+        raise NoLabelError(
+            f"{table.file}: no column looks like the label. "
+            f"Pass --label one of: {table.listed(range(table.width))}."
+        )
+    advice = f"Pass --label one of: {table.listed(candidates)}"
+    if len(flags := [at for at in candidates if table.columns[at].has_flags]) > 1:
+        advice += f"; or, if each 0/1 column is a label, {table.as_flags('--label', flags)}"
+    raise AmbiguousError(
+        f"{table.file}: several columns could be the label. {advice}.", label=candidates[0] + 1
+    )
+
+
+def _numbered_alike(table: SampleTable, first: int) -> list[int]:
+    """`label1`, `label2` and so on, if they share values. The later ones are mostly blank."""
+    stems = [re.sub(r"[0-9]+$", "#", name_key(name)) for name in table.names or ()]
+    values = table.columns[first].values
+    alike = (at for at, stem in enumerate(stems) if stem == stems[first] and stem.endswith("#"))
+    return [at for at in alike if table.columns[at].values.keys() & values.keys()]
+
+
+def _is_text(table: SampleTable, at: int) -> bool:
+    """For a column whose values repeat: whether it is text all the same."""
+    column = table.columns[at]
+    others = (other for other in table.columns if other is not column and other.could_be_text)
+    if all(cell.startswith('{"') for cell in column.cells):
+        return False
+    if column.is_prose and (table.names is None or column.mean_length > _LONGEST_PHRASE_LABEL):
+        return True
+    return column.could_be_text and all(column.mean_length > 1.5 * o.mean_length for o in others)
+
+
+def _find_text(table: SampleTable, taken: Collection[int | None]) -> list[int]:
+    titles, bodies, exact = (
+        [at for at in table.named(*names) if at not in taken]
+        for names in (TITLE_NAMES, BODY_NAMES, ("text",))
+    )
+    if bodies:
+        # A `subject` may be a message's title, or a category that gives the label away.
+        subjects = table.named("subject")
+        titles = [at for at in titles if at not in subjects or table.columns[at].is_prose]
+        return [*titles[:1], _only_text(table, exact or bodies)]
+    free = [
+        at
+        for at, column in enumerate(table.columns)
+        if at not in (*taken, *table.named(*KNOWN_LABEL_NAMES, "id", "uuid")) and column.has_content
+    ]
+    wordy = [at for at in free if table.columns[at].could_be_text]
+    prose = [at for at in wordy if table.columns[at].is_prose]
+    prose = [at for at in prose if len(table.columns[at].values) > 1] or prose
+    varied = [at for at in prose if not table.columns[at].could_be_label]
+    # Under a header, a second text column may well give the label away, so none is joined unasked.
+    if table.names is None and prose:
+        return varied or prose
+    return [_only_text(table, prose or wordy or free)]
+
+
+def _only_text(table: SampleTable, candidates: list[int]) -> int:
+    if len(candidates) == 1:
+        return candidates[0]
+    if not candidates:
+        raise GramshardError(
+            f"{table.file}: no column looks like the text. If one is, pass --text with its name: "
+            f"{table.listed(range(table.width))}."
+        )
+    raise AmbiguousError(
+        f"{table.file}: several columns could be the text. Pass --text for each one to use, as in "
+        f"{table.as_flags('--text', candidates)}.",
+        text=[at + 1 for at in candidates],
+    )

@@ -1,0 +1,63 @@
+"""Errors that a user can act on. The command line prints them without a traceback."""
+
+from collections.abc import Mapping, Sequence
+
+
+class GramshardError(Exception):
+    """The data or the job failed. The message says where, what and the fix."""
+
+
+class UsageError(GramshardError):
+    """A setting is wrong whatever the data holds."""
+
+
+class RetryableError(GramshardError):
+    """The same command may well succeed later, so its work is kept."""
+
+
+class StorageError(RetryableError):
+    """Object storage failed or refused a call."""
+
+
+class EmptyFileError(GramshardError):
+    """An input holds no row."""
+
+
+class DamagedFileError(GramshardError):
+    """A stored file is missing, or is not what its manifest describes."""
+
+
+class NoLabelError(GramshardError):
+    """An input has no column that could be its label."""
+
+
+class AmbiguousError(GramshardError):
+    """A file needs a flag. With the likely `settings` for it, the next such need can be found."""
+
+    def __init__(self, message: str, **settings: object) -> None:
+        super().__init__(message)
+        self.settings = settings
+
+
+def require(holds: object, message: str) -> None:
+    if not holds:
+        raise UsageError(message)
+
+
+def flag_of(setting: str) -> str:
+    return f"--{setting.replace('_', '-')}"
+
+
+def refuse_given(settings: Mapping[str, object], why: str) -> None:
+    """For settings that would have no effect. One that is None was not given."""
+    for name, value in settings.items():
+        require(value is None, f"{flag_of(name)} {why}. Leave it out.")
+
+
+def require_choice(flag: str, value: object, choices: Sequence[object]) -> None:
+    listed = ", ".join(map(str, choices))
+    require(value in choices, f"{flag} cannot be {value}. Choose from: {listed}.")
+
+
+def require_at_least(flag: str, value: int | None, least: int) -> None:
+    require(value is None or value >= least, f"{flag} must be {least} or more, not {value}.")

@@ -1,0 +1,25 @@
+"""Random-looking order from plain arithmetic, which no release of NumPy can change."""
+
+import numpy as np
+import xxhash
+
+from gramshard.runtime.ragged import Array
+
+
+def splitmix64(numbers: Array) -> Array:
+    """A one-to-one hash of 64-bit integers: the SplitMix64 generator's output function."""
+    mixed: Array = numbers.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> shift)) * np.uint64(factor)
+    mixed ^= mixed >> 31
+    return mixed
+
+
+def random_ints(count: int, *seed: int | str) -> Array:
+    """Numbers in [0, 2**40) that depend on the seed alone."""
+    start = xxhash.xxh3_64_intdigest(" ".join(map(str, seed)).encode())
+    return (splitmix64(np.arange(count, dtype=np.uint64) + np.uint64(start)) >> 24).astype(np.int64)
+
+
+def permutation(count: int, *seed: int | str) -> Array:
+    return np.argsort(random_ints(count, *seed), kind="stable")

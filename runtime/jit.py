@@ -1,0 +1,98 @@
+"""Loops that numba compiles: on first use, once for each installation, and without the GIL.
+
+numba takes a third of a second to import, so only a process that calls such a loop imports it.
+"""
+
+import inspect
+import os
+import threading
+from collections.abc import Callable
+from typing import Annotated, Any, Generic, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+from gramshard.runtime.ragged import Array
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class ArrayType(NamedTuple):
+    dtype: type
+    dimensions: int = 1
+    writable: bool = False
+
+
+# A loop's annotations are its one signature. What it only reads is converted to that if need be.
+Bools = Annotated[Array, ArrayType(np.bool_)]
+Bytes = Annotated[Array, ArrayType(np.uint8)]
+Ints = Annotated[Array, ArrayType(np.int32)]
+Longs = Annotated[Array, ArrayType(np.int64)]
+LongMatrix = Annotated[Array, ArrayType(np.int64, 2)]
+Floats = Annotated[Array, ArrayType(np.float32)]
+Matrix = Annotated[Array, ArrayType(np.float32, 2)]
+OutBools = Annotated[Array, ArrayType(np.bool_, writable=True)]
+OutBytes = Annotated[Array, ArrayType(np.uint8, writable=True)]
+OutInts = Annotated[Array, ArrayType(np.int32, writable=True)]
+OutIntMatrix = Annotated[Array, ArrayType(np.int32, 2, writable=True)]
+OutLongs = Annotated[Array, ArrayType(np.int64, writable=True)]
+OutLongMatrix = Annotated[Array, ArrayType(np.int64, 2, writable=True)]
+OutFloats = Annotated[Array, ArrayType(np.float32, writable=True)]
+OutMatrix = Annotated[Array, ArrayType(np.float32, 2, writable=True)]
+
+_compiling = threading.RLock()
+# A child forked while another thread compiles would inherit this lock, and numba's, for good.
+os.register_at_fork(
+    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+)
+
+
+class compiled(Generic[P, T]):
+    """A decorator. The loop checks no bounds, and may call other loops of its own file.
+
+    Only a change to its own file renews the cache, so what it takes from others must not change.
+    """
+
+    def __init__(self, function: Callable[P, T]) -> None:
+        self._function = function
+        parameters = inspect.signature(function).parameters.values()
+        self._kinds = [getattr(x.annotation, "__metadata__", [x.annotation])[0] for x in parameters]
+        self._dtypes = [
+            kind.dtype if isinstance(kind, ArrayType) and not kind.writable else None
+            for kind in self._kinds
+        ]
+        self._dispatcher: Any = None
+
+    def __call__(self, *arguments: P.args, **_: P.kwargs) -> T:
+        converted = [
+            np.ascontiguousarray(argument, dtype) if dtype else argument
+            for argument, dtype in zip(arguments, self._dtypes, strict=True)
+        ]
+        result: T = (self._dispatcher or self._load())(*converted)
+        return result
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What numba asks of a name that it meets in another loop."""
+        return self._load()._numba_type_
+
+    def _load(self) -> Any:
+        from gramshard.runtime.numba_backend import compile_loop
+
+        with _compiling:
+            self._dispatcher = self._dispatcher or compile_loop(self._function, self._kinds)
+        return self._dispatcher
+
+
+def prefetch(array: Array, at: Any) -> None:
+    """In a compiled loop, start loading the cache line of this place in the flattened array."""
+
+
+def word_at(data: Array, at: Any) -> np.uint64:
+    """Eight bytes as one number, the first of them lowest. All eight must lie in `data`."""
+    return np.uint64(int.from_bytes(data[at : at + 8].tobytes(), "little"))
+
+
+def add_scaled(target: Array, source: Array, scale: np.float32) -> None:
+    """In a compiled loop, with vector instructions, however short the two are."""
+    target += scale * source

@@ -1,0 +1,28 @@
+"""Whole blocks in memory. Many batches draw on them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from gramshard.runtime.ragged import Array, Ragged
+from gramshard.schemas.shards import ROW_SCHEMA
+
+
+@dataclass(frozen=True)
+class LoadedRows:
+    numbers: Array
+    labels: Ragged
+    tokens: Ragged
+    bigrams: Ragged
+
+    @classmethod
+    def from_blocks(cls, blocks: list[pa.RecordBatch]) -> Self:
+        rows = pa.concat_batches(blocks) if blocks else pa.RecordBatch.from_pylist([], ROW_SCHEMA)
+        tokens, bigrams = Ragged.from_arrow(rows["tokens"]), Ragged.from_arrow(rows["bigrams"])
+        if "labels" in rows.schema.names:
+            labels = Ragged.from_arrow(rows["labels"])
+        else:
+            labels = Ragged(rows["label"].to_numpy(), np.arange(len(rows) + 1))
+        return cls(rows["row"].to_numpy(), labels, tokens, bigrams)

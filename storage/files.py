@@ -1,0 +1,118 @@
+"""Files that appear whole or not at all, and that are checked when read."""
+
+import mmap
+import os
+import re
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import xxhash
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints
+
+from gramshard.runtime.errors import DamagedFileError
+from gramshard.storage.object_store import ObjectPath
+from gramshard.storage.paths import AnyPath, children
+
+DATA_FOLDER = r"data-[0-9a-f]{16}"
+UNFINISHED = r"\..+\.unfinished"
+
+
+def as_unicode(text: str) -> str:
+    return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
+# Text that quotes a file's name, whose bytes need not be UTF-8.
+PathText = Annotated[str, BeforeValidator(as_unicode)]
+
+
+class Struct(BaseModel):
+    """An immutable piece of a JSON document."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class StoredFile(Struct):
+    # The pattern keeps a manifest from pointing outside its folder.
+    path: Annotated[str, StringConstraints(pattern=rf"^{DATA_FOLDER}/\w[\w.-]*$")]
+    bytes: int
+    checksum: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
+
+
+def checksum(data: bytes | memoryview) -> str:
+    return xxhash.xxh3_64_hexdigest(data)
+
+
+def atomic_file(path: AnyPath, durable: bool = False) -> AbstractContextManager[BinaryIO]:
+    """What is written takes the name `path` at the end. `durable` outlasts a power cut."""
+    return _uploaded(path) if isinstance(path, ObjectPath) else _renamed(path, durable)
+
+
+@contextmanager
+def _renamed(path: Path, durable: bool) -> Iterator[BinaryIO]:
+    unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex}.unfinished")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with unfinished.open("wb") as sink:
+            yield sink
+            if durable:
+                sink.flush()
+                os.fsync(sink.fileno())
+        unfinished.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:  # a full disk does not say which it is
+            error.filename = str(path)
+        raise
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+@contextmanager
+def _uploaded(path: ObjectPath) -> Iterator[BinaryIO]:
+    with tempfile.TemporaryFile() as spool:
+        yield spool
+        spool.flush()
+        path.put(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ) if spool.tell() else b"")
+
+
+def remove_unfinished(folder: AnyPath, name: str | None = None) -> None:
+    """What killed writers left, of this file or of any. Call it only when none is at work."""
+    pattern = rf"\.{re.escape(name)}\.[0-9a-f]+\.unfinished" if name else UNFINISHED
+    for path in children(folder):
+        if re.fullmatch(pattern, path.name):
+            path.unlink(missing_ok=True)
+
+
+def store(folder: AnyPath, name: str, data: bytes | memoryview) -> StoredFile:
+    """Write a file into a data folder, and describe it for the manifest."""
+    return store_pieces(folder, name, [data])
+
+
+def store_pieces(folder: AnyPath, name: str, pieces: Iterable[bytes | memoryview]) -> StoredFile:
+    digest, size = xxhash.xxh3_64(), 0
+    with atomic_file(folder / name, durable=True) as sink:
+        for piece in pieces:
+            size += sink.write(piece)
+            digest.update(piece)
+    return StoredFile(path=f"{folder.name}/{name}", bytes=size, checksum=digest.hexdigest())
+
+
+def check_size(path: AnyPath, file: StoredFile) -> None:
+    try:
+        size = path.stat().st_size
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise DamagedFileError(f"{path} is missing.") from error
+    if size != file.bytes:
+        raise DamagedFileError(f"{path} is damaged: it has {size:,} bytes, not {file.bytes:,}.")
+
+
+def read_stored(root: AnyPath, file: StoredFile) -> bytes:
+    path = root / file.path
+    check_size(path, file)
+    data = path.read_bytes()
+    if checksum(data) != file.checksum:
+        raise DamagedFileError(f"{path} is damaged: its checksum does not match.")
+    return data

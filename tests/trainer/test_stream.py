@@ -1,0 +1,322 @@
+import json
+import pickle
+import random
+import shutil
+import threading
+from itertools import islice
+
+import pytest
+from helpers import build_directly, flip_bit, stored_rows, topic_rows, wait_until, write_csv
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from gramshard.runtime.errors import DamagedFileError, GramshardError
+from gramshard.schemas import shards
+from gramshard.schemas.dataset import Dataset
+from gramshard.trainer import ShardStream
+from gramshard.trainer.data import sampler as schedule
+from gramshard.trainer.data.batch import LoadedRows
+from gramshard.trainer.data.stream_state import Pass
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital'")
+
+
+def rows_of(batches):
+    return [batch.rows.tolist() for batch in batches]
+
+
+def global_batches(root, world_size, epoch=0, state=None, **chosen):
+    """Each step's rows, joined over the ranks."""
+    shares = []
+    for rank in range(world_size):
+        stream = ShardStream(root, rank=rank, world_size=world_size, **chosen)
+        if state:
+            stream.load_state_dict(json.loads(json.dumps(state)))
+        stream.set_epoch(epoch)
+        shares.append(list(stream))
+    joined = []
+    for step in zip(*shares, strict=True):
+        sizes = [len(batch.rows) for batch in step]
+        assert {batch.global_rows for batch in step} == {sum(sizes)}
+        assert max(sizes) - min(sizes) <= 1
+        joined.append([row for batch in step for row in batch.rows.tolist()])
+    return joined
+
+
+@pytest.fixture(scope="module")
+def many_blocks(tmp_path_factory):
+    """Shaped like a large dataset: several windows, each of hundreds of blocks."""
+    folder = tmp_path_factory.mktemp("blocks")
+    rng = random.Random(0)
+    rows = [("w " * int(rng.lognormvariate(3, 0.7) + 1), "xy"[n // 20_000]) for n in range(40_000)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shards, "BLOCK_BYTES", 4_096)
+        return build_directly(
+            folder / "dataset", write_csv(folder / "a.csv", rows), valid_fraction=0
+        )
+
+
+@pytest.fixture
+def bytes_read(monkeypatch):
+    counts = []
+    read_blocks = Dataset.read_blocks
+
+    def counting(self, split, blocks):
+        counts.append(int(blocks["bytes"].sum()))
+        return read_blocks(self, split, blocks)
+
+    monkeypatch.setattr(Dataset, "read_blocks", counting)
+    return counts
+
+
+@settings(max_examples=40)
+@given(
+    lengths=st.lists(st.integers(2, 20), min_size=2, max_size=150),
+    buckets=st.sets(st.integers(1, 20), max_size=4).map(sorted),
+    shard_bytes=st.sampled_from([300, 2_000, 10**6]),
+    block_bytes=st.sampled_from([64, 500, 10**5]),
+    window_blocks=st.sampled_from([1, 7, 512]),
+    shard_format=st.sampled_from(["arrow", "webdataset"]),
+    batch_size=st.sampled_from([1, 3, 8, 70]),
+    world_sizes=st.lists(st.sampled_from([2, 3, 4, 8]), min_size=2, max_size=2),
+    data=st.data(),
+)
+def test_guarantees_hold_for_any_shape(
+    tmp_path_factory,
+    lengths,
+    buckets,
+    shard_bytes,
+    block_bytes,
+    window_blocks,
+    shard_format,
+    batch_size,
+    world_sizes,
+    data,
+):
+    folder = tmp_path_factory.mktemp("shape")
+    file = write_csv(folder / "a.csv", [("w " * n, "xy"[at % 2]) for at, n in enumerate(lengths)])
+    chosen = {"batch_size": batch_size, "seed": data.draw(st.integers(0, 3))}
+    epoch = data.draw(st.integers(0, 3))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shards, "BLOCK_BYTES", block_bytes)
+        patch.setattr(schedule, "WINDOW_BLOCKS", window_blocks)
+        sizes = {"shard_bytes": shard_bytes}
+        root = build_directly(
+            folder / "out", file, sizes=sizes, buckets=buckets, format=shard_format
+        ).root
+        stream = ShardStream(root, **chosen)
+        stream.set_epoch(epoch)
+        batches = list(stream)
+        alone = rows_of(batches)
+
+        assert sorted(row for batch in alone for row in batch) == list(range(len(lengths)))
+        assert len(alone) == len(stream)
+        for batch in batches:
+            own = [lengths[row] for row in batch.rows]
+            assert batch.padded()[1].tolist() == own
+            assert len({sum(length > bound for bound in buckets) for length in own}) == 1
+            assert 1 <= len(own) <= batch_size
+        assert global_batches(root, world_sizes[0], epoch, **chosen) == alone
+        stop = data.draw(st.integers(0, len(alone) - 1))
+        resumed = global_batches(root, world_sizes[1], epoch, batches[stop].state, **chosen)
+        assert resumed == alone[stop + 1 :]
+
+        stride = data.draw(st.integers(2, 5))  # as DataLoader workers divide the steps
+        for worker in range(stride):
+            steps = range(stop + worker, len(stream), stride)
+            assert (
+                rows_of(stream._batches(Pass(epoch, steps, worker, 1)))
+                == alone[stop + worker :: stride]
+            )
+
+
+def test_batches_hold_what_the_shards_hold(dataset):
+    stored = stored_rows(dataset)
+    for batch in ShardStream(dataset.root, batch_size=64, rank=1, world_size=2):
+        expected = [stored[row] for row in batch.rows]
+        ids, _ = batch.padded()
+        assert ids.tolist() == [(row["tokens"] + [0] * 99)[: ids.shape[1]] for row in expected]
+        assert batch.labels.tolist() == [row["label"] for row in expected]
+        assert batch.bigrams.to_arrow().to_pylist() == [row["bigrams"] for row in expected]
+
+
+def test_the_order_is_pinned(tmp_path):
+    """A saved position means these batches. If they change, old checkpoints repeat rows."""
+    dataset = build_directly(tmp_path / "out", write_csv(tmp_path / "a.csv", topic_rows(10)))
+    assert rows_of(ShardStream(dataset.root, batch_size=4)) == [[5, 2, 8, 3], [7, 4, 9, 6], [1, 0]]
+
+
+def test_epochs_and_seeds_give_other_batch_mates(dataset):
+    orders = [
+        global_batches(dataset.root, 1, epoch, batch_size=50, seed=seed)
+        for epoch, seed in [(0, 0), (1, 0), (0, 1)]
+    ]
+    mates = [{(a, b) for batch in order for a in batch for b in batch if a < b} for order in orders]
+    assert len(mates[0] & mates[1]) < 0.3 * len(mates[0])
+    assert len(mates[0] & mates[2]) < 0.3 * len(mates[0])
+
+
+def test_buckets_interleave_labels_mix_and_padding_is_small(many_blocks):
+    batches = list(ShardStream(many_blocks.root, batch_size=100))
+    padded = [batch.padded() for batch in batches]
+    assert len({ids.shape[1] for ids, _ in padded[:20]}) >= 6
+    assert all(0.25 < b.labels.float().mean() < 0.75 for b in batches if b.global_rows == 100)
+    assert sum(n.sum() for _, n in padded) / sum(ids.numel() for ids, _ in padded) > 0.85
+
+
+@pytest.mark.parametrize(("world_size", "batch_size"), [(2, 256), (3, 512), (7, 300), (8, 256)])
+def test_a_rank_reads_little_more_than_its_share(many_blocks, bytes_read, world_size, batch_size):
+    total = sum(shard.bytes for shard in many_blocks.split("train").shards)
+    for rank in range(world_size):
+        bytes_read.clear()
+        rows_of(ShardStream(many_blocks.root, "train", batch_size, 0, rank, world_size))
+        assert 0.8 * total / world_size < sum(bytes_read) <= 1.5 * total / world_size
+
+
+def test_resuming_reads_no_earlier_window(many_blocks, bytes_read):
+    stream = ShardStream(many_blocks.root, batch_size=100)
+    stream.load_state_dict(stream.state_at(0, len(stream) - 5))
+    assert len(list(stream)) == 5
+    assert sum(bytes_read) < 0.1 * sum(shard.bytes for shard in many_blocks.split("train").shards)
+
+
+def test_reads_run_ahead_on_another_thread_and_only_so_far(many_blocks, monkeypatch):
+    monkeypatch.setattr(schedule, "WINDOW_BLOCKS", 64)
+    threads, load = [], LoadedRows.from_blocks
+
+    def noting(blocks):
+        threads.append(threading.current_thread())
+        return load(blocks)
+
+    monkeypatch.setattr(LoadedRows, "from_blocks", noting)
+    buckets = len(many_blocks.split("train").buckets)
+    batches = iter(ShardStream(many_blocks.root, batch_size=50))
+    next(batches)
+    wait_until(lambda: len(threads) > buckets)
+    batches.close()
+    threads[0].join()
+    assert len(threads) == buckets + 1
+    assert threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_dataloader_workers_give_the_same_batches_and_resume(dataset, workers):
+    stream = ShardStream(dataset.root, batch_size=100, rank=0, world_size=2)
+    expected = []
+    for epoch in range(2):
+        stream.set_epoch(epoch)
+        expected.append(rows_of(stream))
+    loader = DataLoader(stream, batch_size=None, num_workers=workers, persistent_workers=True)
+    stream.set_epoch(0)
+    batches = list(loader)
+    assert rows_of(batches) == expected[0]
+    with pytest.raises(GramshardError, match=r"batch\.state"):
+        stream.state_dict()
+
+    stream.load_state_dict(batches[3].state)
+    stream.set_epoch(0)
+    assert rows_of(loader) == expected[0][4:]
+    assert rows_of(loader) == expected[0]
+    stream.set_epoch(1)
+    assert rows_of(loader) == expected[1]
+
+
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (3, True)])
+@pytest.mark.parametrize("batch_size", [100, 5_000])
+def test_a_finished_pass_moves_on_until_the_epoch_is_set(dataset, workers, persistent, batch_size):
+    epochs = [global_batches(dataset.root, 1, epoch, batch_size=batch_size) for epoch in range(3)]
+    stream = ShardStream(dataset.root, batch_size=batch_size)
+    loader = DataLoader(stream, None, num_workers=workers, persistent_workers=persistent)
+    assert rows_of(loader) == epochs[0]
+    assert rows_of(islice(loader, len(stream))) == epochs[1]  # as Lightning, which asks no more
+    assert rows_of(loader) == epochs[2]
+    stream.set_epoch(1)
+    assert rows_of(loader) == rows_of(loader) == epochs[1]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_pass_that_is_left_early_or_resumed_stays_in_its_epoch(dataset, workers):
+    epochs = [global_batches(dataset.root, 1, epoch, batch_size=20) for epoch in (0, 4, 5)]
+    stream = ShardStream(dataset.root, batch_size=20)
+    loader = DataLoader(stream, batch_size=None, num_workers=workers)
+    next(iter(loader))
+    assert rows_of(loader) == epochs[0]
+    stream.load_state_dict(stream.state_at(4, 7))
+    assert (rows_of(loader), rows_of(loader)) == (epochs[1][7:], epochs[2])
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stateful_dataloader_moves_on_after_it_resumed(dataset, workers):
+    streams = (ShardStream(dataset.root, batch_size=100) for _ in range(2))
+    first, second = (StatefulDataLoader(x, batch_size=None, num_workers=workers) for x in streams)
+    epochs = [global_batches(dataset.root, 1, epoch, batch_size=100) for epoch in range(3)]
+    seen = rows_of(first) + rows_of(islice(first, 3))
+    second.load_state_dict(first.state_dict())
+    assert seen + rows_of(second) + rows_of(second) == epochs[0] + epochs[1] + epochs[2]
+
+
+def test_spawned_workers_give_the_same_batches(dataset):
+    stream = ShardStream(dataset.root, batch_size=100)
+    loader = DataLoader(stream, batch_size=None, num_workers=1, multiprocessing_context="spawn")
+    stream.set_epoch(0)
+    assert [b.padded()[0].tolist() for b in loader] == [b.padded()[0].tolist() for b in stream]
+
+
+def test_a_batch_leaves_a_worker_without_its_window(dataset):
+    batch = next(iter(ShardStream(dataset.root, batch_size=2)))
+    assert len(pickle.dumps(batch)) < 2_000
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("taken", [0, 3, None])
+def test_stateful_dataloader_resumes(dataset, workers, taken):
+    def loader():
+        stream = ShardStream(dataset.root, batch_size=100)
+        return StatefulDataLoader(stream, batch_size=None, num_workers=workers)
+
+    first, second = loader(), loader()
+    first.dataset.set_epoch(2)
+    seen = rows_of(islice(first, taken))
+    second.load_state_dict(first.state_dict())
+    if taken is not None:
+        assert seen + rows_of(second) == global_batches(dataset.root, 1, 2, batch_size=100)
+    second.dataset.set_epoch(3)
+    assert rows_of(second) == global_batches(dataset.root, 1, 3, batch_size=100)
+
+
+def test_state_dict_follows_the_batches_yielded(dataset):
+    stream = ShardStream(dataset.root, batch_size=100)
+    stream.set_epoch(4)
+    assert stream.state_dict() == stream.state_at(4, 0)
+    for batch in stream:
+        assert stream.state_dict() == batch.state
+    other = ShardStream(dataset.root, batch_size=100)
+    other.load_state_dict(stream.state_at(4, 2))
+    assert (other.epoch, other.state_dict()) == (4, stream.state_at(4, 2))
+    other.set_epoch(5)
+    assert len(list(other)) == len(other)
+
+
+@pytest.mark.parametrize("chosen", [{"split": "test"}, {"batch_size": 9}, {"seed": 1}])
+def test_state_of_another_stream_is_refused(dataset, chosen):
+    with pytest.raises(GramshardError, match=f"another {next(iter(chosen))}"):
+        ShardStream(dataset.root, **chosen).load_state_dict(ShardStream(dataset.root).state_dict())
+
+
+def test_state_of_another_dataset_is_refused(dataset, many_blocks):
+    with pytest.raises(GramshardError, match="another dataset"):
+        ShardStream(dataset.root).load_state_dict(ShardStream(many_blocks.root).state_dict())
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda p: flip_bit(p, 3_000), lambda p: p.write_bytes(b"A"), lambda p: p.unlink()]
+)
+def test_a_damaged_shard_is_named_and_none_of_its_rows_come(dataset, tmp_path, damage):
+    root = shutil.copytree(dataset.root, tmp_path / "copy")
+    split = dataset.split("train")
+    damage(root / split.shards[0].path)
+    with pytest.raises(DamagedFileError, match=split.shards[0].path):
+        for batch in ShardStream(root, batch_size=50):
+            assert batch.padded()[1].min() > split.buckets[0].max_length

@@ -1,0 +1,44 @@
+"""Replacing HTML tags. The pattern sees each distinct `<...>` once, and never the text between."""
+
+import numpy as np
+import pyarrow as pa
+
+from gramshard.runtime.ragged import Array, offsets_of
+from gramshard.text.kernels.patterns import matching
+from gramshard.text.kernels.spans import Spans
+from gramshard.text.kernels.string_table import distinct_strings
+
+
+def blank_tags(texts: pa.StringArray, pattern: str) -> pa.StringArray:
+    """A space for each match of a pattern that runs from `<` to `>`, with neither between."""
+    rows = Spans.of(texts)
+    data = rows.data[rows.starts[0] : rows.ends[-1]]
+    row_offsets = np.append(rows.starts, rows.ends[-1]) - rows.starts[0]
+    brackets = _bracketed(data, row_offsets)
+    distinct, numbers = distinct_strings(brackets)
+    is_tag = matching(distinct.to_arrow(), f"^(?:{pattern})$")
+    tags = brackets.take(is_tag[numbers])
+    if not len(tags.starts):
+        return texts
+
+    # All of a tag but its last byte is cut out, and that becomes the space.
+    cuts = np.column_stack([tags.starts, tags.ends - 1]).ravel()
+    bounds = np.concatenate([[0], cuts, [len(data)]], dtype=np.int32)
+    pieces = pa.Array.from_buffers(pa.binary(), len(bounds) - 1, [None, *_buffers(bounds, data)])
+    kept = np.frombuffer(pieces.take(np.arange(0, len(pieces), 2)).buffers()[2], np.uint8)
+    removed = offsets_of(tags.ends - 1 - tags.starts)
+    kept[tags.starts - removed[:-1]] = ord(" ")
+    offsets = (row_offsets - removed[np.searchsorted(tags.starts, row_offsets)]).astype(np.int32)
+    return pa.StringArray.from_buffers(len(texts), *_buffers(offsets, kept))
+
+
+def _bracketed(data: Array, row_offsets: Array) -> Spans:
+    places = np.flatnonzero(data | 2 == ord(">"))  # `<` differs from it in that bit alone
+    starts, ends = places[:-1], places[1:]
+    rows = np.searchsorted(row_offsets, places, side="right")
+    is_pair = (data[starts] < data[ends]) & (rows[:-1] == rows[1:])
+    return Spans(data, starts[is_pair].astype(np.int32), ends[is_pair].astype(np.int32) + 1)
+
+
+def _buffers(*arrays: Array) -> list[pa.Buffer]:
+    return list(map(pa.py_buffer, arrays))

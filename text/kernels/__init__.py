@@ -1,0 +1,1 @@
+"""Compiled loops and hash tables over strings and ids."""

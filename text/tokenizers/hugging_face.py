@@ -1,0 +1,91 @@
+"""A Hugging Face tokenizer, kept as data. Only fetching one needs `transformers`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gramshard.runtime.errors import GramshardError, require
+from gramshard.runtime.ragged import Ragged, offsets_of
+from gramshard.schemas.tokenizer_rules import PieceRules
+
+_TEXTS_PER_CALL = 256  # an `Encoding` takes over a hundred bytes for each piece
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+
+
+def require_transformers() -> None:
+    require(
+        find_spec("transformers"), "transformers is an extra. In a clone: pip install '.[bert]'."
+    )
+
+
+@contextmanager
+def fetching(name: str) -> Iterator[Any]:
+    """Yields `transformers`, hushed, and words its errors for the model of this name."""
+    require_transformers()
+    import transformers
+
+    level = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    # Given only pickled weights, it would have an outside service convert them, and load those.
+    was_unset = _NO_CONVERSION not in os.environ
+    os.environ.setdefault(_NO_CONVERSION, "1")
+    try:
+        yield transformers
+    except (OSError, ValueError, ImportError) as error:
+        raise GramshardError(
+            f"{name} could not be loaded from the Hugging Face hub or from a folder: "
+            f"{' '.join(str(error).split())[:300]}"
+        ) from error
+    finally:
+        transformers.logging.set_verbosity(level)
+        if was_unset:
+            os.environ.pop(_NO_CONVERSION, None)
+
+
+def fetch_rules(name: str) -> PieceRules:
+    with fetching(name) as transformers:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None or len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise GramshardError(f"{name} has no tokenizer that the tokenizers library can run.")
+    backend.no_padding()
+    backend.no_truncation()
+    is_marker = backend.encode("a").special_tokens_mask
+    return PieceRules(
+        definition=backend.to_str(),
+        markers=(is_marker.index(0), is_marker[::-1].index(0)),
+        unknown=tokenizer.unk_token_id,
+        mask=tokenizer.mask_token_id,
+    )
+
+
+class PieceTokenizer:
+    def __init__(self, rules: PieceRules) -> None:
+        require_transformers()
+        from tokenizers import Tokenizer
+
+        self._rules, self.backend = rules, Tokenizer.from_str(rules.definition)
+        by_id = {at: piece for piece, at in self.backend.get_vocab().items()}
+        self.pieces = pa.array([by_id.get(at, f"<gap {at}>") for at in range(max(by_id) + 1)])
+
+    def __call__(self, texts: pa.StringArray) -> tuple[pa.StringArray, Ragged]:
+        """The distinct pieces, and each row as positions among them, with its markers."""
+        calls = range(0, len(texts), _TEXTS_PER_CALL)
+        rows = [
+            np.array(encoding.ids, np.int32)
+            for at in calls
+            for encoding in self.backend.encode_batch_fast(
+                texts[at : at + _TEXTS_PER_CALL].to_pylist()
+            )
+        ]
+        distinct = pa.array(np.concatenate([np.zeros(0, np.int32), *rows])).dictionary_encode()
+        lengths = np.fromiter(map(len, rows), np.int64)
+        return self.pieces.take(distinct.dictionary), Ragged(
+            distinct.indices.to_numpy(), offsets_of(lengths)
+        )

@@ -1,0 +1,104 @@
+"""spaCy's tokenizer to stored rules and back. spaCy is imported only when one is needed."""
+
+import re
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from gramshard.runtime.errors import UsageError
+from gramshard.schemas.tokenizer_rules import Pattern, TokenizerRules
+
+# spaCy's time grows with the square of a chunk's length, so longer chunks are cut into pieces.
+MAX_CHUNK_CHARS = 500
+_SUFFIX_CHARS = 24  # longer than any suffix but a run, such as of dots
+_CHARS_PER_TOKENIZER = 4_000_000  # its store of strings only grows
+
+SpacyCall = Callable[[str], str]
+
+
+@cache
+def installed_rules(tokenizer_name: str) -> TokenizerRules:
+    """The rules that the installed spaCy has for a name such as `spacy:en`."""
+    import spacy
+    from spacy.pipeline import Sentencizer
+    from spacy.tokenizer import Tokenizer
+
+    from gramshard.text.scripts import LONE_CHARACTERS  # and Arrow, which `Spacy` can do without
+
+    by_character = tokenizer_name == "characters"
+    language = "en" if by_character else tokenizer_name.removeprefix("spacy:")
+    refusal = UsageError(
+        f'--tokenizer {tokenizer_name}: spaCy has no rule-based tokenizer for "{language}". '
+        "Pass spacy:xx if it puts spaces between words, and characters if it does not."
+    )
+    try:
+        tokenizer = spacy.blank(language).tokenizer
+    except ImportError as error:
+        raise refusal from error
+    if not isinstance(tokenizer, Tokenizer):
+        raise refusal
+    return TokenizerRules(
+        language=language,
+        prefix=_pattern_of(tokenizer.prefix_search),
+        suffix=_pattern_of(tokenizer.suffix_search),
+        infix=_pattern_of(tokenizer.infix_finditer),
+        token_match=_pattern_of(tokenizer.token_match),
+        url_match=_pattern_of(tokenizer.url_match),
+        special_cases={
+            chunk: [piece.get(spacy.symbols.ORTH) or piece["ORTH"] for piece in pieces]
+            for chunk, pieces in sorted(tokenizer.rules.items())
+        },
+        sentence_enders=sorted(Sentencizer.default_punct_chars),
+        max_chunk_chars=MAX_CHUNK_CHARS,
+        lone_characters=LONE_CHARACTERS if by_character else None,
+    )
+
+
+class Spacy:
+    """A text's tokens, joined by spaces."""
+
+    def __init__(self, rules: TokenizerRules) -> None:
+        self._rules, self._characters = rules, 0
+        self._tokenizer: Callable[[str], Any] | None = None
+
+    def __call__(self, text: str) -> str:
+        if not self._tokenizer or self._characters > _CHARS_PER_TOKENIZER:
+            self._tokenizer, self._characters = _tokenizer_of(self._rules), 0
+        self._characters += len(text)
+        return " ".join([token.text for token in self._tokenizer(text)])
+
+
+def _tokenizer_of(rules: TokenizerRules) -> Callable[[str], Any]:
+    from spacy.tokenizer import Tokenizer
+    from spacy.vocab import Vocab
+
+    return Tokenizer(  # type: ignore[no-any-return]
+        Vocab(),  # a language's own would compute shapes and flags for every new word
+        rules={
+            chunk: [{"ORTH": piece} for piece in pieces]
+            for chunk, pieces in rules.special_cases.items()
+        },
+        prefix_search=_method_of(rules.prefix, "search"),
+        suffix_search=rules.suffix
+        and partial(_search_near_end, _method_of(rules.suffix, "search")),
+        infix_finditer=_method_of(rules.infix, "finditer"),
+        token_match=_method_of(rules.token_match, "match"),
+        url_match=_method_of(rules.url_match, "match"),
+    )
+
+
+def _search_near_end(search: Any, chunk: str) -> Any:
+    """spaCy would scan the whole chunk again for each suffix that it takes off."""
+    start = len(chunk) - _SUFFIX_CHARS
+    match = search(chunk, start)
+    return search(chunk) if match and match.start() == start else match
+
+
+def _pattern_of(method: Any) -> Pattern | None:
+    if method is None:
+        return None
+    return Pattern(pattern=method.__self__.pattern, flags=method.__self__.flags)
+
+
+def _method_of(pattern: Pattern | None, name: str) -> Any:
+    return pattern and getattr(re.compile(pattern.pattern, pattern.flags), name)

@@ -1,0 +1,1 @@
+"""Exporting a small copy of a model, by pruning and quantizing it."""

@@ -1,0 +1,1 @@
+"""Streaming a dataset's shards as shuffled batches."""

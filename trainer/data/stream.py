@@ -1,0 +1,120 @@
+"""`ShardStream`: a split's rows as shuffled batches, each row once an epoch over all ranks."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch.distributed as dist
+from torch.utils.data import IterableDataset
+
+from gramshard.runtime.errors import GramshardError, require
+from gramshard.runtime.ragged import Array
+from gramshard.runtime.threads import map_ahead
+from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.loaded_rows import LoadedRows
+from gramshard.storage.paths import StrPath
+from gramshard.trainer.data.batch import Batch
+from gramshard.trainer.data.sampler import BucketBlocks, Sampler, WindowSlice, count_steps
+from gramshard.trainer.data.stream_state import Pass, Position, StreamState
+
+
+class ShardStream(IterableDataset[Batch]):
+    """`batch_size` is global. Every rank takes `len(stream)` steps, and its share of each."""
+
+    def __init__(
+        self,
+        dataset: StrPath,
+        split: str = "train",
+        batch_size: int = 512,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        cache_dir: StrPath | None = None,
+    ) -> None:
+        group = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        self.rank = group[0] if rank is None else rank
+        self.world_size = group[1] if world_size is None else world_size
+        require(0 <= self.rank < self.world_size, "rank must be from 0 to world_size - 1.")
+        require(batch_size > 0 and seed >= 0, "batch_size must be 1 or more, and seed 0 or more.")
+        self.dataset = Dataset(dataset, cache_dir)
+        self.split, self.batch_size, self.seed = split, batch_size, seed
+        self._index = self.dataset.blocks(split)
+        self._buckets = self._group_blocks()
+        self._position = StreamState(len(self))
+        self._identity = {
+            "dataset": self.dataset.manifest.fingerprint,
+            "split": split,
+            "batch_size": batch_size,
+            "seed": seed,
+        }
+
+    def __len__(self) -> int:
+        return count_steps(self._buckets, self.batch_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._batches(self._position.begin_pass())
+
+    @property
+    def epoch(self) -> int:
+        """That of the latest pass, or the one that was set or restored since."""
+        return self._position.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the order, which from now on only this changes. A restored step is kept."""
+        require(epoch >= 0, "epoch must be 0 or more.")
+        self._position.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch yielded. Raises if DataLoader workers yielded it."""
+        return self.state_at(*self._position.current())
+
+    def state_at(self, epoch: int, step: int) -> dict[str, Any]:
+        """The state from which `step`, counted from 0 within `epoch`, comes next."""
+        return self._identity | {"epoch": epoch, "step": step}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continue from `state`, which any rank of any number of ranks may have saved."""
+        for key, own in self._identity.items():
+            if state.get(key) != own:
+                raise GramshardError(
+                    f"This state is of a stream with another {key}: {state.get(key)}, not {own}."
+                )
+        self._position.restore(Position(state["epoch"], state["step"]))
+
+    def _group_blocks(self) -> list[BucketBlocks]:
+        shard_buckets = np.array([shard.bucket for shard in self.dataset.split(self.split).shards])
+        buckets = shard_buckets[self._index["shard"]]
+        rows = self._index["rows"]
+        groups = (np.flatnonzero(buckets == bucket) for bucket in np.unique(buckets))
+        return [BucketBlocks(group, rows[group]) for group in groups]
+
+    def _batches(self, own: Pass) -> Iterator[Batch]:
+        epoch, steps = own.epoch, own.steps
+        schedule = Sampler(self._buckets, self.batch_size, self.seed, epoch)
+
+        def load(visit: tuple[int, Array]) -> tuple[LoadedRows, deque[Array]]:
+            return self._load(schedule.select(*visit, self.rank, self.world_size))
+
+        # As many as there are buckets, whose windows all run out at about the same time.
+        loaded = map_ahead(load, schedule.visits(steps).items(), 1, depth=len(self._buckets))
+        open_windows: dict[int, tuple[LoadedRows, deque[Array]]] = {}
+        if not steps:
+            self._position.finish_pass(own)
+        for step in steps:
+            window = int(schedule.step_windows[step])
+            if window not in open_windows:
+                open_windows[window] = next(loaded)
+            source, shares = open_windows[window]
+            if len(shares) == 1:
+                del open_windows[window]
+            self._position.next = Position(epoch, step + steps.step)
+            if step == steps[-1]:
+                self._position.finish_pass(own)
+            global_rows = schedule.windows[window].rows_in(int(schedule.step_columns[step]))
+            yield Batch(source, shares.popleft(), global_rows, self.state_at(epoch, step + 1))
+
+    def _load(self, selection: WindowSlice) -> tuple[LoadedRows, deque[Array]]:
+        blocks = self.dataset.read_blocks(self.split, self._index[selection.blocks])
+        shares = np.split(selection.rows.values, selection.rows.offsets[1:-1])
+        return LoadedRows.from_blocks(list(blocks)), deque(shares)

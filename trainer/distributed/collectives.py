@@ -1,0 +1,29 @@
+"""Gathering tensors whose length differs from rank to rank."""
+
+import torch
+import torch.distributed as dist
+from torch.nn.functional import pad
+
+
+def all_gather_concat(parts: list[torch.Tensor], world_size: int) -> list[torch.Tensor]:
+    """Join each flat tensor of 4-byte numbers with its peers, in the order of the ranks."""
+    if world_size == 1:
+        return parts
+    # Sizes travel between hosts on gloo, so that no host waits for its GPU.
+    rank_sizes = [s.tolist() for s in _gather(torch.tensor(list(map(len, parts))), world_size)]
+    packed = torch.cat([part.view(torch.int32) for part in parts])
+    padded = pad(packed, (0, max(map(sum, rank_sizes)) - len(packed)))
+    unpacked = [
+        of_rank[: sum(sizes)].split(sizes)
+        for of_rank, sizes in zip(_gather(padded, world_size), rank_sizes, strict=True)
+    ]
+    return [
+        torch.cat(pieces).view(part.dtype)
+        for part, pieces in zip(parts, zip(*unpacked, strict=True), strict=True)
+    ]
+
+
+def _gather(own: torch.Tensor, world_size: int) -> list[torch.Tensor]:
+    gathered = [torch.empty_like(own) for _ in range(world_size)]
+    dist.all_gather(gathered, own)
+    return gathered

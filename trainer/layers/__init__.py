@@ -1,0 +1,1 @@
+"""The layers that models share: sparse embeddings and output heads."""

@@ -1,0 +1,81 @@
+"""Shorter SGD steps for rows that repeat.
+
+The step on a summed loss is the sum of its rows' steps, so `k` copies of a row in one batch move
+its logits `k` times as far, and overshoot. Copies spread over an epoch leave it with whichever
+label came last. A row's copies and near copies are estimated from how many rows hold its features,
+as a mean in which the rarest count most: about 1 for a row with words of its own.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gramshard.inference.bags import Bags
+from gramshard.runtime.jit import Floats, Ints, OutFloats, OutMatrix, compiled
+from gramshard.runtime.ragged import Array
+
+# Chosen on held-out rows.
+_ROWS_IN_AN_EPOCH = 24  # a row's copies together make at most as long a step as this many rows
+_FREE_COPIES = 1  # in a batch: its common words make an ordinary row seem to have one
+_SAMPLED = 32  # about this many of a row's features, evenly spaced, stand for all
+_TINY = 1e-12
+
+
+class Damping:
+    """Gives each row of a global batch a factor for its step, from 0 to 1."""
+
+    def __init__(self, documents: Array) -> None:
+        """`documents` are the training rows that hold each id."""
+        rarity = (1 / np.maximum(documents, 1)).astype(np.float32)
+        self._rarity = torch.from_numpy(rarity)
+        self._by_id = np.stack([rarity, np.zeros_like(rarity)], axis=1)  # in one cache line
+
+    def of_bags(self, bags: Bags) -> Array:
+        factors = np.empty(len(bags.offsets) - 1, np.float32)
+        _damp(*bags, self._by_id, factors)
+        return factors
+
+    def __call__(self, ids: Tensor, weights: Tensor, lengths: Tensor, rows: Tensor) -> Tensor:
+        """The same on any device, without a wait. `rows` has the row of each id."""
+        rarity = self._rarity = self._rarity.to(ids.device)
+        places = torch.arange(len(ids), device=ids.device) - (lengths.cumsum(0) - lengths)[rows]
+        is_sampled = places % (lengths // _SAMPLED).clamp(min=1)[rows] == 0
+        squares = weights.square() * is_sampled
+
+        def row_sums(values: Tensor) -> Tensor:
+            return values.new_zeros(len(lengths)).index_add_(0, rows, values)
+
+        mass = row_sums(squares) + _TINY
+        factors = (_ROWS_IN_AN_EPOCH * row_sums(squares * rarity[ids]) / mass).clamp(max=1)
+        counts = torch.zeros_like(rarity).index_add_(0, ids, factors[rows] * is_sampled)
+        copies = (mass / row_sums(squares * (counts[ids] + _TINY).rsqrt())).square()
+        return factors / (copies - _FREE_COPIES).clamp(min=1)
+
+
+@compiled
+def _sample(offsets: Ints, row: int) -> range:
+    start, stop = int(offsets[row]), int(offsets[row + 1])
+    return range(start, stop, max((stop - start) // _SAMPLED, 1))
+
+
+@compiled
+def _damp(ids: Ints, weights: Floats, offsets: Ints, by_id: OutMatrix, factors: OutFloats) -> None:
+    """`by_id` has each id's rarity, and its count in the batch, which is zero before and after."""
+    tiny = np.float32(_TINY)
+    for row in range(len(factors)):
+        mass, total = tiny, np.float32(0)
+        for at in _sample(offsets, row):
+            square = weights[at] * weights[at]
+            mass, total = mass + square, total + square * by_id[np.uint32(ids[at]), 0]
+        factors[row] = factor = np.float32(np.minimum(_ROWS_IN_AN_EPOCH * total / mass, 1))
+        for at in _sample(offsets, row):
+            by_id[np.uint32(ids[at]), 1] += factor
+    for row in range(len(factors)):
+        mass, total = tiny, np.float32(0)
+        for at in _sample(offsets, row):
+            square, count = weights[at] * weights[at], by_id[np.uint32(ids[at]), 1]
+            mass, total = mass + square, total + square / np.sqrt(count + tiny)
+        factors[row] /= max((mass / total) ** 2 - _FREE_COPIES, 1)
+    for row in range(len(factors)):
+        for at in _sample(offsets, row):
+            by_id[np.uint32(ids[at]), 1] = 0

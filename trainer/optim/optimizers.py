@@ -1,0 +1,96 @@
+"""Optimizers, rate schedules and clipping, all of which cope with sparse gradients."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gramshard.schemas.settings import TrainSettings
+
+_WEIGHT_DECAY = 0.01  # AdamW's, on matrices alone
+
+
+class Optimizer:
+    sums_rows = False  # whether it wants the gradient of the rows' summed loss, not of their mean
+
+    def step(self, lr: float, decay: float) -> None:
+        raise NotImplementedError
+
+    def state(self) -> dict[str, Tensor]:
+        return {}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        pass
+
+
+class TorchOptimizer(Optimizer):
+    """One of torch's. On an embedding table, Adam means its sparse form."""
+
+    def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
+        tables = {id(x.weight) for x in model.modules() if getattr(x, "sparse", False) is True}
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        sparse, dense = ([p for p in trained if (id(p) in tables) is x] for x in (True, False))
+        self._parts: list[torch.optim.Optimizer] = []
+        if settings.optimizer == "sgd":
+            self._parts.append(torch.optim.SGD(trained))
+            return
+        if sparse:
+            self._parts.append(torch.optim.SparseAdam(sparse))
+        if dense:
+            decay = _WEIGHT_DECAY if settings.optimizer == "adamw" else 0.0
+            groups = [
+                {"params": [p for p in dense if (p.ndim > 1) is x], "weight_decay": decay * x}
+                for x in (True, False)
+            ]
+            self._parts.append(torch.optim.AdamW(groups, fused=True))
+
+    def step(self, lr: float, decay: float) -> None:
+        for part in self._parts:
+            for group in part.param_groups:
+                group["lr"] = lr * decay
+            part.step()
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"{number}.{parameter}.{name}": torch.as_tensor(value)
+            for number, part in enumerate(self._parts)
+            for parameter, values in part.state_dict()["state"].items()
+            for name, value in values.items()
+        }
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        saved: list[dict[int, dict[str, Any]]] = [{} for _ in self._parts]
+        for key, tensor in state.items():
+            number, parameter, name = key.split(".")
+            value = int(tensor) if tensor.dtype == torch.int64 else tensor  # SparseAdam's step
+            saved[int(number)].setdefault(int(parameter), {})[name] = value
+        for part, values in zip(self._parts, saved, strict=True):
+            part.load_state_dict(part.state_dict() | {"state": values})
+
+
+def lr_decay(schedule: str, progress: float) -> float:
+    """The share of the first step's rate that applies once `progress` of all steps are done."""
+    if schedule == "linear":
+        return 1 - progress
+    if schedule == "cosine":
+        return (1 + math.cos(math.pi * progress)) / 2
+    return 1.0
+
+
+def merged_gradient(parameter: nn.Parameter) -> Tensor:
+    """Its numbers, to read or to scale in place. A sparse one's are first added up by id."""
+    assert parameter.grad is not None
+    if not parameter.grad.is_sparse:
+        return parameter.grad
+    parameter.grad = parameter.grad.coalesce()
+    return parameter.grad.values()
+
+
+def clip_gradients(parameters: Iterable[nn.Parameter], longest: float) -> None:
+    """Shorten each parameter's gradient, by itself, to a norm of at most `longest`."""
+    for parameter in parameters:
+        if parameter.grad is not None:
+            values = merged_gradient(parameter)
+            values.mul_((longest / values.norm()).clamp(max=1))

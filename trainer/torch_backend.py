@@ -1,0 +1,102 @@
+"""Any stored model as its torch module, for serving."""
+
+import copy
+import os
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from gramshard.inference.stored_model import StoredModel
+from gramshard.runtime.errors import GramshardError
+from gramshard.runtime.per_process import per_process
+from gramshard.runtime.ragged import Array, Ragged
+from gramshard.trainer.distributed.devices import choose_device, explaining_gpu_memory
+from gramshard.trainer.models import model_class
+from gramshard.trainer.models.base import Model, Spec
+
+_PADDED_TOKENS = 4_096  # in one call of a model that pads
+_MEMORY_ADVICE = "Pass --device cpu."
+
+# OpenMP's threads do not survive a fork, and a child that shared out work would wait for them.
+os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
+class TorchBackend:
+    def __init__(
+        self, stored: StoredModel, code: str | None, device: str, arrays: dict[str, Any] | None
+    ) -> None:
+        """`arrays` are the weights, if they have been read."""
+        self._stored, self._code, self._device = stored, code, device
+        manifest = stored.manifest
+        name = code or manifest.settings.model
+        spec = Spec(
+            settings=manifest.settings,
+            vocabulary=stored.vocabulary,
+            rules=stored.rules,
+            labels=len(manifest.labels),
+            several_labels=stored.several_labels,
+            config=manifest.config,
+        )
+        with torch.random.fork_rng([]):
+            model = model_class(name)(spec)
+        weights: dict[str, Any] = arrays or stored.weights(safetensors.torch.load)
+        try:
+            model.load_state_dict({k: torch.as_tensor(x) for k, x in weights.items()}, assign=True)
+        except RuntimeError as error:
+            detail = " ".join(str(error).split())[:300]
+            raise GramshardError(
+                f"The weights in {stored.root} do not fit {name}: {detail}"
+            ) from error
+        self._on_host, self.outputs = model.eval(), model.head.labels
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The module is made anew, as a class from a user's file has no name to import."""
+        weights = safetensors.torch.save(self._on_host.state_dict())
+        return _unpickle, (self._stored, self._code, self._device, weights)
+
+    @per_process
+    def model(self) -> Model:
+        """CUDA starts at first use, and the host keeps a copy, since a fork cannot inherit it."""
+        # A sum of embeddings is quicker than the copy to a GPU would be.
+        is_light = self._device == "auto" and not self._on_host.PADS
+        if is_light or choose_device(self._device) == "cpu":
+            return self._on_host
+        shared = {id(self._on_host.spec): self._on_host.spec}
+        with explaining_gpu_memory(_MEMORY_ADVICE):
+            return copy.deepcopy(self._on_host, shared).cuda()
+
+    @torch.no_grad()
+    @explaining_gpu_memory(_MEMORY_ADVICE)
+    def features(self, tokens: Ragged, extras: Ragged) -> Array:
+        model = self.model
+        groups = group_by_length(tokens.lengths) if model.PADS else [np.arange(len(tokens))]
+        vectors = []
+        for rows in groups:
+            inputs = model.prepare(tokens.take(rows), extras.take(rows))
+            vectors.append(model.encode(*model.on_device(inputs))[: len(rows)])
+        return torch.cat(vectors).cpu().numpy()[np.argsort(np.concatenate(groups))]
+
+    encode = features
+
+    @torch.no_grad()
+    def probabilities(self, features: Array) -> Array:
+        on_device = torch.from_numpy(features).to(self.model.device)
+        return self.model.head.probabilities(on_device).cpu().numpy()
+
+    @torch.no_grad()
+    def word_vectors(self, tokens: Ragged, subwords: Ragged) -> Array:
+        return self.model.embed_words(tokens, subwords).cpu().numpy()
+
+
+def _unpickle(stored: StoredModel, code: str | None, device: str, weights: bytes) -> TorchBackend:
+    return TorchBackend(stored, code, device, safetensors.torch.load(weights))
+
+
+def group_by_length(lengths: Array) -> list[Array]:
+    """Groups of rows, at least one, that each pad to few tokens."""
+    order, starts = np.argsort(-lengths, kind="stable"), [0]
+    while starts[-1] < len(order):
+        starts.append(starts[-1] + max(1, _PADDED_TOKENS // max(1, lengths[order[starts[-1]]])))
+    return np.split(order, starts[1:-1])

@@ -1,0 +1,1 @@
+"""The training loop, with its set-up, validation, checkpoints and metrics."""

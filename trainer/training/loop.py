@@ -1,0 +1,159 @@
+"""The training loop, as each rank runs it."""
+
+import inspect
+import time
+from contextlib import nullcontext
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from gramshard.runtime.hashing import random_ints
+from gramshard.runtime.progress import Progress
+from gramshard.runtime.ragged import Array
+from gramshard.runtime.signals import catch_stop_requests
+from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.model_manifest import TrainingSummary
+from gramshard.schemas.settings import TrainSettings
+from gramshard.trainer.data.stream import ShardStream
+from gramshard.trainer.distributed.devices import explaining_gpu_memory
+from gramshard.trainer.distributed.process_group import ProcessGroup
+from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
+from gramshard.trainer.models.base import Model
+from gramshard.trainer.optim.optimizers import Optimizer, clip_gradients, lr_decay
+from gramshard.trainer.training.checkpointer import Checkpointer, open_checkpointer
+from gramshard.trainer.training.checkpoints import RunState, ValidationScore
+from gramshard.trainer.training.encoder_cache import encode_split
+from gramshard.trainer.training.job import TrainJob
+from gramshard.trainer.training.monitor import Monitor
+from gramshard.trainer.training.precision import in_bf16, keep_recurrent_layers_in_fp32
+from gramshard.trainer.training.prefetch import prefetch, stream_of
+from gramshard.trainer.training.setup import untrained_model
+from gramshard.trainer.training.validation import Validation
+
+
+def run_rank(job: TrainJob, group: ProcessGroup) -> TrainingSummary:
+    """Train, or continue from a checkpoint. Rank 0 writes the model."""
+    gpus = [group.device] if group.device.type == "cuda" else []
+    with (
+        torch.random.fork_rng(gpus),
+        explaining_gpu_memory("Lower --batch-size, or build with a lower --max-length."),
+        Progress(job.progress and group.leads) as progress,
+    ):
+        return _run(job, group, progress)
+
+
+def _run(job: TrainJob, group: ProcessGroup, progress: Progress) -> TrainingSummary:
+    started, settings, dataset = time.monotonic(), job.settings, Dataset(job.dataset, job.cache_dir)
+    assert settings.batch_size and settings.epochs
+    stream = stream_of(dataset, "train", settings.batch_size, settings.seed, group)
+    model, remarks = untrained_model(dataset, settings)
+    optimizer = model.to(group.device).optimizer()
+    journal, restored = open_checkpointer(job, group, model, optimizer)
+    fixed = [x for x in dataset.manifest.splits if x != "test" and model.is_fixed]
+    encoded = {split: encode_split(model, dataset, split, group, progress) for split in fixed}
+    with catch_stop_requests() as stop:
+        monitor = Monitor(job, group, restored, journal, progress, stop)
+        share_left = 1 - restored.step / (settings.epochs * len(stream))
+        progress.start("Train", share_left * settings.epochs * dataset.split("train").rows, "rows")
+        validation = Validation(model, dataset, encoded.get("valid"), group)
+        _fit(optimizer, stream, encoded.get("train"), validation, monitor)
+        state = monitor.state
+        score = state.best and _settle(validation, journal, state.best)
+        summary = TrainingSummary(
+            steps=state.step,
+            epochs=state.epochs_done,
+            resumed_from_step=restored.step,
+            loss=state.last_loss,
+            seconds=time.monotonic() - started,
+            best_epoch=state.best_epoch,
+            valid_accuracy=score.accuracy if score else None,
+            device=group.device.type,
+            nproc=group.size,
+            remarks=[*remarks, *job.remarks],
+        )
+        group.ask_leader(lambda: journal.write_model(dataset, summary) if journal else None)
+    return summary
+
+
+def _fit(
+    optimizer: Optimizer,
+    stream: ShardStream,
+    encoded: Array | None,
+    validation: Validation,
+    monitor: Monitor,
+) -> None:
+    model, group = validation.model, validation.group
+    settings = model.spec.settings
+    assert settings.epochs and settings.lr
+    rows, epoch_steps = stream.dataset.split("train").rows, len(stream)
+    is_bf16 = settings.precision == "bf16"
+    if is_bf16 and group.device.type == "cuda":
+        keep_recurrent_layers_in_fp32(model)
+    is_plain = (group.device.type, settings.precision, settings.clip) == ("cpu", "fp32", None)
+    replica = replicate(model, group.size) if group.size > 1 else model
+    fused_step = model.fused_step() if is_plain else None
+    while not _is_finished(monitor.state, settings):
+        epoch, done = monitor.state.epochs_done, monitor.state.step
+        stream.load_state_dict(stream.state_at(epoch, done - epoch * epoch_steps))
+        model.train()
+        steps = monitor.timed(prefetch(stream, model, epoch, encoded))
+        first_seed = int(random_ints(1, settings.seed, "dropout", group.rank)[0])
+        for step, (batch, inputs, targets) in enumerate(steps, done):
+            decay = lr_decay(settings.schedule, step / (settings.epochs * epoch_steps))
+            if fused_step:
+                loss = fused_step(inputs, targets, settings.lr, decay)
+            else:
+                _seed(first_seed + step, group.device)  # a resumed run drops the same units
+                with in_bf16(group.device) if is_bf16 else nullcontext():
+                    loss = replica(inputs, targets, encoded is not None)
+                # DDP takes the mean over ranks. Rescale, so that every row weighs the same.
+                (loss * group.size / (1 if optimizer.sums_rows else batch.global_rows)).backward()
+                if settings.clip:
+                    clip_gradients(model.parameters(), settings.clip)
+                optimizer.step(settings.lr, decay)
+                model.zero_grad()
+            monitor.end_step(loss, batch.global_rows, settings.lr * decay)
+        monitor.report()
+        monitor.end_epoch(rows, validation.score(), model.is_finite())
+
+
+def _settle(
+    validation: Validation, journal: Checkpointer | None, best: ValidationScore
+) -> ValidationScore | None:
+    """Go back to the best epoch's weights, and calibrate them. Returns their score after that."""
+    model, group = validation.model, validation.group
+    if journal:
+        journal.restore_best()
+    if model.spec.settings.model == "fill-mask":
+        return best
+    for tensor in model.trained_state().values() if group.size > 1 else ():
+        dist.broadcast(tensor, src=0)
+    validation.calibrate()
+    return validation.score()
+
+
+def _is_finished(state: RunState, settings: TrainSettings) -> bool:
+    epochs_without_gain = state.epochs_done - state.best_epoch
+    return state.epochs_done == settings.epochs or epochs_without_gain == settings.patience
+
+
+def _seed(seed: int, device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)
+
+
+def replicate(model: Model, world_size: int) -> torch.nn.Module:
+    """Sparse tables exchange their own gradients, so DDP leaves them alone."""
+    tables = {name: x for name, x in model.named_modules() if isinstance(x, SparseEmbedding)}
+    for table in tables.values():
+        table.world_size = world_size
+    outside = {f"{name}.weight" for name in tables}
+    if all(name in outside or not x.requires_grad for name, x in model.named_parameters()):
+        return model
+    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, outside)
+    if "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters:
+        return DistributedDataParallel(model, forward_sync_buffers=False)
+    return DistributedDataParallel(model, broadcast_buffers=False)  # its name in an older torch

@@ -1,0 +1,129 @@
+"""All that happens between steps: agreeing on the loss, logging, checkpoints and stopping.
+
+The ranks compare notes a few times a second, not at every step, as reading the loss makes the host
+wait for its GPU.
+"""
+
+import math
+import time
+from collections.abc import Iterator
+
+import torch
+
+from gramshard.runtime.errors import GramshardError
+from gramshard.runtime.progress import Progress
+from gramshard.runtime.signals import Interrupted, StopRequest
+from gramshard.trainer.distributed.process_group import ProcessGroup
+from gramshard.trainer.training.checkpointer import Checkpointer
+from gramshard.trainer.training.checkpoints import RunState, ValidationScore
+from gramshard.trainer.training.job import TrainJob
+from gramshard.trainer.training.prefetch import PreparedBatch
+
+_SECONDS_BETWEEN_REPORTS = 0.5
+_DIVERGED_LOSS = 10_000  # for each row; guessing among a million labels gives 14
+
+
+class Monitor:
+    def __init__(
+        self,
+        job: TrainJob,
+        group: ProcessGroup,
+        state: RunState,
+        journal: Checkpointer | None,
+        progress: Progress,
+        stop: StopRequest,
+    ) -> None:
+        self.state = state
+        self._job, self._group, self._journal = job, group, journal
+        self._progress, self._stop = progress, stop
+        self._steps_between_reports = 1
+        self._start_interval()
+
+    def timed(self, steps: Iterator[PreparedBatch]) -> Iterator[PreparedBatch]:
+        """The same steps, noting how long each is waited for."""
+        self._start_interval()
+        asked = time.monotonic()
+        for step in steps:
+            self._waited += time.monotonic() - asked
+            yield step
+            asked = time.monotonic()
+
+    def end_step(self, loss: torch.Tensor, global_rows: int, rate: float) -> None:
+        self._loss += loss.detach()
+        self._steps += 1
+        self._rows += global_rows
+        self._rate = rate
+        if self._steps >= self._steps_between_reports:
+            self.report()
+
+    def report(self) -> None:
+        """Account for the steps since the last report. Every rank calls this at the same step."""
+        if not self._steps:
+            return
+        mine = [self._loss.item(), self._waited, time.monotonic() - self._started, self._stop.made]
+        loss, waited, seconds, stops = self._group.add_up(mine)
+        seconds /= self._group.size
+        self._update(step=self.state.step + self._steps, loss_sum=self.state.loss_sum + loss)
+        self._check_loss(loss / self._rows)
+        self._log(
+            loss=loss / self._rows,
+            lr=self._rate,
+            rows_per_second=self._rows / seconds,
+            data_wait_seconds=waited / self._group.size,
+        )
+        self._progress.advance(
+            self._rows, f"epoch {self.state.epochs_done + 1}, loss {loss / self._rows:.3f}"
+        )
+        self._checkpoint(stopping=stops > 0)
+        wanted = min(_SECONDS_BETWEEN_REPORTS, self._job.checkpoint_seconds)
+        fitting = int(self._steps * wanted / seconds)
+        self._steps_between_reports = min(max(fitting, 1), 4 * self._steps_between_reports)
+        self._start_interval()
+
+    def end_epoch(self, rows: int, score: ValidationScore | None, weights_are_finite: bool) -> None:
+        """Without a score, the latest weights count as the best."""
+        self._check_loss(math.nan if not weights_are_finite else score.loss if score else 0)
+        state = self.state
+        if score:
+            self._log(valid_loss=score.loss, valid_accuracy=score.accuracy)
+        if score is None or state.best is None or score.loss < state.best.loss:
+            self._update(best=score, best_epoch=state.epochs_done + 1)
+            if self._journal and score:
+                self._journal.keep_as_best()
+        self._update(
+            epochs_done=state.epochs_done + 1, last_loss=state.loss_sum / rows, loss_sum=0.0
+        )
+
+    def _start_interval(self) -> None:
+        self._loss = torch.zeros((), dtype=torch.float64, device=self._group.device)
+        self._steps = self._rows = 0
+        self._waited = self._rate = 0.0
+        self._started = time.monotonic()
+
+    def _update(self, **changes: object) -> None:
+        self.state = self.state.model_copy(update=changes)
+
+    def _log(self, **values: float) -> None:
+        if self._journal:
+            self._journal.metrics.add(self.state.step, self.state.epochs_done + 1, **values)
+
+    def _checkpoint(self, stopping: bool) -> None:
+        if self._journal:
+            self._journal.save(self.state, at_once=stopping)
+        if stopping:
+            self._group.add_up([0])  # a launcher may kill rank 0 once another rank has left
+            raise Interrupted(
+                f"Stopped after step {self.state.step:,}, with a checkpoint. "
+                "Run the same command to continue."
+            )
+
+    def _check_loss(self, loss: float) -> None:
+        if loss < _DIVERGED_LOSS:  # which NaN is not
+            return
+        if self._journal:
+            self._journal.abandon()
+        size = f"{loss:.3g}" if math.isfinite(loss) else "not finite"
+        raise GramshardError(
+            f"Training has diverged: by step {self.state.step:,} the loss is {size}. Lower --lr "
+            f"from {self._job.settings.lr:g}, or pass --clip."
+        )

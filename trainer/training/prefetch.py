@@ -1,0 +1,67 @@
+"""Batches prepared ahead of the step, and moved to the device while it computes."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+
+from gramshard.runtime.ragged import Array
+from gramshard.runtime.threads import map_ahead
+from gramshard.schemas.dataset import Dataset
+from gramshard.trainer.data.batch import Batch
+from gramshard.trainer.data.stream import ShardStream
+from gramshard.trainer.distributed.process_group import ProcessGroup
+from gramshard.trainer.models.base import Model, Tensors
+from gramshard.trainer.optim.fused_step import prefetch_threads
+
+_BATCHES_AHEAD = 4
+
+
+class PreparedBatch(NamedTuple):
+    batch: Batch
+    inputs: Tensors
+    targets: Tensors
+
+    def mapped(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "PreparedBatch":
+        return PreparedBatch(
+            self.batch, tuple(map(change, self.inputs)), tuple(map(change, self.targets))
+        )
+
+
+def stream_of(
+    dataset: Dataset, split: str, batch_size: int, seed: int, group: ProcessGroup
+) -> ShardStream:
+    return ShardStream(
+        dataset.root, split, batch_size, seed, group.rank, group.size, dataset.cache_dir
+    )
+
+
+def prefetch(
+    stream: ShardStream, model: Model, epoch: int | None, encoded: Array | None = None
+) -> Iterator[PreparedBatch]:
+    """Given the rows' `encoded` vectors, those are the inputs."""
+
+    def prepare(batch: Batch) -> PreparedBatch:
+        inputs, targets = model.example(batch, epoch)
+        if encoded is not None:
+            inputs = (torch.tensor(encoded[batch.rows.numpy()]),)
+        if device.type != "cuda":
+            return PreparedBatch(batch, inputs, targets)
+        torch.cuda.set_device(device)  # a new thread starts on GPU 0
+        return PreparedBatch(batch, inputs, targets).mapped(torch.Tensor.pin_memory)
+
+    threads, device = 1 if model.PADS else prefetch_threads(), model.device
+    steps = map_ahead(prepare, stream, threads, depth=_BATCHES_AHEAD * threads)
+    return _copy_to_gpu(steps, device) if device.type == "cuda" else steps
+
+
+def _copy_to_gpu(steps: Iterator[PreparedBatch], device: torch.device) -> Iterator[PreparedBatch]:
+    """The host runs ahead of the GPU, so a copy on its own stream overlaps the step before."""
+    copies, compute = torch.cuda.Stream(device), torch.cuda.current_stream(device)
+    for step in steps:
+        with torch.cuda.stream(copies):
+            moved = step.mapped(lambda tensor: tensor.to(device, non_blocking=True))
+        compute.wait_stream(copies)
+        for tensor in (*moved.inputs, *moved.targets):
+            tensor.record_stream(compute)  # or its memory could go to the next copy too soon
+        yield moved
