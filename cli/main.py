@@ -2,34 +2,39 @@
 
 import functools
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import copy_context
+from typing import Annotated, Any
 
 import typer
 
-from gramshard.cli.commands import build as building
-from gramshard.cli.commands import evaluate as evaluating
-from gramshard.cli.commands import export as exporting
-from gramshard.cli.commands import inspect as inspecting
-from gramshard.cli.commands import predict as predicting
-from gramshard.cli.commands import train as training
-from gramshard.cli.commands import vectors
-from gramshard.cli.strict_command import StrictCommand
-from gramshard.cli.terminal import give_up_on_stdout, note, open_standard_streams
+from gramshard.cli.commands import build, evaluate, export, inspect, predict, train, vectors
+from gramshard.cli.flags import VERBOSE, with_parameters
+from gramshard.cli.parsing import CommandGroup, StrictCommand
+from gramshard.cli.terminal import (
+    give_up_on_stdout,
+    logging_to_stderr,
+    note,
+    open_standard_streams,
+    say,
+)
 from gramshard.runtime.errors import GramshardError, UsageError
-from gramshard.runtime.tuning import tune_process
+from gramshard.runtime.tuning import blocked_imports, tune_process
+from gramshard.runtime.versions import installed_version
+from gramshard.schemas.keywords import IN_SHELL
 
 _COMMANDS: dict[str, Callable[..., None]] = {
-    "run": training.run,
-    "build": building.build,
-    "inspect": inspecting.inspect,
-    "show": inspecting.show,
-    "verify": inspecting.verify,
-    "diff": inspecting.diff,
-    "train": training.train,
-    "eval": evaluating.evaluate,
-    "predict": predicting.predict,
-    "export": exporting.export,
+    "run": train.run,
+    "build": build.build,
+    "inspect": inspect.inspect,
+    "show": inspect.show,
+    "verify": inspect.verify,
+    "diff": inspect.diff,
+    "train": train.train,
+    "eval": evaluate.evaluate,
+    "predict": predict.predict,
+    "export": export.export,
     "vectors": vectors.vectors,
 }
 
@@ -38,14 +43,16 @@ def main() -> None:
     tune_process()
     open_standard_streams()
     app = typer.Typer(
+        cls=CommandGroup,
         help="From labelled text to a served classifier, with every row accounted for.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
+    app.callback()(_main_options)
     for name, command in _COMMANDS.items():
-        app.command(name, cls=StrictCommand)(_reporting_errors(command))
+        app.command(name, cls=StrictCommand)(_as_command(command))
     app(_with_beam_options(sys.argv[1:]), prog_name="gramshard")
 
 
@@ -57,20 +64,58 @@ def _with_beam_options(words: list[str]) -> list[str]:
     return [*words[:at], *(f"--beam-options={word}" for word in words[at + 1 :])]
 
 
-def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(command)
-    def guarded(**arguments: Any) -> None:
-        try:
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"gramshard {installed_version('gramshard')}")
+        raise typer.Exit
+
+
+def _main_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _as_command(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `--verbose`, and turn errors into one line and an exit status."""
+
+    def run(verbose: bool, **arguments: Any) -> None:
+        with logging_to_stderr(verbose), _reporting_errors(), _fast_imports(command, arguments):
+            IN_SHELL.set(True)
             command(**arguments)
             sys.stdout.flush()
-        except BrokenPipeError:
-            raise  # typer ends quietly, as `| head` expects
-        except (GramshardError, OSError) as error:
-            is_lost = give_up_on_stdout()
-            note(f"Error: {'stdout cannot be written to: ' * is_lost}{error}", "red")
-            raise typer.Exit(2 if isinstance(error, UsageError) else 1) from error
-        except KeyboardInterrupt as error:
-            note(str(error) or "Stopped. Run the same command to continue.")
-            raise typer.Exit(130) from error
 
-    return guarded
+    in_own_context = functools.wraps(command)(lambda **x: copy_context().run(run, **x))
+    return with_parameters(in_own_context, [VERBOSE])
+
+
+def _fast_imports(command: object, arguments: dict[str, Any]) -> AbstractContextManager[None]:
+    """Block the imports that libraries make needlessly, unless users' own code may run."""
+    model = arguments.get("model") or ""
+    if arguments.get("code") or arguments.get("beam_options") or ".py:" in model:
+        return nullcontext()
+    if command in (predict.predict, evaluate.evaluate, vectors.vectors):
+        from gramshard.schemas.model_manifest import ModelManifest
+        from gramshard.storage.paths import as_path
+
+        with suppress(GramshardError):  # the command reports it, after any wrong usage
+            if not ModelManifest.load(as_path(model)).needs_torch(arguments["device"]):
+                return blocked_imports("pandas", "scipy", "torch")
+    return blocked_imports("pandas", "scipy")
+
+
+@contextmanager
+def _reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # typer ends quietly, as `| head` expects
+    except (GramshardError, OSError) as error:
+        cause = "stdout cannot be written to: " if give_up_on_stdout() else ""
+        note(f"Error: {cause}{error}", "red")
+        raise typer.Exit(2 if isinstance(error, UsageError) else 1) from error
+    except KeyboardInterrupt as error:
+        note(str(error) or "Stopped. Run the same command to continue.")
+        raise typer.Exit(130) from error

@@ -2,10 +2,12 @@
 
 import io
 import json
+import logging
 import os
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Literal
 
 from rich import box
@@ -17,6 +19,7 @@ from gramshard.runtime.messages import printable
 
 _MOST_LISTED = 30
 _WIDE_ENOUGH = 10_000  # a pipe has no width to wrap at
+_logger = logging.getLogger(__name__)
 
 
 def open_standard_streams() -> None:
@@ -66,9 +69,29 @@ def say_table(header: Sequence[str], rows: Sequence[Sequence[str]], of_words: bo
 
 
 def note(text: str, style: str = "") -> None:
-    """A message, on stderr."""
-    sys.stdout.flush()
-    Console(stderr=True, soft_wrap=True).print(Text(printable(text), style))
+    """Log a message for the user, which `logging_to_stderr` prints."""
+    _logger.info(text, extra={"style": style})
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        style = getattr(record, "style", "yellow" if record.levelno > logging.INFO else "dim")
+        sys.stdout.flush()
+        Console(stderr=True, soft_wrap=True).print(Text(printable(record.getMessage()), style))
+
+
+@contextmanager
+def logging_to_stderr(verbose: bool) -> Iterator[None]:
+    """Print the command's own messages and the library's warnings; if `verbose`, its whole log."""
+    library = logging.getLogger("gramshard")
+    _logger.setLevel(logging.INFO)
+    library.setLevel(logging.INFO if verbose else logging.WARNING)
+    library.handlers, library.propagate = [_StderrHandler()], False
+    try:
+        yield
+    finally:
+        library.setLevel(logging.NOTSET)
+        library.handlers, library.propagate = [], True
 
 
 def suggest(*words: object) -> None:

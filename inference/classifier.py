@@ -8,22 +8,25 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from gramshard.inference.linear_backend import LinearBackend, is_linear
-from gramshard.inference.predictions import Prediction, label_sets, top_predictions
+from gramshard.inference.evaluation.evaluators import EvalSource, score_label_sets, score_labels
+from gramshard.inference.evaluation.metrics import AnyEvaluation
+from gramshard.inference.linear_backend import LinearBackend
+from gramshard.inference.predictions import LabelSet, Prediction, label_sets, top_predictions
 from gramshard.inference.priors import featureless_rows
 from gramshard.inference.stored_model import StoredModel
 from gramshard.readers.cells import string_array
 from gramshard.readers.labels import label_key
-from gramshard.runtime.errors import require, require_at_least, require_choice
+from gramshard.runtime.errors import require, require_at_least
 from gramshard.runtime.per_process import per_process
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.runtime.threads import map_ahead, usable_cores
+from gramshard.schemas.keywords import naming_keywords
 from gramshard.schemas.model_manifest import ModelManifest
-from gramshard.schemas.settings import DEVICES, MODELS
+from gramshard.schemas.registry import MODELS, import_class
+from gramshard.schemas.settings import SETTINGS
 from gramshard.storage.paths import StrPath, as_path
 from gramshard.text.encoding import Encoder
-from gramshard.text.tokenizers.base import Tokenizer
-from gramshard.text.tokenizers.spacy.rules import SpacyCall
+from gramshard.text.tokenizers.base import Tokenizer, load_tokenizer
 
 if TYPE_CHECKING:
     from gramshard.trainer.models.base import Model
@@ -39,21 +42,24 @@ _MOST_THREADS = 8  # one thread reads the file, and cannot feed more
 
 
 class Classifier:
-    spacy: SpacyCall | None = None  # if set before the first text, it stands in for this process's
+    """A loaded model, which `load_model` returns. `labels` lists its labels, in output order."""
+
+    prediction_type: type[Prediction] = Prediction
 
     def __init__(self, folder: StrPath, code: str | None = None, device: str = "auto") -> None:
-        require_choice("--device", device, DEVICES)
+        SETTINGS["device"].check(device)
         self.root, self._code, self._device = as_path(folder), code, device
         # All is read now, so that a server keeps answering when its folder is overwritten.
         self.stored = stored = StoredModel.load(self.root)
         self.manifest, self.labels = stored.manifest, stored.manifest.labels
-        self.fills_masks = self.manifest.settings.model == "fill-mask"
+        self.needs_labels = self.manifest.settings.model_entry.needs_labels
+        if stored.several_labels and self.needs_labels:
+            self.prediction_type = LabelSet
         _check_code(stored, code)
-        needs_torch = device == "cuda" or not is_linear(self.manifest.settings)
-        self.network: LinearBackend | TorchBackend = (
-            self._new_torch_network(None) if needs_torch else LinearBackend(stored)
-        )
+        is_torch = self.manifest.needs_torch(device)
+        self.backend = self._torch_backend(None) if is_torch else LinearBackend(stored)
 
+    @naming_keywords()
     def predict(
         self, texts: Iterable[str], top_k: int = 1, threshold: float | None = None
     ) -> list[Prediction]:
@@ -79,17 +85,21 @@ class Classifier:
             x for piece in pieces for x in top_predictions(piece, self.labels, top_k, threshold)
         ]
 
+    def evaluate(self, source: EvalSource, top_k: int, threshold: float | None) -> AnyEvaluation:
+        """Score the model on encoded rows. Programs call `gramshard.trainer.evaluate` instead."""
+        if self.stored.several_labels:
+            least = THRESHOLD if threshold is None else threshold
+            return score_label_sets(self, source, top_k, least)
+        return score_labels(self, source, threshold)
+
     def check_threshold(self, threshold: float | None) -> None:
-        require(
-            threshold is None or not self.fills_masks, "A fill-mask model takes no --threshold."
-        )
         require(threshold is None or 0 <= threshold <= 1, "--threshold must be from 0 to 1.")
 
     def map(self, work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
         """`work` on each batch, in order. Batches share the cores, unless torch does so in each."""
         remaining = iter(batches)
         first = list(islice(remaining, 2))
-        if len(first) < 2 or not isinstance(self.network, LinearBackend):
+        if len(first) < 2 or not isinstance(self.backend, LinearBackend):
             return map(work, chain(first, remaining))
         threads = min(usable_cores() + 1, _MOST_THREADS)  # one may be waiting for spaCy
         return map_ahead(work, chain(first, remaining), threads, depth=threads + 1)
@@ -97,7 +107,7 @@ class Classifier:
     def sentence_vectors(self, texts: Iterable[str]) -> Array:
         """[texts, width]: what the output layer is given for each."""
         batches = list(_batches(texts)) or [string_array([])]
-        return np.concatenate([self.network.features(*self.encode([batch])) for batch in batches])
+        return np.concatenate([self.backend.features(*self.encode([batch])) for batch in batches])
 
     def word_vectors(self, words: Iterable[str]) -> Array:
         """[words, width]. An unseen word has one only from its character n-grams."""
@@ -105,7 +115,7 @@ class Classifier:
         for batch in list(_batches(words)) or [string_array([])]:
             tokens, extras = self.encode([batch])
             subwords = extras.keep_values(extras.values >= len(self.stored.vocabulary))
-            vectors.append(self._embed_words(tokens, subwords))
+            vectors.append(self.backend.word_vectors(tokens, subwords))
         return np.concatenate(vectors)
 
     def vocabulary_vectors(self) -> Iterator[tuple[list[str], Array]]:
@@ -115,7 +125,7 @@ class Classifier:
             words = vocabulary.tokens[start : start + _BATCH_ROWS].to_pylist()
             places = np.arange(len(words) + 1)
             tokens = Ragged((start + places[:-1]).astype(np.int32), places)
-            yield words, self._embed_words(tokens, Ragged.empty(len(words), np.int32))
+            yield words, self.backend.word_vectors(tokens, Ragged.empty(len(words), np.int32))
 
     def encode(self, fields: Sequence[pa.StringArray]) -> tuple[Ragged, Ragged]:
         """Token ids and n-gram ids, by the code and the rules that built the training rows."""
@@ -124,7 +134,7 @@ class Classifier:
     def probabilities(self, tokens: Ragged, extras: Ragged) -> Iterator[Array]:
         """[rows, outputs], in pieces."""
         featureless, done = self.featureless_rows(tokens, extras), 0
-        for piece in self._in_pieces(self.network.encode(tokens, extras)):
+        for piece in self._in_pieces(self.backend.encode(tokens, extras)):
             if len(featureless):
                 own = featureless[(featureless >= done) & (featureless < done + len(piece))]
                 piece[own - done] = self.manifest.base_rates
@@ -140,8 +150,8 @@ class Classifier:
     @property
     def model(self) -> "Model":
         """The torch module."""
-        network = self.network
-        return (self._linear_in_torch if isinstance(network, LinearBackend) else network).model
+        backend = self.backend
+        return (self._linear_in_torch if isinstance(backend, LinearBackend) else backend).model
 
     @cached_property
     def known_labels(self) -> dict[str, str]:
@@ -152,7 +162,7 @@ class Classifier:
 
     @per_process  # its cache has a lock
     def tokenize(self) -> Tokenizer:
-        return Tokenizer(self.manifest.text, self.stored.rules, self.spacy)
+        return load_tokenizer(self.manifest.text, self.stored.rules)
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -160,23 +170,17 @@ class Classifier:
 
     @per_process
     def _linear_in_torch(self) -> "TorchBackend":
-        assert isinstance(self.network, LinearBackend)
-        return self._new_torch_network(self.network.weights)
+        assert isinstance(self.backend, LinearBackend)
+        return self._torch_backend(self.backend.weights)
 
-    def _new_torch_network(self, weights: dict[str, Array] | None) -> "TorchBackend":
-        from gramshard.trainer.torch_backend import TorchBackend
-
-        return TorchBackend(self.stored, self._code, self._device, weights)
-
-    def _embed_words(self, tokens: Ragged, subwords: Ragged) -> Array:
-        if isinstance(self.network, LinearBackend):
-            return self.network.features(tokens, subwords)
-        return self.network.word_vectors(tokens, subwords)
+    def _torch_backend(self, weights: dict[str, Array] | None) -> "TorchBackend":
+        kind: type[TorchBackend] = import_class("trainer.torch_backend:TorchBackend")
+        return kind(self.stored, self._code, self._device, weights)
 
     def _in_pieces(self, features: Array) -> Iterator[Array]:
-        size = max(1, _MOST_PROBABILITIES // self.network.outputs)
+        size = max(1, _MOST_PROBABILITIES // self.backend.outputs)
         for at in range(0, len(features), size):
-            yield self.network.probabilities(features[at : at + size])
+            yield self.backend.probabilities(features[at : at + size])
 
 
 def _check_code(stored: StoredModel, code: str | None) -> None:
@@ -202,10 +206,15 @@ def _batches(texts: Iterable[str]) -> Iterator[pa.StringArray]:
         yield string_array(batch)
 
 
+@naming_keywords()
 def load_model(folder: StrPath, code: str | None = None, device: str = "auto") -> Classifier:
-    """Runs no code from the folder. A model of your own class needs `code="FILE.py:CLASS"`."""
-    if ModelManifest.load(as_path(folder)).settings.model != "fill-mask":
-        return Classifier(folder, code, device)
-    from gramshard.trainer.mask_filler import MaskFiller  # and torch with it
+    """Load a trained model from its folder, which may be an `s3://` or `gs://` URL.
 
-    return MaskFiller(folder, code, device)
+    No code from the folder is run, so a model of your own class needs `code="FILE.py:CLASS"`.
+    `device` is "auto", "cpu" or "cuda". The result can be pickled, and shared between threads.
+
+        load_model("model").predict(["a fine film"])[0].label
+    """
+    entry = ModelManifest.load(as_path(folder)).settings.model_entry
+    kind: type[Classifier] = import_class(entry.classifier)
+    return kind(folder, code, device)

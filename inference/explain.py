@@ -6,16 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from gramshard.inference.classifier import Classifier
+from gramshard.inference.linear_backend import LinearTerms
 from gramshard.runtime.errors import require
-from gramshard.runtime.ragged import Array, Ragged
-from gramshard.schemas.tokenizer_rules import markers_of
+from gramshard.runtime.ragged import Array
 from gramshard.text.tokenizers.base import TokenRows
-from gramshard.trainer.layers.heads import Sigmoids, Softmax
-from gramshard.trainer.models.bag import Bag
-from gramshard.trainer.models.fasttext import FastText
 
 _MOST_LEFT_OUT = 200  # distinct tokens of a text, each of which costs a pass of the model
 _SUBWORDS = "<character n-grams>"
@@ -36,68 +32,57 @@ class Explanation:
     ngrams: list[Reason]  # those that speak most for the answer first
 
 
-@torch.no_grad()
-def explain(classifier: Classifier, fields: Sequence[pa.StringArray]) -> list[Explanation]:
-    require(classifier.manifest.settings.model != "fill-mask", "A filled mask has no --explain.")
-    rows = (
-        classifier.tokenize([field[at : at + 1] for field in fields])
-        for at in range(len(fields[0]))
-    )
-    model = classifier.model
-    is_linear = isinstance(model, FastText | Bag) and isinstance(model.head, Softmax | Sigmoids)
-    return [(_added_up if is_linear else _left_out)(classifier, row) for row in rows]
+def explain_rows(classifier: Classifier, fields: Sequence[pa.StringArray]) -> list[Explanation]:
+    require(classifier.needs_labels, "A model that predicts no labels has no --explain.")
+    rows = ([field[at : at + 1] for field in fields] for at in range(len(fields[0])))
+    return [_explain(classifier, classifier.tokenize(row)) for row in rows]
 
 
-def _added_up(classifier: Classifier, row: TokenRows) -> Explanation:
-    model, vocabulary = classifier.model, classifier.model.spec.vocabulary
-    assert isinstance(model, FastText | Bag) and isinstance(model.head, Softmax | Sigmoids)
-    encoded = classifier.encoder.encode(row)
-    if len(classifier.featureless_rows(*encoded)):
-        scores = _log_scores(classifier, row, np.ones(len(row.ids.values), bool))
-        signs, against = _contest(classifier, scores)
-        return Explanation(against, float(signs @ scores), True, float(signs @ scores), [])
-    ids, weights, _ = inputs = model.on_device(model.prepare(*encoded))
-    logits = model.head.logits(model.encode(*inputs))[0]
-    signs, against = _contest(classifier, logits)
-    moves = (model.table.weight[ids] @ (signs @ model.head.weight)) * weights
+def _explain(classifier: Classifier, row: TokenRows) -> Explanation:
+    """Split a linear model's log-odds exactly, into one term for each n-gram and the bias."""
+    encoded, vocabulary = classifier.encoder.encode(row), classifier.stored.vocabulary
+    if (terms := classifier.backend.linear_terms(*encoded)) is None:
+        return _by_occlusion(classifier, row)
+    if len(classifier.featureless_rows(*encoded)):  # only the class priors speak
+        priors = _log_scores(classifier, row, np.ones(len(row.ids.values), bool))
+        terms = LinearTerms(terms.ids[:0], terms.vectors[:0], terms.head, priors)
+    logits = terms.head @ terms.vectors.sum(axis=0) + terms.bias
+    signs, against = _contrast(classifier, logits)
     by_ngram: Counter[str] = Counter()
-    for at, move in zip(ids.tolist(), moves.tolist(), strict=True):
+    moves = terms.vectors @ (signs @ terms.head)
+    for at, move in zip(terms.ids.tolist(), moves.tolist(), strict=True):
         by_ngram[vocabulary.text_of(at) if at < len(vocabulary) else _SUBWORDS] += move
-    bias = float(signs @ model.head.bias)
+    bias = float(signs @ terms.bias)
     return Explanation(against, float(signs @ logits), True, bias, _ranked(dict(by_ngram)))
 
 
-def _left_out(classifier: Classifier, row: TokenRows) -> Explanation:
-    """A token's weight is what the log-odds lose when the text is read without it."""
-    markers = markers_of(classifier.model.spec.rules)
-    inner = row.ids.values[markers[0] : len(row.ids.values) - markers[1]]
-    tokens = list(dict.fromkeys(inner.tolist()))[:_MOST_LEFT_OUT]
-    whole = _log_scores(classifier, row, np.ones(len(row.ids.values), bool))
-    signs, against = _contest(classifier, whole)
-    weights = {
-        row.dictionary[at].as_py(): float(
-            signs @ (whole - _log_scores(classifier, row, row.ids.values != at))
-        )
-        for at in tokens
-    }
+def _by_occlusion(classifier: Classifier, row: TokenRows) -> Explanation:
+    """Weigh each token by what the log-odds lose when the text is read without it."""
+    ids, (before, after) = row.ids.values, classifier.stored.rules.markers
+    whole = _log_scores(classifier, row, np.ones(len(ids), bool))
+    signs, against = _contrast(classifier, whole)
+    weights = {}
+    for at in list(dict.fromkeys(ids[before : len(ids) - after].tolist()))[:_MOST_LEFT_OUT]:
+        without = _log_scores(classifier, row, ids != at)
+        weights[row.dictionary[at].as_py()] = float(signs @ (whole - without))
     return Explanation(against, float(signs @ whole), False, 0.0, _ranked(weights))
 
 
-def _log_scores(classifier: Classifier, row: TokenRows, kept: Array) -> torch.Tensor:
-    ids: Ragged = row.ids.keep_values(kept)
-    encoded = classifier.encoder.encode(replace(row, ids=ids, new_sentence=row.new_sentence[kept]))
-    (probabilities,) = map(torch.from_numpy, classifier.probabilities(*encoded))
-    if classifier.model.spec.several_labels:
-        return probabilities[0].logit(eps=1e-7)
-    return probabilities[0].clamp(min=1e-30).log()
+def _log_scores(classifier: Classifier, row: TokenRows, kept: Array) -> Array:
+    row = replace(row, ids=row.ids.keep_values(kept), new_sentence=row.new_sentence[kept])
+    ((probabilities,),) = classifier.probabilities(*classifier.encoder.encode(row))
+    if classifier.stored.several_labels:
+        probabilities = probabilities.clip(1e-7, 1 - 1e-7)
+        probabilities /= 1 - probabilities
+    return np.asarray(np.log(probabilities.clip(min=1e-30)))
 
 
-def _contest(classifier: Classifier, scores: torch.Tensor) -> tuple[torch.Tensor, str | None]:
-    """1 for the answer and -1 for its runner-up, among the labels; and the runner-up's name."""
-    first, *others = scores.topk(min(2, len(scores))).indices.tolist()
-    signs = torch.zeros_like(scores)
+def _contrast(classifier: Classifier, scores: Array) -> tuple[Array, str | None]:
+    """Return 1 for the predicted label and -1 for the runner-up; and the runner-up's name."""
+    first, *others = np.argsort(-scores, kind="stable")[:2]
+    signs = np.zeros_like(scores)
     signs[first] = 1
-    if classifier.model.spec.several_labels:
+    if classifier.stored.several_labels:
         return signs, None
     signs[others[0]] = -1
     return signs, classifier.labels[others[0]]

@@ -1,6 +1,7 @@
 """The fastText model in NumPy, for serving. torch would take longer to import than all the rest."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -9,11 +10,15 @@ from gramshard.inference.features import Features
 from gramshard.inference.stored_model import StoredModel
 from gramshard.runtime.errors import DamagedFileError
 from gramshard.runtime.ragged import Array, Ragged
-from gramshard.schemas.settings import TrainSettings
 
 
-def is_linear(settings: TrainSettings) -> bool:
-    return settings.model == "fasttext" and settings.loss == "softmax"
+class LinearTerms(NamedTuple):
+    """The terms of a linear model's logits for one row: `head @ vectors.sum(axis=0) + bias`."""
+
+    ids: Array  # [features]
+    vectors: Array  # [features, dim], already weighted
+    head: Array  # [labels, dim]
+    bias: Array  # [labels]
 
 
 class LinearBackend:
@@ -35,6 +40,13 @@ class LinearBackend:
 
     def features(self, tokens: Ragged, extras: Ragged) -> Array:
         return self.bags(tokens, extras).sums(self.weights["table.weight"])
+
+    word_vectors = features
+
+    def linear_terms(self, tokens: Ragged, extras: Ragged) -> LinearTerms:
+        ids, weights, _ = self.bags(tokens, extras)
+        vectors = self.weights["table.weight"][ids] * weights[:, None]
+        return LinearTerms(ids, vectors, self.weights["head.weight"], self.weights["head.bias"])
 
     def encode(self, tokens: Ragged, extras: Ragged) -> Array:
         """The argument of `probabilities`."""

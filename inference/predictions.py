@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
 
 from gramshard.runtime.ragged import Array
 
@@ -21,6 +23,14 @@ class Prediction:
     label: str | None  # None if the likeliest falls short of a threshold that was given
     probability: float  # of the likeliest
     top: list[Choice]  # the likeliest first
+    EXTRA_COLUMNS: ClassVar[dict[str, pa.DataType]] = {}  # what it adds to a file of predictions
+
+    def extra_values(self) -> list[Any]:
+        return []
+
+    def printed(self) -> tuple[list[str], list[Choice]]:
+        """Return what its printed line holds: any leading cells, and then labels."""
+        return [], self.top
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,13 @@ class LabelSet(Prediction):
     """Of a model that gives several labels to a row."""
 
     labels: list[Choice]  # those that reach the threshold, the likeliest first
+    EXTRA_COLUMNS: ClassVar[dict[str, pa.DataType]] = {"predicted_labels": pa.list_(pa.string())}
+
+    def extra_values(self) -> list[Any]:
+        return [[choice.label for choice in self.labels]]
+
+    def printed(self) -> tuple[list[str], list[Choice]]:
+        return [], self.labels if len(self.top) == 1 else self.top
 
 
 @dataclass(frozen=True)
@@ -36,6 +53,13 @@ class FilledText(Prediction):
 
     text: str
     masks: list[Prediction]
+    EXTRA_COLUMNS: ClassVar[dict[str, pa.DataType]] = {"filled_text": pa.string()}
+
+    def extra_values(self) -> list[Any]:
+        return [self.text]
+
+    def printed(self) -> tuple[list[str], list[Choice]]:
+        return [self.text], self.top if len(self.top) > 1 else []
 
 
 def rank(probabilities: Array, top_k: int) -> tuple[Array, Array]:

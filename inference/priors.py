@@ -3,8 +3,7 @@
 import numpy as np
 
 from gramshard.runtime.ragged import Array, Ragged
-from gramshard.schemas.tokenizer_rules import Rules, markers_of
-from gramshard.schemas.vocabulary import unknown_id
+from gramshard.schemas.tokenizer_rules import TokenizerRules
 
 
 def base_rates(label_rows: Array, class_weights: Array, rows: int, several_labels: bool) -> Array:
@@ -15,11 +14,11 @@ def base_rates(label_rows: Array, class_weights: Array, rows: int, several_label
     )
 
 
-def featureless_rows(tokens: Ragged, extras: Ragged, rules: Rules) -> Array:
+def featureless_rows(tokens: Ragged, extras: Ragged, rules: TokenizerRules) -> Array:
     """The positions of those with no n-gram, and no token but unknown ones and markers."""
     rows = np.flatnonzero(extras.offsets[1:] == extras.offsets[:-1])
     if not len(rows):
         return rows
-    lengths, unknown = tokens.lengths[rows], np.flatnonzero(tokens.values == unknown_id(rules))
+    lengths, unknown = tokens.lengths[rows], np.flatnonzero(tokens.values == rules.unknown)
     unknown_before = np.searchsorted(unknown, tokens.offsets)
-    return rows[lengths - np.diff(unknown_before)[rows] <= sum(markers_of(rules))]
+    return rows[lengths - np.diff(unknown_before)[rows] <= sum(rules.markers)]

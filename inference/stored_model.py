@@ -9,7 +9,7 @@ import safetensors
 
 from gramshard.runtime.errors import DamagedFileError
 from gramshard.schemas.model_manifest import ModelManifest
-from gramshard.schemas.tokenizer_rules import Rules, parse_rules
+from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.storage.files import read_stored
 from gramshard.storage.paths import AnyPath
@@ -22,13 +22,13 @@ class StoredModel:
     root: AnyPath
     manifest: ModelManifest
     vocabulary: Vocabulary
-    rules: Rules
+    rules: TokenizerRules
 
     @classmethod
     def load(cls, root: AnyPath) -> Self:
         manifest = ModelManifest.load(root)
         vocabulary = Vocabulary.from_bytes(read_stored(root, manifest.vocab))
-        rules = parse_rules(manifest.text, read_stored(root, manifest.tokenizer))
+        rules = TokenizerRules.model_validate_json(read_stored(root, manifest.tokenizer))
         return cls(root, manifest, vocabulary, rules)
 
     @property

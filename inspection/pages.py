@@ -15,7 +15,7 @@ from gramshard.inspection.findings import find_problems, unknown_share
 from gramshard.inspection.rows import sample_rows
 from gramshard.inspection.tables import ReportTable, dataset_facts, dataset_tables, model_facts
 from gramshard.runtime.errors import GramshardError
-from gramshard.runtime.messages import counted, printable
+from gramshard.runtime.messages import printable
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.model_manifest import ModelManifest
@@ -81,7 +81,8 @@ def write_evaluation_page(
         [x["label"], x["answer"], f"{x['probability']:.2%}", x["text"], x["place"]]
         for x in scores.get("mistakes", ())
     ]
-    header = ["label", "answered", "sure", "text", "from"]
+    by_class = ReportTable("Classes", ["label", "precision", "recall", "F1", "rows"], classes)
+    header = ["label", "predicted", "confidence", "text", "from"]
     _write(
         path,
         title=f"Model {root}",
@@ -89,8 +90,7 @@ def write_evaluation_page(
         facts=model_facts(model),
         findings=None,
         charts=[*_learning_curves(root, model), *_confusion_chart(scores)],
-        tables=[ReportTable("Classes", ["label", "precision", "recall", "F1", "rows"], classes)]
-        * bool(classes),
+        tables=[by_class] if classes else [],
         searchable=ReportTable("The most confident mistakes, often wrong labels", header, mistakes),
     )
 
@@ -143,13 +143,11 @@ def _confusion_chart(scores: dict[str, Any]) -> Iterator[Chart]:
 
 
 def _among(labels: int) -> str:
-    return f": the {_CHARTED_LABELS} largest of {counted(labels, 'class')}" * (
-        labels > _CHARTED_LABELS
-    )
+    return f": the {_CHARTED_LABELS} largest of {labels:,}" if labels > _CHARTED_LABELS else ""
 
 
 def _text(tokens: list[str]) -> str:
-    return " ".join(tokens[:_SAMPLE_TOKENS]) + " …" * (len(tokens) > _SAMPLE_TOKENS)
+    return " ".join(tokens[:_SAMPLE_TOKENS]) + (" …" if len(tokens) > _SAMPLE_TOKENS else "")
 
 
 def _write(path: AnyPath, **content: Any) -> None:

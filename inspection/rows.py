@@ -16,7 +16,6 @@ from gramshard.runtime.messages import listed
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.shards import ID_BYTES, ROW_BYTES
-from gramshard.schemas.tokenizer_rules import markers_of
 from gramshard.storage.files import as_unicode
 
 # Shards are shuffled, so each stretch of rows costs a pass over the split. This bounds memory.
@@ -88,7 +87,7 @@ class _Decoder:
     def __init__(self, dataset: Dataset) -> None:
         self._manifest, self.words = dataset.manifest, dataset.vocabulary().tokens
         rules = dataset.rules()
-        self._markers = markers_of(rules)
+        self._markers = rules.markers
 
     def decode(self, rows: pa.Table) -> Iterator[dict[str, Any]]:
         names, (before, after) = self._manifest.labels, self._markers

@@ -1,7 +1,7 @@
 """A dataset's or a model's description as titled tables, for a terminal and for a page alike."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich.filesize import decimal
 
@@ -9,7 +9,7 @@ from gramshard.inspection.findings import unknown_share
 from gramshard.runtime.messages import counted, listed
 from gramshard.schemas.manifest import Manifest, Split
 from gramshard.schemas.model_manifest import ModelManifest
-from gramshard.schemas.settings import identity_of
+from gramshard.schemas.setting_fields import Settings
 from gramshard.schemas.statistics import Statistics
 
 
@@ -23,8 +23,8 @@ class ReportTable(NamedTuple):
 def describe_vocabulary(manifest: Manifest) -> str:
     vocab = manifest.vocab
     size = f"{counted(vocab.tokens, 'token')} and {counted(vocab.bigrams, 'bigram')}"
-    size += f", with {counted(vocab.trigrams, 'trigram')}" * bool(vocab.trigrams)
-    size += f", with {vocab.subwords:,} ids for character n-grams" * bool(vocab.subwords)
+    size += f", with {counted(vocab.trigrams, 'trigram')}" if vocab.trigrams else ""
+    size += f", with {vocab.subwords:,} ids for character n-grams" if vocab.subwords else ""
     return f"vocabulary: {size}, by the tokenizer {manifest.settings.tokenizer}"
 
 
@@ -40,7 +40,7 @@ def dataset_facts(manifest: Manifest) -> list[str]:
 def model_facts(model: ModelManifest) -> list[str]:
     summary, score = model.training, model.training.valid_accuracy
     return [
-        f"a {'quantized ' * bool(model.quantized)}{model.settings.model} model, "
+        f"a {'quantized ' if model.quantized else ''}{model.settings.model} model, "
         f"format version {model.format_version}, of "
         f"{decimal(sum(file.bytes for file in model.files()))}",
         f"trained on the dataset {model.dataset_fingerprint}, with {model.columns.summary()}",
@@ -96,8 +96,8 @@ def dataset_tables(manifest: Manifest, statistics: Statistics | None) -> list[Re
     return [table for table in tables if table.rows]
 
 
-def _settings(settings: Any) -> str:
-    return ", ".join(f"{name} {x}" for name, x in identity_of(settings).items() if x is not None)
+def _settings(settings: Settings) -> str:
+    return ", ".join(f"{name} {x}" for name, x in settings.identity().items() if x is not None)
 
 
 def _split_cells(split: Split) -> list[str]:

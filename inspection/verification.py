@@ -108,9 +108,8 @@ def _split_faults(
 ) -> list[str]:
     manifest, split = dataset.manifest, dataset.split(name)
     blocks = _blocks_by_shard(dataset, name) if has_index else None
-    faults = [f"{dataset.root / split.index.path} is no index of {name}."] * (
-        has_index and not blocks
-    )
+    index = dataset.root / split.index.path
+    faults = [f"{index} is not an index of {name}."] if has_index and not blocks else []
     seen, total, without_labels = np.zeros(split.rows, bool), 0, 0
     label_rows = np.zeros(len(manifest.labels), np.int64)
     checks = threads.map(partial(_check_shard, dataset, split, blocks), range(len(split.shards)))
@@ -168,9 +167,8 @@ def _check_shard(dataset: Dataset, split: Split, blocks: list[Array] | None, at:
                 checked.rows.append(rows["row"].to_numpy().copy())  # which frees the shard
                 checked.labels.append(_labels_in(rows).copy())
                 checked.without_labels += rows["label"].null_count
-        checked.faults += [f"{path} has {total:,} rows, not {shard.rows:,}."] * (
-            total != shard.rows
-        )
+        if total != shard.rows:
+            checked.faults.append(f"{path} has {total:,} rows, not {shard.rows:,}.")
     except DamagedFileError as error:
         checked.faults.append(str(error))
     except UNREADABLE as error:

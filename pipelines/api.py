@@ -1,24 +1,30 @@
 """`build`: run the pipeline for a job, unless its output is up to date."""
 
+import logging
 import math
 import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from gramshard.pipelines.engine.markers import finished_tasks
 from gramshard.pipelines.engine.runners import Runner
-from gramshard.pipelines.engine.work_folder import tidy_after_earlier_build, using_work_folder
+from gramshard.pipelines.engine.tasks import task_sizes
+from gramshard.pipelines.engine.work_folder import tidy_after_earlier_job, using_work_folder
 from gramshard.pipelines.planning.disk_space import check_disk_space
 from gramshard.pipelines.request import BuildRequest, prepare
-from gramshard.pipelines.stages import TOKENIZE, finished_tasks, task_sizes
+from gramshard.pipelines.steps.tokenize import TOKENIZE
 from gramshard.readers.files.partitions import labelled_path
-from gramshard.runtime.errors import RetryableError, UsageError, require, require_at_least
+from gramshard.runtime.errors import RetryableError, UsageError, require
+from gramshard.runtime.messages import counted
 from gramshard.runtime.progress import Progress
 from gramshard.runtime.threads import usable_cores
+from gramshard.schemas.keywords import implemented_by
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.recipes import with_recipe
+from gramshard.schemas.settings import BuildFiles, CleanMode, LabelMode, RunnerSettings, ShardFormat
 from gramshard.storage.object_store import ObjectPath
 from gramshard.storage.output import folders_in_use, needs_writing
 from gramshard.storage.paths import AnyPath, StrPath, as_path
@@ -26,71 +32,132 @@ from gramshard.storage.paths import AnyPath, StrPath, as_path
 Files = StrPath | Sequence[StrPath]
 
 _INPUT_BYTES_PER_WORKER = 2**19  # below this, starting one more costs more than it saves
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class BuildSummary:
+    """What a call of `build` did. A part is a few megabytes of rows: one unit of work."""
+
     parts: int
     parts_reused: int  # tokenized by an earlier, interrupted run
     seconds: float
     up_to_date: bool  # the output already held this dataset, and nothing was done
 
 
-def build(
+def _build(
     train: Files,
     output: StrPath,
-    *,
-    valid: Files = (),
-    test: Files = (),
-    label_names: StrPath | None = None,
-    vocab_from: StrPath | None = None,
     recipe: str | None = None,
-    workers: int | None = None,
-    work_dir: StrPath | None = None,
-    beam_options: Sequence[str] = (),
-    shared_disk: bool = False,
     overwrite: bool = False,
     progress: bool = False,
-    **settings: Any,
+    **keywords: Any,
 ) -> BuildSummary:
-    """Build a dataset in `output`. `settings` are fields of `ReadSettings` and `BuildSettings`."""
     started = time.monotonic()
-    require_at_least("--workers", workers, 1)
-    runner = Runner.named_by(beam_options)
+    files, running = BuildFiles.take_from(keywords), RunnerSettings.take_from(keywords)
+    runner, workers = Runner.named_by(running.beam_options), running.workers
     require(not workers or runner.uses_pool, f"--workers has no effect on {runner.name}'s cluster.")
     require(
         runner.workers in (0, workers) or not workers, "Give --workers or --direct_num_workers."
     )
-    named = {"train": _inputs(train), "valid": _inputs(valid), "test": _inputs(test)}
-    order = BuildRequest(
+    named = {"train": _inputs(train), "valid": _inputs(files.valid), "test": _inputs(files.test)}
+    request = BuildRequest(
         files={split: [path for _, path in pairs] for split, pairs in named.items()},
         file_labels={split: [label for label, _ in pairs] for split, pairs in named.items()},
         output=as_path(output),
-        settings=with_recipe(recipe, "build", settings),
-        work_dir=_path(work_dir),
-        label_names=_path(label_names),
-        vocab_from=_path(vocab_from),
+        settings=with_recipe(recipe, "build", keywords),
+        work_dir=_path(running.work_dir),
+        label_names=_path(files.label_names),
+        vocab_from=_path(files.vocab_from),
         runs_elsewhere=not runner.uses_pool,
     )
-    if runner.is_remote and not shared_disk:
-        _refuse_local_paths(order, runner)
-    prepared = prepare(order)
+    if runner.is_remote and not running.shared_disk:
+        _refuse_local_paths(request, runner)
+    prepared = prepare(request)
     job = prepared.job
-    if not needs_writing(order.output, Manifest, job.key, overwrite):
-        tidy_after_earlier_build(job)
+    if not needs_writing(request.output, Manifest, job.key, overwrite):
+        tidy_after_earlier_job(job)
         return BuildSummary(0, 0, time.monotonic() - started, up_to_date=True)
     if job.settings.limit is None:
         check_disk_space(job, prepared.text_bytes())
     useful = math.ceil(prepared.input_bytes / _INPUT_BYTES_PER_WORKER)
     workers = workers or max(runner.workers, 0) or min(usable_cores(), useful)
     with using_work_folder(job, prepared.first_files):
-        reused = len(finished_tasks(job, TOKENIZE))
+        reused = len(finished_tasks(job, TOKENIZE.slug))
         with Progress(progress) as bars:
             runner.run(job, workers, bars)
         if job.data not in folders_in_use(job.output.root, Manifest):
-            raise RetryableError(f"The job ended, but {order.output} does not hold its dataset.")
+            raise RetryableError(f"The job ended, but {request.output} does not hold its dataset.")
         parts = len(task_sizes(job, TOKENIZE) or ())
+    _warn_of_rejects(request.output)
     return BuildSummary(parts, reused, time.monotonic() - started, up_to_date=False)
+
+
+@implemented_by(_build)
+def build(  # type: ignore[empty-body]
+    train: Files,
+    output: StrPath,
+    *,
+    valid: Files = (),
+    test: Files = (),
+    text: str | int | Sequence[str | int] = (),
+    label: str | int | Sequence[str | int] | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    label_separator: str | None = None,
+    rows: str | None = None,
+    quote: str | None = None,
+    max_rejected: float = 0.01,
+    labels: LabelMode | None = None,
+    label_names: StrPath | None = None,
+    vocab_from: StrPath | None = None,
+    tokenizer: str = "auto",
+    clean: CleanMode | None = None,
+    lowercase: bool | None = None,
+    ngrams: Literal[1, 2, 3] = 2,
+    max_length: int | None = None,
+    char_ngrams: Sequence[int] | None = None,
+    valid_fraction: float | None = None,
+    test_fraction: float = 0.0,
+    min_count: int = 2,
+    max_vocab: int = 2_000_000,
+    buckets: Sequence[int] | None = None,
+    limit: int | None = None,
+    min_chars: int = 0,
+    format: ShardFormat = "arrow",
+    dedupe: bool = False,
+    workers: int | None = None,
+    work_dir: StrPath | None = None,
+    shared_disk: bool = False,
+    beam_options: Sequence[str] = (),
+    recipe: str | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> BuildSummary:
+    """Clean, tokenize and shard labelled text into a dataset in the folder `output`.
+
+    `train`, `valid` and `test` each take one name or a list of names: files, folders, globs, or
+    `s3://` and `gs://` URLs. The format and the columns are detected unless you give them. Each
+    keyword is the flag of the same name, and docs/settings.md describes them all. `labels`, `clean`
+    and `lowercase` are chosen from the data and the tokenizer when they are None.
+
+    Calling it again resumes an interrupted build, and does nothing if the dataset is up to date.
+    A dataset that was made from other inputs or settings is replaced only with `overwrite=True`.
+    Bad input raises `GramshardError`.
+
+        build("train.csv", "dataset", test="test.csv", text=["title", "body"], min_count=3)
+    """
+
+
+def _warn_of_rejects(root: AnyPath) -> None:
+    manifest = Manifest.load(root)
+    if rows := sum(split.rejected for split in manifest.splits.values()):
+        kept = root / manifest.rejects.path
+        _logger.warning(
+            "The build rejected %s, kept with reasons in %s", counted(rows, "row"), kept
+        )
 
 
 def _path(name: StrPath | None) -> AnyPath | None:
@@ -102,10 +169,10 @@ def _inputs(files: Files) -> list[tuple[str | None, AnyPath]]:
     return list(map(labelled_path, [files] if is_one else files or ()))  # type: ignore[arg-type]
 
 
-def _refuse_local_paths(order: BuildRequest, runner: Runner) -> None:
-    places = [("The work folder (--work-dir)", order.work_dir or order.output.parent)]
-    places += [("The output", order.output)]
-    places += [("The input", path) for paths in order.files.values() for path in paths]
+def _refuse_local_paths(request: BuildRequest, runner: Runner) -> None:
+    places = [("The work folder (--work-dir)", request.work_dir or request.output.parent)]
+    places += [("The output", request.output)]
+    places += [("The input", path) for paths in request.files.values() for path in paths]
     for what, path in places:
         if isinstance(path, Path):
             raise UsageError(

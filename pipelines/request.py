@@ -5,12 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from gramshard.pipelines.engine.job import Job
 from gramshard.pipelines.engine.work_folder import work_folder_of
+from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.auto_settings import (
     detect_settings,
-    rules_to_ship,
-    with_tokenizer_defaults,
 )
 from gramshard.pipelines.planning.base_vocabulary import RULES_FILE, BaseVocabulary
 from gramshard.pipelines.planning.sources import (
@@ -21,20 +19,22 @@ from gramshard.pipelines.planning.sources import (
     Sources,
     plan_reads,
 )
-from gramshard.pipelines.stages import library_versions
+from gramshard.pipelines.workflow import build_workflow
 from gramshard.readers.detection import detect_layout, refuse_unused_settings
-from gramshard.readers.files.inputs import expand_splits
 from gramshard.readers.files.partitions import varying_partitions
+from gramshard.readers.inputs import expand_splits
 from gramshard.readers.labels import read_label_names
 from gramshard.readers.layout import FileLayout
 from gramshard.readers.rows import BATCH_CHARS, read_rows
 from gramshard.readers.sizes import text_per_byte
 from gramshard.runtime.errors import EmptyFileError, GramshardError, refuse_given, require
+from gramshard.runtime.versions import installed_version
 from gramshard.schemas.manifest import Columns, Manifest
-from gramshard.schemas.settings import BuildSettings, ReadSettings, identity_of, split_keywords
+from gramshard.schemas.settings import BuildSettings, ReadSettings
 from gramshard.storage.files import checksum
 from gramshard.storage.output import Output
 from gramshard.storage.paths import AnyPath, fetch_each
+from gramshard.text.tokenizers.base import tokenizer_class
 
 SHARD_BYTES = 64 * 2**20
 _FILES_CHECKED = 32  # of each split; a fault in any other shows in the first stage
@@ -70,7 +70,7 @@ class _File(NamedTuple):
 
 @dataclass(frozen=True)
 class PreparedBuild:
-    job: Job
+    job: BuildJob
     first_files: dict[str, bytes]  # of the work folder
     input_bytes: int
     _sample: FileLayout
@@ -80,60 +80,67 @@ class PreparedBuild:
         return self.input_bytes * text_per_byte(self._sample)
 
 
-def prepare(order: BuildRequest) -> PreparedBuild:
-    require(order.files["train"], "Name at least one training file.")
-    require(not (order.vocab_from and order.label_names), "--vocab-from settles the labels' names.")
-    lender = order.vocab_from and BaseVocabulary.load(order.vocab_from)
-    keywords = lender.settle(order.settings) if lender else with_tokenizer_defaults(order.settings)
-    reading, asked = split_keywords(keywords, ReadSettings, BuildSettings)
-    groups = expand_splits(order.files)
+def prepare(request: BuildRequest) -> PreparedBuild:
+    require(request.files["train"], "Name at least one training file.")
+    require(
+        not (request.vocab_from and request.label_names), "--vocab-from takes no --label-names."
+    )
+    base = request.vocab_from and BaseVocabulary.load(request.vocab_from)
+    defaults = tokenizer_class(str(request.settings.get("tokenizer"))).DEFAULTS
+    keywords = base.merge_settings(request.settings) if base else defaults | request.settings
+    reading, asked = ReadSettings.take_from(keywords), BuildSettings.take_from(keywords)
+    groups = expand_splits(request.files)
     partitions = varying_partitions(
         x for split in groups.values() for group in split for x in group
     )
-    like = lender.columns if lender else None
-    files = list(_find_files(order, groups, partitions, reading, asked, like))
+    like = base.columns if base else None
+    files = list(_find_files(request, groups, partitions, reading, asked, like))
     first = files[0].layout
     assert first
     if all(file.layout for file in files):
         refuse_unused_settings(reading, [file.layout for file in files if file.layout])
     if keywords.get("labels") in ("one", "none"):
-        given = {"label_separator": order.settings.get("label_separator")}
+        given = {"label_separator": request.settings.get("label_separator")}
         refuse_given(given, "is for several labels to a row")
-    require(not (order.label_names and asked.labels == "none"), "--label-names needs labels.")
-    labels_are_judged = "labels" not in keywords
-    settings, reading = detect_settings(asked, reading, first, labels_are_judged)
-    names = read_label_names(order.label_names) if order.label_names else None
+    require(not (request.label_names and asked.labels == "none"), "--label-names needs labels.")
+    labels_are_detected = "labels" not in keywords
+    settings, reading = detect_settings(asked, reading, first, labels_are_detected)
+    names = read_label_names(request.label_names) if request.label_names else None
     states = list(fetch_each(first.path, _state_of, (file.path for file in files)))
-    lent = lender.work_files if lender else {}
-    if not lender and (rules := rules_to_ship(settings)):
-        lent = {RULES_FILE: rules.model_dump_json().encode()}
-    key = _key(files, states, reading, [identity_of(settings), names], lent)
+    shipped = base.work_files if base else {}
+    if not (
+        base or settings.uses_spacy
+    ):  # a worker makes spaCy's, to spare this process its import
+        rules = tokenizer_class(settings.tokenizer).create_rules(settings)
+        shipped = {RULES_FILE: rules.model_dump_json().encode()}
+    key = _key(files, states, reading, [settings.identity(), names], shipped)
 
-    inputs = [_as_input(order, file, state) for file, state in zip(files, states, strict=True)]
-    tasks = list(plan_reads(inputs, order.piece_bytes))
+    inputs = [_as_input(request, file, state) for file, state in zip(files, states, strict=True)]
+    tasks = list(plan_reads(inputs, request.piece_bytes))
     sources = Sources(inputs=inputs, tasks=tasks, label_names=names)
-    output = order.output.resolve()
-    job = Job(
+    output = request.output.resolve()
+    job = BuildJob(
         key=key,
         settings=settings,
         reading=reading,
         columns=first.columns,
         partitions=partitions,
-        labels_are_judged=labels_are_judged,
+        labels_are_detected=labels_are_detected,
         may_change_tokenizer=asked.tokenizer == "auto" and settings.tokenizer != "characters",
-        has_vocabulary=lender is not None,
-        versions=library_versions(),
+        has_vocabulary=base is not None,
+        workflow=build_workflow,
+        versions={name: installed_version(name) for name in ("gramshard", "spacy", "pyarrow")},
         output=Output.of(output, Manifest, key),
-        work=work_folder_of(output, (order.work_dir or output.parent).resolve(), key),
-        part_chars=order.part_chars,
-        shard_bytes=order.shard_bytes,
+        work=work_folder_of(output, (request.work_dir or output.parent).resolve(), key),
+        part_chars=request.part_chars,
+        shard_bytes=request.shard_bytes,
     )
-    first_files = lent | {SOURCES_FILE: sources.model_dump_json().encode()}
+    first_files = shipped | {SOURCES_FILE: sources.model_dump_json().encode()}
     return PreparedBuild(job, first_files, sum(source.bytes for source in inputs), first)
 
 
 def _find_files(
-    order: BuildRequest,
+    request: BuildRequest,
     splits: Mapping[str, list[list[AnyPath]]],
     partitions: list[str],
     reading: ReadSettings,
@@ -145,7 +152,10 @@ def _find_files(
     for split, groups in splits.items():
         left, checked = settings.limit, 0
         for at, group in enumerate(groups):
-            is_filled, label = False, order.file_labels[split][at] if order.file_labels else None
+            is_filled, label = (
+                False,
+                request.file_labels[split][at] if request.file_labels else None,
+            )
             for path in group:
                 layout = None
                 if checked < _FILES_CHECKED or left:
@@ -172,10 +182,10 @@ def _state_of(path: AnyPath) -> FileState:
         raise GramshardError(f"{path}: no such file.") from error
 
 
-def _as_input(order: BuildRequest, file: _File, state: FileState) -> Input:
+def _as_input(request: BuildRequest, file: _File, state: FileState) -> Input:
     return Input(
         name=str(file.path),
-        path=file.path.resolve() if order.runs_elsewhere else file.path,
+        path=file.path.resolve() if request.runs_elsewhere else file.path,
         split=file.split,
         bytes=state.size,
         digest=state.digest,
@@ -190,15 +200,15 @@ def _key(
     states: list[FileState],
     reading: ReadSettings,
     choices: list[Any],
-    lent: dict[str, bytes],
+    shipped: dict[str, bytes],
 ) -> str:
     """Changes whenever running the build again could give another dataset."""
-    unchecked = identity_of(replace(reading, max_rejected=0))
+    unchecked = replace(reading, max_rejected=0).identity()
     sources = []
     for file, state in zip(files, states, strict=True):
         layout = file.layout.identity() if file.layout else unchecked
         facts = {"layout": layout, "split": file.split, "bytes": state.size, "limit": file.limit}
         sources.append((state.stamps, facts | ({"label": file.label} if file.label else {})))
     choices = [*choices, *filter(None, [reading.label_separator])]
-    makers = [_METHOD, library_versions()["spacy"], *map(checksum, lent.values())]
+    makers = [_METHOD, installed_version("spacy"), *map(checksum, shipped.values())]
     return checksum(json.dumps([sources, *choices, makers]).encode())

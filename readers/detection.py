@@ -1,30 +1,20 @@
 """Which format a file has, judged by its content, and the reader that goes with it."""
 
-import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from gramshard.readers.cells import Cells
-from gramshard.readers.files.partitions import partitions_of, varying_partitions
-from gramshard.readers.files.streams import open_bytes, open_text, suffix_of
+from gramshard.readers.files.partitions import label_partition, partitions_of, varying_partitions
 from gramshard.readers.formats import (
-    class_folders,
-    columnar,
-    delimited,
-    json_rows,
-    lines,
-    spreadsheet,
+    FORMATS,
 )
+from gramshard.readers.formats.base import FileStart
 from gramshard.readers.labels import label_key
 from gramshard.readers.layout import FileLayout, ReadRequest
-from gramshard.readers.sniffing.sample import UNNAMED, label_rank, name_key
 from gramshard.runtime.errors import (
     AmbiguousError,
     EmptyFileError,
     GramshardError,
-    NoLabelError,
     refuse_given,
 )
 from gramshard.runtime.messages import listed
@@ -32,44 +22,7 @@ from gramshard.schemas.manifest import Columns, LabelForm
 from gramshard.schemas.settings import ReadSettings
 from gramshard.storage.paths import AnyPath
 
-
-class _Format(NamedTuple):
-    describe: Callable[[ReadRequest], FileLayout]
-    read: Callable[[FileLayout, list[int], int], Iterator[Cells]]
-    settings: tuple[str, ...]  # those of `_FORMAT_SETTINGS` that it heeds
-
-
-_COLUMNS = ("text", "label")
-_FORMAT_SETTINGS = (*_COLUMNS, "header", "delimiter", "quote", "encoding", "rows", "sheet")
-_FORMATS = {
-    "CSV": _Format(
-        delimited.describe, delimited.read, (*_COLUMNS, "header", "delimiter", "quote", "encoding")
-    ),
-    "lines": _Format(lines.describe_plain, lines.read, ("text", "header", "delimiter", "encoding")),
-    "fastText": _Format(lines.describe_fasttext, lines.read, ("encoding",)),
-    "label and text": _Format(
-        delimited.describe, lines.read, (*_COLUMNS, "header", "delimiter", "encoding")
-    ),
-    "JSON Lines": _Format(
-        json_rows.describe_lines, json_rows.read, (*_COLUMNS, "header", "encoding", "rows")
-    ),
-    "JSON": _Format(
-        json_rows.describe_array, json_rows.read, (*_COLUMNS, "header", "encoding", "rows")
-    ),
-    "Parquet": _Format(columnar.describe_parquet, columnar.read, _COLUMNS),
-    "Arrow": _Format(columnar.describe_arrow, columnar.read, _COLUMNS),
-    "Excel": _Format(spreadsheet.describe, spreadsheet.read, (*_COLUMNS, "header", "sheet")),
-    "class folders": _Format(class_folders.describe, class_folders.read, ("encoding", "rows")),
-}
-_BINARY_FORMATS = {
-    b"PAR1\x15": "Parquet",
-    b"ARROW1\0": "Arrow",
-    b"\xff" * 4: "Arrow",
-    b"PK\3\4": "Excel",
-}
-JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_JSON_START = re.compile(r'\s*((\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*\[\s*")')
-_START_CHARS = 2**16
+_FORMAT_SETTINGS = ("text", "label", "header", "delimiter", "quote", "encoding", "rows", "sheet")
 _SCANNED_CHARS, _MOST_SCANS = 2**22, 32
 
 
@@ -134,7 +87,7 @@ def detect_layouts(
 def refuse_unused_settings(settings: ReadSettings, layouts: Sequence[FileLayout]) -> None:
     """Among files of several formats, a setting need apply to only one."""
     formats = sorted({layout.format for layout in layouts})
-    heeded = {name for each in formats for name in _FORMATS[each].settings}
+    heeded = {name for each in formats for name in FORMATS[each].settings}
     heeded |= {"label" for layout in layouts if layout.columns.label_form.partition}
     given = {name: getattr(settings, name) for name in _FORMAT_SETTINGS if name not in heeded}
     unused = {name: value for name, value in given.items() if value != ()}
@@ -142,7 +95,7 @@ def refuse_unused_settings(settings: ReadSettings, layouts: Sequence[FileLayout]
 
 
 def read_cells(layout: FileLayout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
-    return _FORMATS[layout.format].read(layout, wanted, batch_chars)
+    return FORMATS[layout.format].read(layout, wanted, batch_chars)
 
 
 def _describe_labelled(
@@ -151,7 +104,7 @@ def _describe_labelled(
     """The label may be given, or be a folder's, or be a column of the file."""
     folders, key = partitions_of(request.path), None
     if label is None and request.labelled and folders:
-        key = _label_partition(request, folders, partitions)
+        key = label_partition(request, folders, partitions, _describe)
     if not request.labelled or (label is None and key is None):
         return _describe(request)
     settings = replace(request.settings, label=None) if key else request.settings
@@ -162,33 +115,9 @@ def _describe_labelled(
     return layout.model_copy(update=given)
 
 
-def _label_partition(
-    request: ReadRequest, folders: Collection[str], varying: Sequence[str]
-) -> str | None:
-    """A folder's key competes with the file's own columns, by name."""
-    like = request.like
-    wanted = request.settings.label_columns or [(like.label_form.partition or "") if like else ""]
-    if any(wanted):
-        return next((key for key in folders if name_key(key) == name_key(wanted[0])), None)
-    if not (keys := sorted((key for key in varying if key in folders), key=label_rank)):
-        return None
-    ranks = {key: label_rank(key) for key in keys}
-    if ranks[keys[0]] > 0:
-        # A key that is named like a label also wins over a file that is in doubt about its own.
-        losing = (NoLabelError, AmbiguousError) if ranks[keys[0]] < UNNAMED else (NoLabelError,)
-        with suppress(*losing):
-            own = _describe(request).columns
-            name = own.names[own.labels[0]] if own.names else str(own.labels[0] + 1)
-            ranks[name] = label_rank(name)
-    best = [name for name in ranks if ranks[name] == min(ranks.values())]
-    if len(best) > 1:
-        cause = f"{request.path}: several columns and folders could be the label."
-        raise AmbiguousError(f"{cause} Pass --label one of: {', '.join(best)}.", label=best[0])
-    return best[0] if best[0] in keys else None
-
-
 def _describe(request: ReadRequest) -> FileLayout:
-    layout = _FORMATS[_format_of(request.path, request.settings)].describe(request)
+    start = FileStart(request.path, request.settings)
+    layout = next(each for each in FORMATS.values() if each.matches(start)).describe(request)
     columns = layout.columns
     if columns.constants and (varied := _first_to_vary(layout, columns.constants)) is not None:
         names = [
@@ -212,34 +141,3 @@ def _first_to_vary(layout: FileLayout, columns: list[int]) -> int | None:
             if len(seen) > 2 or number == _MOST_SCANS:  # too far to look, so ask
                 return at
     return None
-
-
-def _format_of(path: AnyPath, settings: ReadSettings) -> str:
-    if path.is_dir():
-        return "class folders"
-    with open_bytes(path) as source:
-        start = source.read(512)
-    for magic, name in _BINARY_FORMATS.items():
-        if start.startswith(magic):
-            return name
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
-        raise GramshardError(f"{path} is an old or encrypted Excel file. Save it as .xlsx or CSV.")
-    if start[257:262] == b"ustar":
-        raise GramshardError(f"{path} is a tar archive. Unpack it, and name its files or folder.")
-    if start and suffix_of(path) in (".parquet", ".arrow", ".feather", ".xlsx"):
-        raise GramshardError(f"{path} is damaged, or is no {suffix_of(path)} file.")
-    return _text_format_of(path, settings)
-
-
-def _text_format_of(path: AnyPath, settings: ReadSettings) -> str:
-    with open_text(path, settings.encoding) as source:
-        start = source.read(_START_CHARS)
-    if start.count("\0") > len(start) / 4:
-        raise GramshardError(
-            f"{path} is not UTF-8 text. Name its encoding, as in --encoding utf-16-le."
-        )
-    if settings.delimiter:
-        return "CSV"
-    if suffix_of(path) in JSON_SUFFIXES or _JSON_START.match(start):
-        return "JSON Lines" if json_rows.has_a_row_a_line(start) else "JSON"
-    return "fastText" if lines.looks_like_fasttext(start, suffix_of(path)) else "CSV"

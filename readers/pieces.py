@@ -9,14 +9,13 @@ import re
 from typing import BinaryIO
 
 from gramshard.readers.files.streams import codec_of, decompressor_of, open_raw, open_text
+from gramshard.readers.formats import FORMATS
 from gramshard.readers.formats.csv_records import ContextNeededError
 from gramshard.readers.formats.delimited import splitter_of
 from gramshard.readers.layout import FileLayout, Piece
 from gramshard.readers.limits import MAX_ROW_CHARS
 from gramshard.readers.rows import BATCH_CHARS
 
-LINE_FORMATS = ("CSV", "JSON Lines", "fastText", "label and text", "lines")
-COLUMNAR_FORMATS = ("Parquet", "Arrow")
 _CUTTABLE_CODECS = re.compile(r"utf-8(-sig)?|ascii|cp125\d|iso8859-\d+")
 _LONGEST_LINE = 4 * MAX_ROW_CHARS
 
@@ -24,9 +23,9 @@ _LONGEST_LINE = 4 * MAX_ROW_CHARS
 def layout_of_piece(layout: FileLayout, piece: Piece) -> FileLayout | None:
     """The first piece of a file that cannot be cut is all of it, and the others are None."""
     codec = None if piece.total == 1 else _plain_codec(layout)
-    if codec and layout.format in COLUMNAR_FORMATS:
+    if codec and FORMATS[layout.format].splits_by == "batches":
         return layout.model_copy(update={"piece": piece})
-    if codec and layout.format in LINE_FORMATS and _CUTTABLE_CODECS.fullmatch(codec):
+    if codec and FORMATS[layout.format].splits_by == "lines" and _CUTTABLE_CODECS.fullmatch(codec):
         return _with_excerpt(layout, piece, codec)
     return layout if piece.number == 0 else None
 
@@ -57,7 +56,7 @@ def _with_excerpt(layout: FileLayout, piece: Piece, codec: str) -> FileLayout:
         start, stop = _line_start(raw, share.start), _line_start(raw, share.stop)
         raw.seek(start)
         # A later piece begins with a blank line, so that no mark is taken for the file's BOM.
-        data = b"\n" * bool(piece.number) + raw.read(stop - start)
+        data = (b"\n" if piece.number else b"") + raw.read(stop - start)
     if piece.number == 0 and data.count(b"\n") < layout.header_record:
         raise ContextNeededError
     return layout.model_copy(

@@ -3,9 +3,8 @@
 from contextlib import suppress
 
 from gramshard.readers.files.streams import decompressor_of, open_bytes, open_raw
-from gramshard.readers.formats import columnar
+from gramshard.readers.formats import FORMATS, columnar
 from gramshard.readers.layout import FileLayout
-from gramshard.readers.pieces import COLUMNAR_FORMATS, LINE_FORMATS
 from gramshard.readers.rows import read_rows
 from gramshard.runtime.errors import GramshardError
 
@@ -14,9 +13,9 @@ _SAMPLE_BYTES = 2**20
 
 def text_per_byte(layout: FileLayout) -> float:
     """Bytes of the text columns for each byte of the file."""
-    if layout.format in COLUMNAR_FORMATS:
+    if FORMATS[layout.format].splits_by == "batches":
         return columnar.text_share(layout)
-    if layout.format not in LINE_FORMATS:
+    if FORMATS[layout.format].splits_by is None:
         return 1.0
     with open_bytes(layout.path) as source:
         start = source.read(_SAMPLE_BYTES)

@@ -11,6 +11,10 @@ class UsageError(GramshardError):
     """A setting is wrong whatever the data holds."""
 
 
+class UnknownKeywordError(UsageError, TypeError):
+    """A function of the Python API was given a keyword that it does not have."""
+
+
 class RetryableError(GramshardError):
     """The same command may well succeed later, so its work is kept."""
 
@@ -59,5 +63,5 @@ def require_choice(flag: str, value: object, choices: Sequence[object]) -> None:
     require(value in choices, f"{flag} cannot be {value}. Choose from: {listed}.")
 
 
-def require_at_least(flag: str, value: int | None, least: int) -> None:
+def require_at_least(flag: str, value: float | None, least: float) -> None:
     require(value is None or value >= least, f"{flag} must be {least} or more, not {value}.")

@@ -1,51 +1,81 @@
-"""Worker processes that need no `__main__` guard, open no port and never outlive their parent."""
+"""Child processes that need no `__main__` guard, open no port and never outlive their parent.
+
+The standard library's pool imports the user's script again in each worker, and neither it nor
+loky's has a public way to stop workers that are busy.
+"""
 
 import os
-import signal
+import subprocess
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Future
-from contextlib import contextmanager
-from importlib import import_module
-from multiprocessing import resource_tracker
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, Pipe
+from pkgutil import resolve_name
+from queue import SimpleQueue
 from typing import Any, TypeVar
-
-from loky import ProcessPoolExecutor
 
 from gramshard.runtime.errors import RetryableError
 from gramshard.runtime.signals import ctrl_c_blocked
-from gramshard.runtime.tuning import tune_process
+from gramshard.runtime.tuning import blocked_imports, tune_process
 
 T = TypeVar("T")
+Process = subprocess.Popen[bytes]
 
-# Or loky takes a worker's vocabulary for a leak, and restarts it with a warning.
-_ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+
+def start_process(
+    main: Callable[[str], None],
+    argument: object,
+    environment: Mapping[str, str] | None = None,
+    pass_fds: Sequence[int] = (),
+) -> Process:
+    """Call `main(str(argument))` in a new interpreter. Ctrl-C is left to the parent to handle."""
+    command = [sys.executable, "-P", "-c", f"from {__name__} import _run_child; _run_child()"]
+    command += [f"{main.__module__}:{main.__name__}", str(argument), str(os.getpid())]
+    env = {**os.environ, **(environment or {}), "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    with ctrl_c_blocked():
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, env=env, pass_fds=pass_fds)
 
 
 class ProcessPool:
+    """Workers for gramshard's own functions. One thread waits for each call in progress."""
+
     def __init__(self, workers: int) -> None:
-        resource_tracker.ensure_running()  # if left to `submit`, its start would unblock Ctrl-C
-        start = {"initializer": _start_worker, "initargs": (os.getpid(),)}
-        self._executor = ProcessPoolExecutor(workers, env=_ENVIRONMENT, **start)
-        self._calls = self._executor._call_queue
-        self._killing = threading.Lock()
+        self._threads = ThreadPoolExecutor(workers, "gramshard-pool")
+        self._idle: SimpleQueue[Connection] = SimpleQueue()
+        self._processes = []
+        for ours, theirs in (Pipe() for _ in range(workers)):
+            with theirs:
+                descriptor = theirs.fileno()
+                self._processes.append(start_process(_serve, descriptor, pass_fds=[descriptor]))
+            self._idle.put(ours)
 
     def submit(self, call: Callable[..., T], *arguments: Any) -> Future[T]:
-        with ctrl_c_blocked():  # the first call starts the workers, which cannot ignore it yet
-            future: Future[T] = self._executor.submit(call, *arguments)
-        return future
+        return self._threads.submit(self._call, call, arguments)
 
     def kill(self) -> None:
-        """End the workers, and the threads that serve them. Any thread may call it, and again."""
-        with self._killing:
-            self._executor.shutdown(kill_workers=True)
-            # loky does not wait for the daemon thread that feeds the workers. Cut off by the
-            # program's end as it frees a semaphore, it would cause a warning of a leak.
-            if self._calls and self._calls._thread:
-                self._calls._reader.close()  # or a write to a full pipe would never end
-                self._calls._thread.join()
-            self._calls = None
+        """End the workers and their threads. Any thread may call it, any number of times."""
+        for process in self._processes:
+            process.kill()
+            process.wait()
+        self._threads.shutdown(cancel_futures=True)
+
+    def _call(self, call: Callable[..., T], arguments: Sequence[Any]) -> Any:
+        worker = self._idle.get()
+        try:
+            worker.send((call, arguments))
+            result, error = worker.recv()
+        except (EOFError, OSError) as lost:
+            raise BrokenExecutor from lost
+        finally:
+            self._idle.put(worker)
+        if error:
+            error.add_note(f"In a worker process:\n{result}")
+            raise error
+        return result
 
 
 _started_early: list[ProcessPool] = []
@@ -53,7 +83,7 @@ _started_early: list[ProcessPool] = []
 
 @contextmanager
 def process_pool(workers: int) -> Iterator[ProcessPool]:
-    """A pool whose workers are killed on leaving."""
+    """Yield a pool whose workers are killed on leaving."""
     pool = _started_early.pop() if workers == 1 and _started_early else ProcessPool(workers)
     try:
         yield pool
@@ -67,33 +97,41 @@ def process_pool(workers: int) -> Iterator[ProcessPool]:
 
 
 @contextmanager
-def early_worker(module: str) -> Iterator[None]:
-    """The next pool of one gets a worker that imports `module` now, while this process does too."""
+def early_worker(name: str) -> Iterator[None]:
+    """Start the next one-worker pool now, so that it imports `module:name` in the meantime."""
     _started_early.append(pool := ProcessPool(1))
     try:
-        pool.submit(_import, module)
+        pool.submit(resolve_name, name)
         yield
     finally:
         _started_early.clear()
         pool.kill()
 
 
-def _import(module: str) -> None:
-    import_module(module)
-
-
-def _start_worker(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    exit_with_parent(parent)
+def _run_child() -> None:
+    main, argument, parent = sys.argv[1:]
+    threading.Thread(target=_exit_with, args=(int(parent),), daemon=True).start()
     tune_process()
+    resolve_name(main)(argument)
 
 
-def exit_with_parent(parent: int) -> None:
-    """End this process soon after that one ends, be it by `kill -9`."""
+def _exit_with(parent: int) -> None:
+    """End this process soon after its parent ends, even by `kill -9`."""
+    while os.getppid() == parent:
+        time.sleep(0.1)
+    os._exit(1)
 
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.1)
-        os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+def _serve(descriptor: str) -> None:
+    parent = Connection(int(descriptor))
+    with blocked_imports("torch", "pandas", "scipy"), suppress(EOFError, ConnectionError):
+        while True:
+            parent.send(_outcome_of(*parent.recv()))
+
+
+def _outcome_of(call: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, Exception | None]:
+    """Return the result and None, or else the traceback and the error."""
+    try:
+        return call(*arguments), None
+    except Exception as error:
+        return traceback.format_exc(), error

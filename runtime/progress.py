@@ -1,5 +1,6 @@
 """Progress bars with rates, on stderr."""
 
+import logging
 import time
 from typing import Self
 
@@ -7,6 +8,7 @@ from rich import progress
 from rich.console import Console
 
 _SECONDS_BETWEEN_LOG_LINES = 30
+_logger = logging.getLogger(__name__)
 
 
 class Progress:
@@ -40,6 +42,7 @@ class Progress:
             self._bars.console.print(self._bars)
 
     def start(self, description: str, total: float | None, unit: str) -> None:
+        _logger.info("%s%s", description, f": {total:,.0f} {unit}" if total else "")
         self._bars.add_task(description.ljust(14), total=total, unit=unit, rate="", note="")
 
     def advance(self, amount: float, note: str = "") -> None:

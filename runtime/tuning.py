@@ -1,34 +1,17 @@
-"""Settings of gramshard's own processes. A program that imports gramshard is left as it is."""
+"""Speed-ups for gramshard's own processes. A program that imports gramshard is left as it is."""
 
 import atexit
 import ctypes
 import gc
 import os
 import sys
-import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 
-# Libraries import what they find installed. Each of these costs a job up to a second and a half,
-# and is of no use to it. By module: the importers that are told that it is missing.
-_NEEDLESS = {
-    "torch": ("thinc.",),
-    "scipy": ("numba",),
-    # Arrow's compiled code looks for it on behalf of whoever makes the first array.
-    "pandas": ("apache_beam.", "gramshard.", "pyarrow.compute"),
-}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-class _Refusal:
-    @staticmethod
-    def find_spec(name: str, *_: object) -> None:
-        if name in _NEEDLESS:
-            callers = (
-                frame.f_globals.get("__name__", "")
-                for frame, _ in traceback.walk_stack(sys._getframe(1))
-            )
-            importer = next((x for x in callers if "importlib" not in x), "")
-            if importer.startswith(_NEEDLESS[name]):
-                raise ModuleNotFoundError(f"{importer} can do without {name}.", name=name)
 
 
 def tune_process() -> None:
@@ -42,5 +25,39 @@ def tune_process() -> None:
     # Imports make millions of lasting objects, and a fifth of their time went to searching those.
     gc.set_threshold(10_000)
     atexit.register(gc.freeze)
-    if _Refusal not in sys.meta_path:
-        sys.meta_path.insert(0, _Refusal)
+
+
+class _Blocker(MetaPathFinder, Loader):
+    """Fails the import of these modules, whoever asks.
+
+    `sys.modules[name] = None` would be plainer, but Cython hands that None to its caller, and Arrow
+    then crashes. The failure comes on loading, since callers of `find_spec` expect no error.
+    """
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self._names = names
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in self._names else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        raise ModuleNotFoundError(f"This process does not use {module.__name__}.")
+
+
+@contextmanager
+def blocked_imports(*names: str) -> Iterator[None]:
+    """Keep these modules from being imported. Use it only in a process that runs no user code.
+
+    spaCy imports torch, numba imports SciPy, and Arrow and Beam import pandas, whenever they can.
+    Each costs up to a second and a half, and none is of use to us there.
+    """
+    sys.meta_path.insert(0, _Blocker(names))
+    try:
+        yield
+    finally:
+        unblock_imports()
+
+
+def unblock_imports() -> None:
+    """Lift the block, before importing a library that does need those modules."""
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _Blocker)]

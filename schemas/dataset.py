@@ -12,7 +12,7 @@ from gramshard.schemas.block_reads import read_run
 from gramshard.schemas.manifest import Manifest, Split
 from gramshard.schemas.shards import Block, decode_block, row_schema
 from gramshard.schemas.tables import table_from_bytes
-from gramshard.schemas.tokenizer_rules import Rules, parse_rules
+from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.storage.files import read_stored
 from gramshard.storage.paths import StrPath, as_path, fetch_each
@@ -40,8 +40,8 @@ class Dataset:
     def vocabulary(self) -> Vocabulary:
         return Vocabulary.from_bytes(read_stored(self.root, self.manifest.vocab))
 
-    def rules(self) -> Rules:
-        return parse_rules(self.manifest.settings, read_stored(self.root, self.manifest.tokenizer))
+    def rules(self) -> TokenizerRules:
+        return TokenizerRules.model_validate_json(read_stored(self.root, self.manifest.tokenizer))
 
     def blocks(self, split: str) -> Array:
         """The split's index as a structured array: one entry for each block, shard by shard."""

@@ -51,9 +51,8 @@ class Columns(Struct):
     def summary(self) -> str:
         label = "" if self.label is None else f", label from {self.describe(self.label)}"
         if several := list(map(self.describe, self.label_form.columns)):
-            label = (
-                f", labels from the {'0/1 ' * bool(self.label_form.flags)}columns {listed(several)}"
-            )
+            kind = "0/1 columns" if self.label_form.flags else "columns"
+            label = f", labels from the {kind} {listed(several)}"
         elif key := self.label_form.partition:
             label = f', label from the folder "{key}="'
         return f"text from {' and '.join(map(self.describe, self.text))}{label}"

@@ -51,5 +51,12 @@ class ModelManifest(Document):
     metrics: list[StoredFile]
     training: TrainingSummary
 
+    def needs_torch(self, device: str) -> bool:
+        """Whether predicting takes torch. NumPy serves the fastText model's linear layer."""
+        return (self.settings.model, self.settings.loss) != (
+            "fasttext",
+            "softmax",
+        ) or device == "cuda"
+
     def files(self) -> list[StoredFile]:
         return [self.tokenizer, self.vocab, self.weights, *self.metrics]

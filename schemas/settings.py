@@ -1,89 +1,67 @@
-"""What a user can choose. Each field is a command-line flag and a keyword of the Python API."""
+"""Every setting, declared once. Each is a command-line flag and a keyword of the Python API."""
 
 import io
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
+from os import PathLike
+from typing import Literal
 
 from gramshard.runtime.errors import UsageError, require, require_at_least, require_choice
-
-if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
+from gramshard.schemas.registry import MODELS, TOKENIZERS, ModelEntry, tokenizer_path
+from gramshard.schemas.setting_fields import Settings, setting
 
 SPLITS = ("train", "valid", "test")
-CLEAN_MODES = ("standard", "news", "letters", "none")
-DEVICES = ("auto", "cpu", "cuda")
-LABEL_MODES = ("one", "several", "none")
-LOSSES = ("softmax", "hierarchical")
-MODELS = ("fasttext", "bag", "bilstm", "bert", "fill-mask")
-OPTIMIZERS = ("sgd", "adam", "adamw")
-POOLINGS = ("mean", "ends")
-PRECISIONS = ("fp32", "bf16")
-SCHEDULES = ("linear", "cosine", "constant")
-SHARD_FORMATS = ("arrow", "webdataset")
-
-A = TypeVar("A", bound="DataclassInstance")
-B = TypeVar("B")
-T = TypeVar("T")
-
-
-def split_keywords(keywords: dict[str, Any], first: type[A], second: type[B]) -> tuple[A, B]:
-    """Settings of two kinds from one set of keywords."""
-    names = keywords.keys() & {each.name for each in fields(first)}
-    others = keywords.keys() - names
-    return first(**{n: keywords[n] for n in names}), second(**{n: keywords[n] for n in others})
-
-
-def optional(default: T) -> T:
-    """A field that counts towards keys and fingerprints only where it is not at its default.
-
-    Every field that stored outputs may lack is one, so that those outputs keep their keys.
-    """
-    return field(default=default, metadata={"optional": True})
-
-
-def identity_of(settings: "DataclassInstance") -> dict[str, Any]:
-    values = asdict(settings)
-    unused = {f.name for f in fields(settings) if f.metadata and values[f.name] == f.default}
-    return {name: value for name, value in values.items() if name not in unused}
-
-
-def has_optional(settings: "DataclassInstance") -> bool:
-    return any(f.metadata and f.name in identity_of(settings) for f in fields(settings))
+CleanMode = Literal["standard", "news", "letters", "none"]
+Device = Literal["auto", "cpu", "cuda"]
+LabelMode = Literal["one", "several", "none"]
+Loss = Literal["softmax", "hierarchical"]
+OptimizerName = Literal["sgd", "adam", "adamw"]
+Pooling = Literal["mean", "ends"]
+Precision = Literal["fp32", "bf16"]
+Schedule = Literal["linear", "cosine", "constant"]
+ShardFormat = Literal["arrow", "webdataset"]
+PathName = str | PathLike[str]
+_TOKENIZER_NAMES, _MODEL_NAMES = ["auto", *TOKENIZERS], [*MODELS, "FILE.py:CLASS"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadSettings:
-    """How to read a file. What is left unset is found from the file."""
+class ReadSettings(Settings):
+    """How to read a file. What is left unset is detected from the file."""
 
-    text: Sequence[str] = ()  # column names, or positions from 1
-    label: str | Sequence[str] | None = None  # or several, such as a 0/1 column for each label
-    header: bool | None = None
-    delimiter: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    label_separator: str | None = optional(None)  # between the labels of one cell
-    rows: str | None = optional(None)  # the key that holds a JSON file's rows
-    quote: str | None = optional(None)
-    max_rejected: float = 0.01  # of malformed rows: a share or, above 1, a number
+    text: Sequence[str] = setting((), "COL", "A text column, by name or by position from 1.")
+    label: str | Sequence[str] | None = setting(
+        None, "COL", "The label column, or each of several, such as 0/1 columns."
+    )
+    header: bool | None = setting(None, None, "Whether the file has a header.", off="--no-header")
+    delimiter: str | None = setting(None, "CHAR", 'The field separator: one character, or "tab".')
+    encoding: str | None = setting(None, "NAME", "The encoding, such as cp1252, if not UTF-8.")
+    sheet: str | None = setting(None, "NAME", "The sheet of an Excel workbook.")
+    label_separator: str | None = setting(
+        None, "TEXT", "The separator between the labels in one cell, such as |.", optional=True
+    )
+    rows: str | None = setting(
+        None, "KEY", "The JSON key of the rows. For class folders: lines or files.", optional=True
+    )
+    quote: str | None = setting(None, "CHAR", 'The quote character, or "none".', optional=True)
+    max_rejected: float = setting(
+        0.01, "F", "The largest share of malformed rows or, above 1, their number.", least=0
+    )
 
     def __post_init__(self) -> None:
-        require(self.max_rejected >= 0, "--max-rejected must be a share, or a number of rows.")
-        columns = [self.text] if isinstance(self.text, str | int) else self.text or ()
-        object.__setattr__(self, "text", tuple(map(str, columns)))
-        labels = [self.label] if isinstance(self.label, str | int) else self.label or ()
-        names = tuple(dict.fromkeys(map(str, labels)))
-        object.__setattr__(self, "label", names if len(names) > 1 else next(iter(names), None))
+        super().__post_init__()
+        labels = tuple(dict.fromkeys(_column_names(self.label)))
+        self._normalize("text", _column_names(self.text))
+        self._normalize("label", labels if len(labels) > 1 else next(iter(labels), None))
         require(
             self.quote in (None, "none") or re.fullmatch(r"[!-/:-@\[-`{-~]", self.quote or ""),
             '--quote must be "none" or one ASCII punctuation mark.',
         )
         require(not self.quote or self.quote != self.delimiter, "--quote is the delimiter too.")
         if self.delimiter in ("tab", "\\t"):
-            object.__setattr__(self, "delimiter", "\t")
+            self._normalize("delimiter", "\t")
         require(
             self.delimiter is None or re.fullmatch(r"[\x01-\t !#-~]", self.delimiter),
             '--delimiter must be "tab" or one ASCII character other than a quote.',
@@ -99,36 +77,39 @@ class ReadSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TextSettings:
-    """How a text becomes ids. A model keeps these, so that serving matches training."""
+class TextSettings(Settings):
+    """How a text becomes ids. A model stores these, so that serving matches training."""
 
-    tokenizer: str = "auto"  # chosen from the first training rows
-    clean: str = "standard"
-    lowercase: bool = True
-    ngrams: int = 2
-    max_length: int | None = None  # in tokens
-    char_ngrams: Sequence[int] | None = optional(None)  # the shortest and the longest
+    tokenizer: str = setting("auto", "NAME", f"One of {', '.join(_TOKENIZER_NAMES)}.")
+    clean: CleanMode = setting("standard", "MODE", "How to clean the text (none for hf:NAME).")
+    lowercase: bool = setting(True, None, "Whether to lower-case the tokens.", off="--keep-case")
+    ngrams: Literal[1, 2, 3] = setting(2, "N", "The longest word n-gram in the vocabulary.")
+    max_length: int | None = setting(
+        None, "N", "Truncate rows to this many tokens, when predicting too.", least=1
+    )
+    char_ngrams: Sequence[int] | None = setting(
+        None, "MIN,MAX", "Add character n-grams of these lengths, such as 3,6.", optional=True
+    )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(
-            re.fullmatch(r"auto|characters|basic-english|spacy:[a-z]{2,3}|hf:.+", self.tokenizer),
-            f"--tokenizer cannot be {self.tokenizer}. Choose from: auto, characters, "
-            "basic-english, a spaCy language as in spacy:en, or hf:NAME for a Hugging Face model.",
+            self.tokenizer == "auto" or tokenizer_path(self.tokenizer),
+            f"--tokenizer cannot be {self.tokenizer}. Choose from: {', '.join(_TOKENIZER_NAMES)}.",
         )
-        require_choice("--clean", self.clean, CLEAN_MODES)
-        require_choice("--ngrams", self.ngrams, (1, 2, 3))
-        require_at_least("--max-length", self.max_length, 3 if self.pretrained else 1)
+        if self.pretrained:  # it adds a special token at each end
+            require_at_least("--max-length", self.max_length, 3)
         if (lengths := self.char_ngrams) is not None:
-            object.__setattr__(self, "char_ngrams", tuple(lengths))
+            self._normalize("char_ngrams", tuple(lengths))
             require(
                 len(lengths) == 2 and 1 <= lengths[0] <= lengths[1] <= 10,
                 "--char-ngrams must be two lengths from 1 to 10, such as 3,6.",
             )
-            require(not self.pretrained, "Word pieces leave no word unknown. Omit --char-ngrams.")
+            require(not self.pretrained, "An hf: tokenizer splits rare words. Omit --char-ngrams.")
 
     @property
     def uses_spacy(self) -> bool:
-        return not (self.pretrained or self.tokenizer == "basic-english")
+        return self.tokenizer.partition(":")[0] in ("auto", "characters", "spacy")
 
     @property
     def pretrained(self) -> str | None:
@@ -138,34 +119,36 @@ class TextSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class BuildSettings(TextSettings):
-    """All that shapes a dataset's content, given its rows."""
+    """Everything that shapes a dataset's content, given its rows."""
 
-    valid_fraction: float | None = None  # None: chosen from the number of rows
-    test_fraction: float = 0.0
-    min_count: int = 2  # occurrences in the training rows
-    max_vocab: int = 2_000_000  # tokens, bigrams and the reserved ids together
-    buckets: Sequence[int] | None = None  # upper bounds in tokens; None: chosen from the lengths
-    limit: int | None = None  # rows read from each split's files
-    min_chars: int = 0  # shorter rows of the training files are dropped
-    format: str = "arrow"
-    dedupe: bool = optional(False)
-    labels: str = optional("one")  # to a row; unless given, judged from the first rows
+    valid_fraction: float | None = setting(
+        None, "F", "The share of training rows to validate on. Without --valid: up to 0.05."
+    )
+    test_fraction: float = setting(0.0, "F", "The share of training rows to test on.")
+    min_count: int = setting(2, "N", "Drop n-grams that occur less often in training.", least=1)
+    max_vocab: int = setting(2_000_000, "N", "The most ids, with the five reserved.", least=6)
+    buckets: Sequence[int] | None = setting(
+        None, "BOUNDS", "The length buckets: auto, or upper bounds such as 64,128,467."
+    )
+    limit: int | None = setting(None, "N", "Read only each split's first N rows.", least=1)
+    min_chars: int = setting(0, "N", "Drop shorter rows from the training files.", least=0)
+    format: ShardFormat = setting("arrow", "NAME", "The format of the shards.")
+    dedupe: bool = setting(
+        False, None, "Drop duplicate texts, and training texts that are held out.", optional=True
+    )
+    labels: LabelMode = setting(
+        "one", "HOW_MANY", "Labels per row, if detection should not decide.", optional=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_choice("--format", self.format, SHARD_FORMATS)
-        require_choice("--labels", self.labels, LABEL_MODES)
         fractions = (self.valid_fraction or 0.0, self.test_fraction)
         require(
             min(fractions) >= 0 and sum(fractions) < 1,
             "--valid-fraction and --test-fraction must be 0 or more, and add up to less than 1.",
         )
-        require_at_least("--min-count", self.min_count, 1)
-        require_at_least("--max-vocab", self.max_vocab, 6)  # five ids are reserved
-        require_at_least("--min-chars", self.min_chars, 0)
-        require_at_least("--limit", self.limit, 1)
         if self.buckets is not None:
-            object.__setattr__(self, "buckets", tuple(self.buckets))
+            self._normalize("buckets", tuple(self.buckets))
             require(
                 all(low < high for low, high in pairwise([0, *self.buckets])),
                 "--buckets must be auto, or rising lengths such as 64,128,467.",
@@ -173,68 +156,113 @@ class BuildSettings(TextSettings):
 
     @property
     def text_settings(self) -> TextSettings:
-        return TextSettings(**{f.name: getattr(self, f.name) for f in fields(TextSettings)})
+        return TextSettings.take_from(vars(self))
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings:
-    """All that shapes a model's weights, given a dataset. None: chosen from the dataset."""
+class BuildFiles(Settings):
+    """What a build reads besides its training files."""
 
-    model: str = "fasttext"
-    epochs: int | None = None
-    batch_size: int | None = None  # summed over ranks
-    lr: float | None = None  # under fastText's SGD, for each row
-    dim: int | None = None
-    seed: int = 0
-    patience: int | None = None  # epochs without a lower validation loss before stopping
-    schedule: str = "linear"
-    clip: float | None = None  # the longest that any one parameter's gradient may be
-    precision: str = "fp32"
-    optimizer: str | None = optional(None)
-    loss: str = optional("softmax")
-    class_weights: str | None = optional(None)  # "balanced", or as in "spam=3,ham=0.5"
-    # Each of the rest is taken by some models only.
-    feature_weights: bool | None = optional(None)
-    layers: int | None = optional(None)
-    width: int | None = optional(None)  # of an LSTM's state in each direction
-    pooling: str | None = optional(None)
-    dense: int | None = optional(None)  # the width of a layer before the output; 0 for none
-    vectors: str | None = optional(None)  # a file of word vectors
-    freeze: bool | None = optional(None)  # whether what was pretrained stays as it is
-    mask_position: int | None = optional(None)  # None: at random
+    valid: PathName | Sequence[PathName] = setting((), "FILE", "Validation rows.")
+    test: PathName | Sequence[PathName] = setting((), "FILE", "Test rows.")
+    label_names: PathName | None = setting(
+        None, "FILE", "Names for the labels, one a line, in the labels' sorted order."
+    )
+    vocab_from: PathName | None = setting(
+        None, "DIR", "Reuse the text settings, vocabulary and labels of this dataset or model."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunnerSettings(Settings):
+    """Where a Beam job runs. These change no byte of its output."""
+
+    workers: int | None = setting(None, "N", "Worker processes. By default, one a core.", least=1)
+    work_dir: PathName | None = setting(
+        None, "DIR", "The folder for temporary files. By default, the output's parent."
+    )
+    shared_disk: bool = setting(False, None, "Declare that a cluster's workers see local paths.")
+    beam_options: Sequence[str] = setting((), "OPTION", "A Beam option, as is each word after --.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(Settings):
+    """Everything that shapes a model's weights. What is left unset is chosen for the dataset."""
+
+    model: str = setting("fasttext", "NAME", f"One of {', '.join(_MODEL_NAMES)}.")
+    epochs: int | None = setting(None, "N", "Epochs. All run, unless --patience is given.", least=1)
+    batch_size: int | None = setting(None, "N", "Rows in a step, over all processes.", least=1)
+    lr: float | None = setting(None, "RATE", "The learning rate. With fasttext's SGD, per row.")
+    dim: int | None = setting(None, "N", "The size of an embedding.", least=1)
+    seed: int = setting(0, "N", "Seeds the weights and the order of rows.", least=0, most=2**63 - 1)
+    patience: int | None = setting(
+        None, "N", "Stop early, after N epochs without a lower validation loss.", least=1
+    )
+    schedule: Schedule = setting("linear", "NAME", "The learning rate schedule.")
+    clip: float | None = setting(None, "NORM", "Clip each parameter's gradient to this norm.")
+    precision: Precision = setting("fp32", "NAME", "The precision of the dense layers.")
+    optimizer: OptimizerName | None = setting(None, "NAME", "The optimizer.", optional=True)
+    loss: Loss = setting("softmax", "NAME", "Use hierarchical for very many labels.", optional=True)
+    class_weights: str | None = setting(
+        None, "WEIGHTS", "Either balanced, or weights such as spam=3,ham=0.5.", optional=True
+    )
+    # A model takes those of the rest that its `defaults` name.
+    feature_weights: bool | None = setting(
+        None, None, "fasttext: whether to weight the features.", off="--plain-mean", optional=True
+    )
+    layers: int | None = setting(None, "N", "bilstm: layers.", least=1, most=8_192, optional=True)
+    width: int | None = setting(
+        None, "N", "bilstm: the hidden size in each direction.", least=1, most=8_192, optional=True
+    )
+    pooling: Pooling | None = setting(None, "NAME", "bilstm: the states to pool.", optional=True)
+    dense: int | None = setting(
+        None, "N", "bilstm: the size of an extra dense layer.", least=0, most=65_536, optional=True
+    )
+    vectors: str | None = setting(
+        None, "FILE", "bag, bilstm: GloVe, word2vec or fastText vectors, as text.", optional=True
+    )
+    freeze: bool | None = setting(
+        None, None, "Whether pretrained weights are frozen.", off="--tune", optional=True
+    )
+    mask_position: int | None = setting(
+        None, "N", "fill-mask: mask this position, not random ones.", least=1, optional=True
+    )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not re.fullmatch(r".+\.py:\w+", self.model):
-            require_choice("--model", self.model, (*MODELS, "FILE.py:CLASS"))
-        require_choice("--optimizer", self.optimizer or "sgd", OPTIMIZERS)
-        require_choice("--loss", self.loss, LOSSES)
-        require_choice("--pooling", self.pooling or "mean", POOLINGS)
-        for flag, number in (("--layers", self.layers), ("--width", self.width)):
-            require(number is None or 1 <= number <= 8_192, f"{flag} must be from 1 to 8,192.")
-        require(0 <= (self.dense or 0) <= 65_536, "--dense must be from 0 to 65,536.")
-        require_at_least("--mask-position", self.mask_position, 1)
-        if self.vectors is not None:
-            object.__setattr__(self, "vectors", str(self.vectors))
-        require_at_least("--epochs", self.epochs, 1)
-        require_at_least("--batch-size", self.batch_size, 1)
-        require_at_least("--dim", self.dim, 1)
-        require(0 <= self.seed < 2**63, f"--seed must be from 0 to {2**63 - 1}.")
-        require_at_least("--patience", self.patience, 1)
-        require_choice("--schedule", self.schedule, SCHEDULES)
-        require_choice("--precision", self.precision, PRECISIONS)
+            require_choice("--model", self.model, _MODEL_NAMES)
+        self._normalize("vectors", self.vectors and str(self.vectors))
         for flag, value in (("--lr", self.lr), ("--clip", self.clip)):
             require(value is None or 0 < value <= 1e38, f"{flag} must be above 0 and at most 1e38.")
 
+    @property
+    def model_entry(self) -> ModelEntry:
+        return MODELS.get(self.model, ModelEntry(self.model))
+
 
 @dataclass(frozen=True, kw_only=True)
-class LaunchSettings:
+class LaunchSettings(Settings):
     """Where training runs. These change a model by rounding at most."""
 
-    nproc: int | None = None
-    device: str = "auto"
-    checkpoint_seconds: float = 300.0
+    nproc: int | None = setting(
+        None, "N", "Processes on this machine. By default one, or the GPUs that help.", least=1
+    )
+    device: Device = setting("auto", "NAME", "The device. auto takes a GPU where that is faster.")
+    checkpoint_seconds: float = setting(300.0, "S", "The time between checkpoints.", least=0)
+    cache_dir: PathName | None = setting(
+        None, "DIR", "Keep a local copy of the shards that are read from object storage."
+    )
 
     def __post_init__(self) -> None:
-        require_at_least("--nproc", self.nproc, 1)
-        require_choice("--device", self.device, DEVICES)
-        require(0 <= self.checkpoint_seconds < math.inf, "--checkpoint-seconds must be 0 or more.")
+        super().__post_init__()
+        require(self.checkpoint_seconds < math.inf, "--checkpoint-seconds must be finite.")
+
+
+BUILD_GROUPS = (ReadSettings, BuildFiles, BuildSettings, RunnerSettings)
+TRAIN_GROUPS = (TrainSettings, LaunchSettings)
+SETTINGS = {x.name: x for group in (*BUILD_GROUPS, *TRAIN_GROUPS) for x in group.declared()}
+
+
+def _column_names(given: str | int | Sequence[str] | None) -> tuple[str, ...]:
+    return tuple(map(str, [given] if isinstance(given, str | int) else given or ()))

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from gramshard.runtime.ragged import Array
 from gramshard.schemas.tables import table_from_bytes
-from gramshard.schemas.tokenizer_rules import PieceRules, Rules
 
 RESERVED = ("<pad>", "<unk>", "<start>", "<sentence>", "<end>")
 PAD, UNKNOWN, START, SENTENCE, END = range(len(RESERVED))
@@ -33,10 +32,6 @@ def pack_pairs(left: Array, right: Array) -> Array:
     """Two ids as one integer, which sorts by the left id and then the right."""
     pairs: Array = (left.astype(np.int64) << 32) | right
     return pairs
-
-
-def unknown_id(rules: Rules) -> int | None:
-    return rules.unknown if isinstance(rules, PieceRules) else UNKNOWN
 
 
 class Subwords(NamedTuple):

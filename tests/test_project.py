@@ -1,8 +1,10 @@
 import ast
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = sorted(path.parent for path in ROOT.glob("*/__init__.py"))
+SOURCES = [path for package in PACKAGES for path in package.rglob("*.py")]
 
 
 def test_every_package_is_shipped_typed_and_linted():
@@ -16,12 +18,31 @@ def test_every_package_is_shipped_typed_and_linted():
     assert len(PACKAGES) == len(list((ROOT / ".typing/gramshard").iterdir()))
 
 
-def test_no_package_is_imported_by_its_folder_name():
-    """From the checkout that works, as a second copy. Installed, it finds the user's own file."""
-    trees = (ast.parse(path.read_bytes()) for package in PACKAGES for path in package.rglob("*.py"))
-    imports = (
-        node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)
-    )
-    roots = {node.module.split(".")[0] for node in imports}
+def imported_roots(source):
+    nodes = list(ast.walk(ast.parse(source)))
+    names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    names += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    return {name.split(".")[0] for name in names}
+
+
+def test_both_forms_of_import_are_seen():
+    assert imported_roots("import os, pickle as p\ndef f():\n from a.b import c") == {
+        "os",
+        "pickle",
+        "a",
+    }
+
+
+def test_nothing_imports_pickle_or_a_package_by_its_folder_name():
+    """From the checkout the latter works, as a second copy. Installed, it finds the user's file."""
+    roots = {root for path in SOURCES for root in imported_roots(path.read_bytes())}
     assert "gramshard" in roots
-    assert not roots & {"pickle", *(package.name for package in PACKAGES)}
+    assert not roots & {"pickle", "cloudpickle", "dill", *(package.name for package in PACKAGES)}
+
+
+def test_no_folder_is_crowded_and_the_tests_mirror_the_packages():
+    tests = [path for path in ROOT.glob("tests/**/*.py") if path.name != "conftest.py"]
+    sizes = Counter(path.parent for path in [*SOURCES, *tests] if path.name != "__init__.py")
+    assert {folder for folder, files in sizes.items() if files > 15} == set()
+    folders = {path.parent.name for path in tests} - {"tests", "support"}
+    assert folders == {package.name for package in PACKAGES}

@@ -8,15 +8,16 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from gramshard.inference.linear_backend import LinearTerms
 from gramshard.inference.stored_model import StoredModel
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.per_process import per_process
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.trainer.distributed.devices import choose_device, explaining_gpu_memory
+from gramshard.trainer.layers.heads import Sigmoids, Softmax
 from gramshard.trainer.models import model_class
-from gramshard.trainer.models.base import Model, Spec
+from gramshard.trainer.models.base import Model, Spec, group_by_length
 
-_PADDED_TOKENS = 4_096  # in one call of a model that pads
 _MEMORY_ADVICE = "Pass --device cpu."
 
 # OpenMP's threads do not survive a fork, and a child that shared out work would wait for them.
@@ -85,6 +86,16 @@ class TorchBackend:
         on_device = torch.from_numpy(features).to(self.model.device)
         return self.model.head.probabilities(on_device).cpu().numpy()
 
+    def linear_terms(self, tokens: Ragged, extras: Ragged) -> LinearTerms | None:
+        """Return None if the model is not linear."""
+        model = self._on_host
+        if not (model.IS_LINEAR and isinstance(model.head, Softmax | Sigmoids)):
+            return None
+        ids, weights, _ = model.prepare(tokens, extras)
+        vectors = model.get_parameter("table.weight")[ids] * weights[:, None]
+        terms = ids, vectors, model.head.weight, model.head.bias
+        return LinearTerms(*(tensor.detach().numpy() for tensor in terms))
+
     @torch.no_grad()
     def word_vectors(self, tokens: Ragged, subwords: Ragged) -> Array:
         return self.model.embed_words(tokens, subwords).cpu().numpy()
@@ -92,11 +103,3 @@ class TorchBackend:
 
 def _unpickle(stored: StoredModel, code: str | None, device: str, weights: bytes) -> TorchBackend:
     return TorchBackend(stored, code, device, safetensors.torch.load(weights))
-
-
-def group_by_length(lengths: Array) -> list[Array]:
-    """Groups of rows, at least one, that each pad to few tokens."""
-    order, starts = np.argsort(-lengths, kind="stable"), [0]
-    while starts[-1] < len(order):
-        starts.append(starts[-1] + max(1, _PADDED_TOKENS // max(1, lengths[order[starts[-1]]])))
-    return np.split(order, starts[1:-1])

@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gramshard.cli.flags import (
-    BUILD_FLAGS,
-    READ_FLAGS,
     JsonOption,
     OutputOption,
     OverwriteOption,
@@ -19,6 +17,7 @@ from gramshard.cli.flags import (
 from gramshard.cli.terminal import note, say_json, suggest
 from gramshard.runtime.messages import counted
 from gramshard.runtime.signals import sigterm_as_ctrl_c
+from gramshard.schemas.settings import BUILD_GROUPS
 
 if TYPE_CHECKING:
     from gramshard.pipelines import BuildSummary
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
 _SMALL_BYTES = 2**19
 
 
-@with_flags(READ_FLAGS, BUILD_FLAGS)
+@with_flags(*BUILD_GROUPS, common="text label valid test tokenizer workers")
 def build(
     train: TrainArgument,
     output: OutputOption,
@@ -49,7 +48,7 @@ def build(
 def build_dataset(
     train: list[str], output: "AnyPath", recipe: str | None, overwrite: bool, flags: dict[str, Any]
 ) -> "BuildSummary":
-    keywords = keywords_of(flags, READ_FLAGS, BUILD_FLAGS)
+    keywords = keywords_of(flags, *BUILD_GROUPS)
     with sigterm_as_ctrl_c(), _head_start(train):
         from gramshard import pipelines
         from gramshard.cli.reports.summaries import describe_build
@@ -57,14 +56,10 @@ def build_dataset(
         summary = pipelines.build(
             train, output, recipe=recipe, overwrite=overwrite, progress=True, **keywords
         )
-    if any(word.startswith("--direct_running_mode") for word in flags["beam_options"] or ()):
-        note("--direct_running_mode had no effect: the build has its own pool of processes.")
     if summary.up_to_date:
         note(f"{output} is already built from these inputs and settings. Nothing was done.")
     else:
-        reused = (
-            f", reusing {counted(summary.parts_reused, 'part')}" if summary.parts_reused else ""
-        )
+        reused = f", reusing {counted(n, 'part')}" if (n := summary.parts_reused) else ""
         note(f"Built {output} in {summary.seconds:.1f} s{reused}.", "bold")
     for line in describe_build(output):
         note(f"  {line}")
@@ -77,5 +72,5 @@ def _head_start(train: list[str]) -> AbstractContextManager[None]:
         if sum(Path(name).stat().st_size for name in train) < _SMALL_BYTES:
             from gramshard.runtime.processes import early_worker
 
-            return early_worker("gramshard.pipelines.engine.workers")
+            return early_worker("gramshard.pipelines:build")
     return nullcontext()

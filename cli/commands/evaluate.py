@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gramshard.cli.flags import (
-    READ_FLAGS,
     CodeOption,
     DeviceOption,
     HtmlOption,
@@ -17,14 +16,14 @@ from gramshard.cli.flags import (
     with_flags,
 )
 from gramshard.cli.terminal import note, say_json
-from gramshard.runtime.messages import counted
+from gramshard.schemas.settings import ReadSettings
 
 if TYPE_CHECKING:
     from gramshard.inference.evaluation.metrics import AnyEvaluation
     from gramshard.storage.paths import StrPath
 
 
-@with_flags(READ_FLAGS)
+@with_flags(ReadSettings, common="text label")
 def evaluate(
     model: ModelArgument,
     data: Annotated[str, typer.Argument(metavar="DATASET_OR_FILE", help="Labelled rows.")],
@@ -33,7 +32,7 @@ def evaluate(
     ] = None,
     top_k: Annotated[
         int | None,
-        typer.Option(metavar="K", min=1, help="With several labels to a row: the last k (5)."),
+        typer.Option(metavar="K", min=1, help="For multi-label: score the top 1 to K (5)."),
     ] = None,
     threshold: ThresholdOption = None,
     code: CodeOption = None,
@@ -44,7 +43,7 @@ def evaluate(
 ) -> None:
     """Score a model: accuracy, precision, recall and F1 by class, and a confusion table."""
     options: dict[str, Any] = {"top_k": top_k, "threshold": threshold, "code": code}
-    options |= {"device": device} | keywords_of(flags, READ_FLAGS)
+    options |= {"device": device} | keywords_of(flags, ReadSettings)
     if html is None:
         report_evaluation(model, data, split, json, options)
         return
@@ -66,12 +65,6 @@ def report_evaluation(
     from gramshard.cli.reports.evaluations import print_evaluation
 
     result = trainer.evaluate(model, data, split, progress=True, **options)
-    if split is None and result.source == "valid" != str(data):
-        note("There is no test split, so this reports on the validation rows.", "yellow")
-    if result.rejected:
-        note(f"{counted(result.rejected, 'rejected row')} could not be scored.", "yellow")
-    if listed := ", ".join(getattr(result, "unseen_labels", ())[:10]):
-        note(f"Training never saw these labels, so their rows count as wrong: {listed}.", "yellow")
     if json:
         say_json(result.to_json())
     else:

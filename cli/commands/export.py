@@ -26,9 +26,9 @@ def export(
 ) -> None:
     """Write a small copy of a model, which every command opens as it does the full one."""
     require(quantize, "Pass --quantize. To move a model as it is, copy its folder.")
-    from gramshard.trainer.compression import api as exporting
+    from gramshard.trainer.compression import api
 
-    summary = exporting.export(model, output, max_vocab=max_vocab, overwrite=overwrite)
+    summary = api.export(model, output, max_vocab=max_vocab, overwrite=overwrite)
     if summary.up_to_date:
         note(f"{output} is already exported from this model. Nothing was done.")
     else:

@@ -23,7 +23,7 @@ def inspect(
     html: HtmlOption = None,
 ) -> None:
     """Describe a dataset, and say what is wrong with it."""
-    from gramshard.cli.reports import datasets as inspect_reports
+    from gramshard.cli.reports import datasets
     from gramshard.inspection.tables import model_facts
     from gramshard.schemas.model_manifest import ModelManifest
     from gramshard.storage.paths import as_path
@@ -36,10 +36,10 @@ def inspect(
     if is_shard:
         from gramshard.inspection.single_shard import describe_shard
 
-        (say_json if json else inspect_reports.print_shard)(describe_shard(path))
+        (say_json if json else datasets.print_shard)(describe_shard(path))
     elif is_model:
         model = ModelManifest.load(path)
-        say_json(model.model_dump(mode="json")) if json else inspect_reports.print_lines(
+        say_json(model.model_dump(mode="json")) if json else datasets.print_lines(
             model_facts(model)
         )
     else:
@@ -122,11 +122,8 @@ def show(
         if json:
             say_json(found)
         else:
-            labels, origin = (
-                found.get("labels", [found["label"]]),
-                f"{found['file']}:{found['record']}",
-            )
-            texts = ", ".join(labels), " ".join(found["tokens"]), origin
+            labels = ", ".join(found.get("labels", [found["label"]]))
+            texts = labels, " ".join(found["tokens"]), f"{found['file']}:{found['record']}"
             print(found["row"], *map(printable, texts), sep="\t")
 
 

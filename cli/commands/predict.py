@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gramshard.cli.flags import (
-    READ_FLAGS,
     CodeOption,
     DeviceOption,
     JsonOption,
@@ -25,14 +24,13 @@ from gramshard.schemas.settings import ReadSettings
 
 if TYPE_CHECKING:
     from gramshard.readers.layout import FileLayout
-    from gramshard.text.tokenizers.spacy.rules import SpacyCall
     from gramshard.trainer import Classifier
 
 _LARGE_FILE = 2**18
 _BATCH_CHARS = 2**23  # a batch pays for each of its distinct words, so larger ones are quicker
 
 
-@with_flags(READ_FLAGS)
+@with_flags(ReadSettings, common="text")
 def predict(
     model: ModelArgument,
     texts: Annotated[list[str] | None, typer.Argument(metavar="TEXT", help="Texts.")] = None,
@@ -66,15 +64,14 @@ def predict(
     require(not output or (file and not json), "-o needs --file, and no --json.")
     require(not (output and explain), "--explain prints its answers. Leave -o out.")
     require(output or not overwrite, "--overwrite is for -o. Leave it out.")
-    reading = _reading(keywords_of(flags, READ_FLAGS), file, texts)
-    with _spacy_for(model, file) as spacy:
+    reading = _reading(keywords_of(flags, ReadSettings), file, texts)
+    with _spacy_for(model, file):
         from gramshard.cli.reports.predictions import prediction_lines
         from gramshard.inference.classifier import load_model
         from gramshard.inference.writers.prediction_files import write_predictions
         from gramshard.storage.paths import as_path
 
         classifier = load_model(model, code, device)
-        classifier.spacy = spacy
         classifier.check_threshold(threshold)
         if file and output:
             layouts = _layouts(classifier, file, reading)
@@ -99,10 +96,9 @@ def _reading(given: dict[str, Any], file: str | None, texts: list[str] | None) -
     return ReadSettings(**given)
 
 
-def _spacy_for(model: str, file: str | None) -> AbstractContextManager["SpacyCall | None"]:
+def _spacy_for(model: str, file: str | None) -> AbstractContextManager[None]:
     """For a large file it starts in another process, while this one imports and loads the rest."""
     from gramshard.schemas.model_manifest import ModelManifest
-    from gramshard.schemas.tokenizer_rules import TokenizerRules
     from gramshard.storage.files import read_stored
     from gramshard.storage.paths import as_path
 
@@ -111,9 +107,10 @@ def _spacy_for(model: str, file: str | None) -> AbstractContextManager["SpacyCal
     if not (is_large and manifest.text.uses_spacy):
         return nullcontext()
     from gramshard.text.tokenizers.spacy.process import spacy_process
+    from gramshard.text.tokenizers.spacy.rules import SpacyRules
 
     rules = read_stored(as_path(model), manifest.tokenizer)
-    return spacy_process(TokenizerRules.model_validate_json(rules))
+    return spacy_process(SpacyRules.model_validate_json(rules))
 
 
 def _batches(
@@ -137,7 +134,7 @@ def _batches(
 
 def _layouts(classifier: "Classifier", path: str, reading: ReadSettings) -> list["FileLayout"]:
     from gramshard.readers.detection import detect_layouts
-    from gramshard.readers.files.inputs import expand
+    from gramshard.readers.inputs import expand
     from gramshard.storage.paths import as_path
 
     like = classifier.manifest.columns

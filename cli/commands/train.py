@@ -6,9 +6,6 @@ from typing import TYPE_CHECKING, Any
 from gramshard.cli.commands.build import build_dataset
 from gramshard.cli.commands.evaluate import report_evaluation
 from gramshard.cli.flags import (
-    BUILD_FLAGS,
-    READ_FLAGS,
-    TRAIN_FLAGS,
     DatasetArgument,
     JsonOption,
     OutputOption,
@@ -21,14 +18,20 @@ from gramshard.cli.flags import (
 from gramshard.cli.terminal import note, say_json, suggest
 from gramshard.runtime.errors import require
 from gramshard.schemas.recipes import with_recipe
-from gramshard.schemas.settings import MODELS, LaunchSettings, TrainSettings, split_keywords
+from gramshard.schemas.registry import MODELS
+from gramshard.schemas.settings import (
+    BUILD_GROUPS,
+    TRAIN_GROUPS,
+    LaunchSettings,
+    TrainSettings,
+)
 
 if TYPE_CHECKING:
     from gramshard.storage.paths import AnyPath
     from gramshard.trainer import TrainResult
 
 
-@with_flags(TRAIN_FLAGS)
+@with_flags(*TRAIN_GROUPS, common="model epochs batch_size lr nproc device")
 def train(
     dataset: DatasetArgument,
     output: OutputOption,
@@ -51,7 +54,7 @@ def train(
     _suggest_use(command, output, rows, flags)
 
 
-@with_flags(READ_FLAGS, BUILD_FLAGS, TRAIN_FLAGS)
+@with_flags(*BUILD_GROUPS, *TRAIN_GROUPS, common="text label test tokenizer model epochs")
 def run(
     train: TrainArgument,
     output: OutputOption,
@@ -65,8 +68,10 @@ def run(
     from gramshard.storage.paths import as_path
 
     dataset, model = as_path(output) / "dataset", as_path(output) / "model"
-    _check_run(as_path(output), recipe, flags)
-    if flags["model"] == "fill-mask":
+    chosen = with_recipe(recipe, "train", keywords_of(flags, *TRAIN_GROUPS))
+    _, settings = LaunchSettings.take_from(chosen), TrainSettings.take_from(chosen)
+    _check_run(as_path(output), recipe, settings, flags)
+    if not settings.model_entry.needs_labels:
         flags["labels"] = flags["labels"] or "none"
     build_dataset(train, dataset, recipe, overwrite, flags)
     _train_model(dataset, model, recipe, overwrite, flags)
@@ -86,7 +91,9 @@ def _suggest_use(command: str, model: object, rows: object, flags: dict[str, Any
     suggest(command, model, rows, *(f"--code={code}" for code in _code_of(flags).values()))
 
 
-def _check_run(output: "AnyPath", recipe: str | None, flags: dict[str, Any]) -> None:
+def _check_run(
+    output: "AnyPath", recipe: str | None, settings: TrainSettings, flags: dict[str, Any]
+) -> None:
     """What would stop the training must not wait for the build."""
     from gramshard.readers.word_vectors import vector_width
     from gramshard.schemas.manifest import Manifest
@@ -95,15 +102,12 @@ def _check_run(output: "AnyPath", recipe: str | None, flags: dict[str, Any]) -> 
     from gramshard.storage.paths import as_path
 
     require("LOCAL_RANK" not in os.environ, "Build once, then start `train` under torchrun.")
-    chosen = with_recipe(recipe, "train", keywords_of(flags | {"cache_dir": None}, TRAIN_FLAGS))
-    _, settings = split_keywords(chosen, LaunchSettings, TrainSettings)
     if settings.vectors:
         vector_width(as_path(settings.vectors))
-    tokenizer = with_recipe(recipe, "build", keywords_of(flags, BUILD_FLAGS)).get("tokenizer", "")
+    tokenizer = with_recipe(recipe, "build", keywords_of(flags, *BUILD_GROUPS)).get("tokenizer", "")
+    has_encoder = tokenizer.startswith("hf:") or flags["vocab_from"]
     require(
-        settings.model not in ("bert", "fill-mask")
-        or tokenizer.startswith("hf:")
-        or flags["vocab_from"],
+        has_encoder or not settings.model_entry.needs_encoder,
         f"--model {settings.model} needs --tokenizer hf:NAME, which also names its encoder.",
     )
     if not Manifest.stands_in(output / "dataset"):
@@ -122,7 +126,7 @@ def _train_model(
     from gramshard import trainer
     from gramshard.cli.reports.summaries import describe_training
 
-    keywords = keywords_of(flags, TRAIN_FLAGS)
+    keywords = keywords_of(flags, *TRAIN_GROUPS)
     result = trainer.train(
         dataset, output, recipe=recipe, overwrite=overwrite, progress=True, **keywords
     )

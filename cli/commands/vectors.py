@@ -50,5 +50,5 @@ def _print(texts: Iterable[str], found: "Array", json: bool, named: bool) -> Non
         if json:
             say_json({"text": text, "vector": vector})
         else:
-            print(f"{printable(text)} " * named + numbers % tuple(vector))
+            print(*([printable(text)] if named else []), numbers % tuple(vector))
     sys.stdout.flush()

@@ -2,16 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from gramshard.inference.classifier import Classifier
-from gramshard.inference.predictions import FilledText, LabelSet, Prediction, rank, reaches
+from gramshard.inference.explain import Explanation, explain_rows
+from gramshard.inference.predictions import Prediction, rank, reaches
 from gramshard.runtime.messages import printable
-
-if TYPE_CHECKING:
-    from gramshard.inference.explain import Explanation
 
 _REASONS_SHOWN = 8
 _as_json = json.JSONEncoder(default=vars).encode
@@ -25,15 +22,13 @@ def prediction_lines(
     as_json: bool,
     fields: Sequence[pa.StringArray],
 ) -> str:
-    has_one_label = not (classifier.stored.several_labels or classifier.fills_masks)
+    has_one_label = classifier.prediction_type is Prediction
     if has_one_label and top_k == 1 and threshold is None and not (explain or as_json):
         return "".join(_plain_lines(classifier, fields))
     answers = classifier.predict_fields(fields, top_k, threshold)
     if not explain:
         return "".join([f"{_as_json(x) if as_json else _as_line(x, threshold)}\n" for x in answers])
-    from gramshard.inference import explain as explaining
-
-    explained = zip(answers, explaining.explain(classifier, fields), strict=True)
+    explained = zip(answers, explain_rows(classifier, fields), strict=True)
     if as_json:
         return "".join(f"{_as_json(vars(x) | {'explanation': why})}\n" for x, why in explained)
     return "".join(
@@ -51,19 +46,15 @@ def _plain_lines(classifier: Classifier, fields: Sequence[pa.StringArray]) -> It
 
 def _as_line(prediction: Prediction, threshold: float | None) -> str:
     """A label below a threshold that was given is left empty, so that the columns line up."""
-    choices, cells = prediction.top, []
-    if isinstance(prediction, FilledText):
-        cells.append(printable(prediction.text))
-        choices = choices if len(choices) > 1 else []
-    elif isinstance(prediction, LabelSet) and len(choices) == 1:
-        choices = prediction.labels
+    leading, choices = prediction.printed()
+    cells = list(map(printable, leading))
     for choice in choices:
         label = printable(choice.label) if reaches(choice.probability, threshold) else ""
         cells += label, f"{choice.probability:.4f}"
     return "\t".join(cells)
 
 
-def _reasons(why: "Explanation") -> Iterator[str]:
+def _reasons(why: Explanation) -> Iterator[str]:
     how = "which the n-grams and a bias add up to" if why.exact else "less without each token"
     yield printable(
         f"  log-odds of {why.log_odds:.2f} against {why.against or 'its absence'}, {how}:"

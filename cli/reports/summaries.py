@@ -23,10 +23,8 @@ def describe_build(root: AnyPath) -> Iterator[str]:
         facts += (f"{rows:,} rejected ({why})" for why, rows in split.rejected_by_reason.items())
         facts += [f"{split.truncated:,} cut to --max-length"] if split.truncated else []
         yield f"{name}: {', '.join(facts)}"
-    if manifest.rejects.bytes:
-        yield f"rejected rows are kept in {root / manifest.rejects.path}"
     trained = manifest.trained_labels
-    several = ", several to a row" * (manifest.settings.labels == "several")
+    several = ", multi-label" if manifest.settings.labels == "several" else ""
     several += f', joined by "{manifest.label_separator}"' if manifest.label_separator else ""
     if manifest.settings.labels != "none":
         yield f"{counted(len(trained), 'label')}{several}: {listed(trained)}"

@@ -1,63 +1,56 @@
 """Scoring a model on a dataset's split or on a labelled file. Each row counts once."""
 
+import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from gramshard.inference.classifier import THRESHOLD, Classifier, load_model
+from gramshard.inference.classifier import Classifier, load_model
 from gramshard.inference.evaluation.evaluators import (
     EvalBatch,
     EvalSource,
-    score_label_sets,
-    score_labels,
 )
 from gramshard.inference.evaluation.id_mapping import IdMapping
 from gramshard.inference.evaluation.metrics import AnyEvaluation
 from gramshard.readers.detection import detect_layouts
-from gramshard.readers.files.inputs import expand
 from gramshard.readers.files.partitions import labelled_path
+from gramshard.readers.inputs import expand
 from gramshard.readers.label_sets import refuse_joined
 from gramshard.readers.labels import split_labels
 from gramshard.readers.rejects import EXAMPLES, check_rejected, count_malformed, is_malformed
 from gramshard.readers.rows import read_rows
 from gramshard.runtime.errors import GramshardError, refuse_given, require, require_at_least
+from gramshard.runtime.messages import counted, listed
 from gramshard.runtime.progress import Progress
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.keywords import implemented_by
 from gramshard.schemas.loaded_rows import LoadedRows
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.settings import ReadSettings
+from gramshard.schemas.settings import Device, ReadSettings
 from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.storage.paths import AnyPath, StrPath
 
-if TYPE_CHECKING:
-    from gramshard.trainer.mask_filler import MaskFiller
-
 _BLOCKS_AT_A_TIME = 8
 _TOP_K = 5
+_logger = logging.getLogger(__name__)
 
 
-def evaluate(
+def _evaluate(
     model: StrPath,
     data: StrPath,
     split: str | None = None,
     progress: bool = False,
-    *,
     top_k: int | None = None,
     threshold: float | None = None,
     code: str | None = None,
     device: str = "auto",
     **reading: Any,
 ) -> AnyEvaluation:
-    """By default a dataset's test split, or else its validation rows. `reading` is for a file.
-
-    `top_k` (5) is for a model that gives several labels to a row. With one, a `threshold` adds the
-    share of rows that reach it, and the accuracy on those.
-    """
     require_at_least("--top-k", top_k, 1)
     classifier, (label, path) = load_model(model, code, device), labelled_path(data)
     classifier.check_threshold(threshold)
@@ -72,12 +65,52 @@ def evaluate(
             require(split is None, f"--split is for a dataset, and {path} is not one.")
             usual: dict[str, Any] = {"label_separator": classifier.manifest.label_separator}
             source = _file_source(classifier, path, label, ReadSettings(**usual | reading), bars)
-        if classifier.fills_masks:
-            return cast("MaskFiller", classifier).score(source)
-        if classifier.stored.several_labels:
-            least = THRESHOLD if threshold is None else threshold
-            return score_label_sets(classifier, source, top_k or _TOP_K, least)
-        return score_labels(classifier, source, threshold)
+        result = classifier.evaluate(source, top_k or _TOP_K, threshold)
+    if split is None and result.source == "valid" != str(data):
+        _logger.warning("There is no test split, so this reports on the validation rows.")
+    if result.rejected:
+        _logger.warning("%s could not be scored.", counted(result.rejected, "rejected row"))
+    if unseen := listed(getattr(result, "unseen_labels", ()), 10):
+        _logger.warning(
+            "Training never saw these labels, so their rows count as wrong: %s.", unseen
+        )
+    return result
+
+
+@implemented_by(_evaluate)
+def evaluate(  # type: ignore[empty-body]
+    model: StrPath,
+    data: StrPath,
+    split: str | None = None,
+    progress: bool = False,
+    *,
+    top_k: int | None = None,
+    threshold: float | None = None,
+    code: str | None = None,
+    device: Device = "auto",
+    text: str | int | Sequence[str | int] = (),
+    label: str | int | Sequence[str | int] | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    label_separator: str | None = None,
+    rows: str | None = None,
+    quote: str | None = None,
+    max_rejected: float = 0.01,
+) -> AnyEvaluation:
+    """Score a model on a dataset's split, or on a labelled file. Each row counts once.
+
+    The default split is `test`, or else `valid`. The keywords from `text` on say how to read a
+    file, as they do for `build`, and the model's own columns are the default.
+
+    For a multi-label model, `threshold` (0.5) decides which labels are predicted, and `top_k` (5)
+    is the largest k of precision and recall at k. For any other classifier, a `threshold` adds the
+    share of rows whose confidence reaches it, and the accuracy on those rows.
+
+        result = evaluate("model", "test.csv")
+        print(result.accuracy, result.macro_f1, result.classes["pos"].recall)
+    """
 
 
 def _split_source(
@@ -111,7 +144,7 @@ def _file_source(
     settings: ReadSettings,
     progress: Progress,
 ) -> EvalSource:
-    mode = "none" if classifier.fills_masks else classifier.manifest.labels_to_a_row
+    mode = classifier.manifest.labels_to_a_row if classifier.needs_labels else "none"
     layouts = detect_layouts(expand(path), settings, classifier.manifest.columns, None, mode, label)
     progress.start("Evaluate", None, "rows")
     rejects: Counter[str] = Counter()
@@ -177,7 +210,7 @@ def _check_same_ids(classifier: Classifier, dataset: Dataset) -> None:
             f"itself, or build it with --vocab-from {classifier.root}."
         )
     mode = other.settings.labels
-    if not classifier.fills_masks and mode not in ("one", own.labels_to_a_row):
+    if classifier.needs_labels and mode not in ("one", own.labels_to_a_row):
         raise GramshardError(
             f"{dataset.root} was built with --labels {mode}, so {classifier.root} cannot be "
             "scored on it."

@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gramshard.inference.classifier import Classifier
 from gramshard.inference.evaluation.metrics import (
     Evaluation,
     LabelSetEvaluation,
@@ -17,6 +16,9 @@ from gramshard.inference.evaluation.metrics import (
 from gramshard.inference.predictions import rank
 from gramshard.readers.labels import commonest_spellings, label_key, refuse_placeholder, sort_labels
 from gramshard.runtime.ragged import Array, Ragged
+
+if TYPE_CHECKING:
+    from gramshard.inference.classifier import Classifier
 
 _MISTAKES, _QUOTED_CHARS = 50, 1_000
 
@@ -36,7 +38,9 @@ class EvalSource(NamedTuple):
     rejects: Counter[str]  # complete once the batches are
 
 
-def score_labels(classifier: Classifier, source: EvalSource, threshold: float | None) -> Evaluation:
+def score_labels(
+    classifier: "Classifier", source: EvalSource, threshold: float | None
+) -> Evaluation:
     answers: Counter[tuple[str, int]] = Counter()  # by the source's label and the model's output
     mistakes: list[Mistake] = []
     reliability, answered, right = Reliability(), 0, 0
@@ -57,18 +61,15 @@ def score_labels(classifier: Classifier, source: EvalSource, threshold: float | 
         for at in wrong[np.argsort(-sureness[wrong], kind="stable")[:_MISTAKES]].tolist():
             if len(mistakes) < _MISTAKES or sureness[at] > mistakes[_MISTAKES - 1].probability:
                 text, place = rows.quote(at)
-                mistakes.append(
-                    Mistake(
-                        pairs[at][0], pairs[at][1], float(sureness[at]), text[:_QUOTED_CHARS], place
-                    )
-                )
+                (label, predicted), start = pairs[at], text[:_QUOTED_CHARS]
+                mistakes.append(Mistake(label, predicted, float(sureness[at]), start, place))
         mistakes = sorted(mistakes, key=lambda mistake: -mistake.probability)[:_MISTAKES]
     result = _evaluation(classifier, source, answers, mistakes, reliability.error)
     return replace(result, threshold=threshold, answered=answered, answered_right=right)
 
 
 def _evaluation(
-    classifier: Classifier,
+    classifier: "Classifier",
     source: EvalSource,
     answers: Counter[tuple[str, int]],
     mistakes: list[Mistake],
@@ -87,7 +88,7 @@ def _evaluation(
 
 
 def score_label_sets(
-    classifier: Classifier, source: EvalSource, top_k: int, threshold: float
+    classifier: "Classifier", source: EvalSource, top_k: int, threshold: float
 ) -> LabelSetEvaluation:
     counts = np.zeros((3, len(classifier.labels)), np.int64)  # right, answered, true
     right_at_rank = np.zeros(min(top_k, len(classifier.labels)), np.int64)
@@ -117,7 +118,7 @@ def score_label_sets(
 
 
 def _with_true_labels(
-    classifier: Classifier, source: EvalSource, unseen: Counter[str]
+    classifier: "Classifier", source: EvalSource, unseen: Counter[str]
 ) -> Iterator[tuple[Array, Array]]:
     """Probabilities, and the truth in their shape. One more column stands for all `unseen`."""
     outputs = {label: at for at, label in enumerate(classifier.labels)}
@@ -139,7 +140,7 @@ def _with_true_labels(
 
 
 def _name_labels(
-    classifier: Classifier, spellings: Counter[str]
+    classifier: "Classifier", spellings: Counter[str]
 ) -> tuple[dict[str, str], list[str]]:
     """Each label's name by its key, and those that the model never saw."""
     known = classifier.known_labels

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from gramshard.inference.classifier import Classifier
-from gramshard.inference.predictions import FilledText, LabelSet, Prediction, reaches
+from gramshard.inference.predictions import Prediction, reaches
 from gramshard.inference.writers.tables import WRITERS, OutputBatch, Writer, common_type, write_csv
 from gramshard.readers.files.streams import open_bytes, open_seekable, suffix_of
 from gramshard.readers.layout import FileLayout
@@ -29,18 +29,7 @@ from gramshard.storage.output_guard import guarded_file, version_of
 from gramshard.storage.paths import AnyPath
 
 _LABEL, _PROBABILITY = "predicted_label", "probability"
-_UNWRITTEN = (
-    ".json",
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".arrow",
-    ".feather",
-    ".zip",
-    ".tar",
-    ".zst",
-    ".zstd",
-)
+_UNWRITTEN = ".json .xlsx .xls .ods .arrow .feather .zip .tar .zst .zstd"
 _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     **dict.fromkeys((".gz", ".gzip"), lambda sink: gzip.GzipFile("", "wb", 6, sink, mtime=0)),
     ".bz2": partial(bz2.open, mode="wb"),
@@ -59,7 +48,7 @@ def write_predictions(
     """Returns the number of rows. Several inputs' columns are matched by name."""
     write, replaces, count = _writer_for(output), version_of(output), 0
     _check_output(output, layouts, overwrite)
-    top_k = min(top_k, classifier.network.outputs)
+    top_k = min(top_k, classifier.backend.outputs)
     as_cells = write not in (WRITERS[".jsonl"], WRITERS[".parquet"])
     compress = _COMPRESSORS.get(output.suffix.lower(), nullcontext)
 
@@ -88,7 +77,7 @@ def write_predictions(
 def _writer_for(output: AnyPath) -> Writer:
     """A name that tells no format, such as `answers.txt`, gets CSV."""
     require(
-        not {suffix_of(output), output.suffix.lower()} & {*_UNWRITTEN},
+        not {suffix_of(output), output.suffix.lower()} & {*_UNWRITTEN.split()},
         f"-o cannot write {output.name}. End the name in .csv, .tsv, .jsonl or .parquet, and in "
         ".gz, .bz2 or .xz to compress it.",
     )
@@ -107,11 +96,7 @@ def _answer_types(classifier: Classifier, top_k: int) -> dict[str, pa.DataType]:
     types: dict[str, pa.DataType] = {}
     for rank in ["", *(f"_{rank + 1}" for rank in range(1, top_k))]:
         types |= {_LABEL + rank: pa.string(), _PROBABILITY + rank: pa.float64()}
-    if classifier.fills_masks:
-        return types | {"filled_text": pa.string()}
-    return types | (
-        {"predicted_labels": pa.list_(pa.string())} if classifier.stored.several_labels else {}
-    )
+    return types | classifier.prediction_type.EXTRA_COLUMNS
 
 
 def _answer_columns(
@@ -121,10 +106,8 @@ def _answer_columns(
         choices = [x.top[rank] if rank < len(x.top) else None for x in answers]
         yield [x.label if x and reaches(x.probability, threshold) else None for x in choices]
         yield [x and round(x.probability, 6) for x in choices]
-    if filled := [x.text for x in answers if isinstance(x, FilledText)]:
-        yield filled
-    if sets := [[y.label for y in x.labels] for x in answers if isinstance(x, LabelSet)]:
-        yield list(map("; ".join, sets)) if as_cells else sets
+    for values in zip(*(x.extra_values() for x in answers), strict=True):
+        yield ["; ".join(x) if as_cells and isinstance(x, list) else x for x in values]
 
 
 def _check_output(output: AnyPath, layouts: list[FileLayout], overwrite: bool) -> None:

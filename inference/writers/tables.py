@@ -93,7 +93,7 @@ def _write_json_lines(sink: BinaryIO, types: Types, batches: Iterable[OutputBatc
             ):
                 # The row's own bytes stay, and with them its numbers' digits and its absent keys.
                 start = _on_one_line(own)[:-1].rstrip()
-                text.write(f"{start}{', ' * (start != '{')}{more[1:]}\n")
+                text.write(f"{more}\n" if start == "{" else f"{start}, {more[1:]}\n")
 
 
 def _on_one_line(source: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gramshard.pipelines.engine.job import Job
-from gramshard.pipelines.planning.sources import SOURCES_FILE
+from gramshard.pipelines.engine.work_folder import VERSIONS_FILE
 from gramshard.runtime.errors import RetryableError, UsageError, require
 
 _LANES_PER_THREAD = 4  # spare ones even the load, and serve workers that join later
@@ -96,7 +96,7 @@ def _connect(address: str, timeout: Any) -> Any:
 def _check_workers(job: Job, client: Any) -> int:
     """Returns the number of their threads."""
     client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
-    for worker, answer in client.run(job.has, SOURCES_FILE, on_error="return").items():
+    for worker, answer in client.run(job.has, VERSIONS_FILE, on_error="return").items():
         if answer is not True:
             raise RetryableError(
                 f"The Dask worker {worker} does not see {job.work}. Each needs gramshard, and "
@@ -121,10 +121,10 @@ def wake_when_workers_die(client: Any) -> None:
 
 @contextmanager
 def _quiet_dask() -> Iterator[None]:
-    """It logs tracebacks for errors that it also raises."""
+    """Silence Dask, which logs tracebacks for errors that it also raises, and as it closes."""
     logger = logging.getLogger("distributed")
     level = logger.level
-    logger.setLevel(logging.CRITICAL)
+    logger.setLevel(logging.CRITICAL + 1)
     try:
         yield
     finally:

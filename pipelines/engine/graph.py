@@ -11,20 +11,19 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.engine.stages import Stage
+from gramshard.pipelines.engine.tasks import stages_of
 from gramshard.pipelines.engine.workers import workers_of
-from gramshard.pipelines.stages import Stage, stages_of
 from gramshard.runtime.signals import ctrl_c_reserved
 
-_ALL = (
-    0  # the key of every finished task, so that grouping them gives one element once all have come
-)
+_ALL = 0  # the key of every finished task, so that grouping waits for them all
 _NO_TASK = -1  # keeps the line going through a stage that has nothing to do
 
 
 def run_pipeline(job: Job, runner: Any, options: PipelineOptions, lanes: int = 1) -> None:
     """With no `runner`, on the one that the options name."""
     pipeline, result = beam.Pipeline(runner, options), None
-    add_build_steps(pipeline, job, lanes)
+    add_stages(pipeline, job, lanes)
     try:
         # Ctrl-C would end a job server that Beam starts, and then nothing could cancel the job.
         with nullcontext() if runner else ctrl_c_reserved():
@@ -40,12 +39,12 @@ def run_pipeline(job: Job, runner: Any, options: PipelineOptions, lanes: int = 1
             client.close()
 
 
-def add_build_steps(pipeline: beam.Pipeline, job: Job, lanes: int) -> None:
+def add_stages(pipeline: beam.Pipeline, job: Job, lanes: int) -> None:
     """Dask spreads every later step over no more partitions than the first has elements."""
     finished = pipeline | "Start" >> beam.Create([(_ALL, lane) for lane in range(lanes)])
     for stage in stages_of(job):
         finished |= stage.name.title().replace(" ", "") >> RunStage(job, stage)
-    _ = finished | "AwaitShards" >> beam.GroupByKey() | "CommitManifest" >> beam.Map(_commit, job)
+    _ = finished | "Await" >> beam.GroupByKey() | "Commit" >> beam.Map(_commit, job)
 
 
 @beam.ptransform_fn  # type: ignore[untyped-decorator]

@@ -1,4 +1,4 @@
-"""What every step of a build is given, and where the steps leave their work for each other."""
+"""A job, and the work files through which its tasks pass data to each other."""
 
 import errno
 from collections.abc import Callable, Iterable, Iterator
@@ -9,9 +9,8 @@ from typing import Any, BinaryIO, ParamSpec, TypeVar, cast
 
 import pyarrow as pa
 
+from gramshard.pipelines.engine.stages import Workflow
 from gramshard.runtime.errors import RetryableError
-from gramshard.schemas.manifest import Columns
-from gramshard.schemas.settings import BuildSettings, ReadSettings
 from gramshard.storage.files import Struct, atomic_file, checksum
 from gramshard.storage.object_store import explaining_store
 from gramshard.storage.output import Output
@@ -31,21 +30,16 @@ class WorkFileError(RetryableError):
 
 
 class Job(Struct):
-    """It travels with every task, so whatever grows with the input is in a work file."""
+    """What every task is given. Each kind of job adds its settings in a subclass.
 
-    key: str
-    settings: BuildSettings
-    reading: ReadSettings
-    columns: Columns  # of the first file; the others take them where they can
-    partitions: list[str]  # the keys of folders that are columns
-    labels_are_judged: bool  # from the first rows, as `--labels` was not given
-    may_change_tokenizer: bool  # it was chosen from the first rows, and the rest may differ
-    has_vocabulary: bool  # from `--vocab-from`
+    A copy travels with every task, so whatever grows with the input belongs in a work file.
+    """
+
+    key: str  # a hash of the inputs and settings
+    workflow: Callable[[Any], Workflow]  # it takes the job
     versions: dict[str, str]  # of the libraries that shape the bytes
     output: Output
     work: PathField
-    part_chars: int
-    shard_bytes: int
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -53,6 +47,15 @@ class Job(Struct):
     @property
     def data(self) -> AnyPath:
         return self.output.data
+
+    def warm_up(self) -> None:
+        """Import what the tasks will need. A local worker calls it while Beam is starting."""
+
+    def discard_output(self, key: str) -> None:
+        """Remove what an abandoned job with this key wrote to the output folder."""
+
+    def tidy_output(self) -> None:
+        """Remove the partial files that killed workers left in the finished output."""
 
     def has(self, name: str) -> bool:
         return (self.work / name).is_file()

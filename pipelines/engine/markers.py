@@ -27,7 +27,7 @@ class TaskId(NamedTuple):
     task: int | None
 
     @property
-    def mark(self) -> str:
+    def marker(self) -> str:
         folder = f"{DONE_FOLDER}/{self.stage}"
         return f"{folder}.json" if self.task is None else f"{folder}/{self.task}"
 
@@ -35,14 +35,14 @@ class TaskId(NamedTuple):
 def run_and_mark(job: Job, step: TaskId, work: Callable[[], list[float] | None]) -> Marker:
     with recording_writes() as files:
         sizes = work()
-    job.save(step.mark, mark := Marker(files=files, sizes=sizes))
+    job.save(step.marker, mark := Marker(files=files, sizes=sizes))
     return mark
 
 
 def read_marker(job: Job, step: TaskId) -> Marker | None:
     """A damaged one counts for none."""
     with suppress(WorkFileError):
-        return job.load(step.mark, Marker)
+        return job.load(step.marker, Marker)
     return None
 
 
@@ -57,7 +57,7 @@ def writer_of(job: Job, name: str, stages: list[str]) -> TaskId | None:
         for stage in stages:
             for step in (TaskId(stage, task) for task in [None, *finished_tasks(job, stage)]):
                 if (mark := read_marker(job, step)) is None:
-                    (job.work / step.mark).unlink(missing_ok=True)
+                    (job.work / step.marker).unlink(missing_ok=True)
                 _writers.update({(job.work, file): step for file in mark.files} if mark else {})
     return _writers.get((job.work, name))
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from gramshard.pipelines.engine.job import Job
-from gramshard.pipelines.stages import finished_tasks, stages_of, task_sizes
+from gramshard.pipelines.engine.markers import finished_tasks
+from gramshard.pipelines.engine.tasks import stages_of, task_sizes
 from gramshard.runtime.errors import StorageError
 from gramshard.runtime.progress import Progress
 
@@ -36,7 +37,7 @@ def _watch(job: Job, progress: Progress, ended: threading.Event) -> None:
             shown: set[int] = set()
             while len(shown) < len(sizes):
                 is_last_look = ended.is_set()
-                new = {*finished_tasks(job, stage)} - shown
+                new = {*finished_tasks(job, stage.slug)} - shown
                 progress.advance(sum(sizes[task] for task in new))
                 shown |= new
                 if is_last_look:

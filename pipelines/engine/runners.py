@@ -23,6 +23,7 @@ _PORTABLE_DEFAULTS = (
     "--sdk_worker_parallelism=0",  # as many Python processes as the runner finds cores, not one
     "--job_server_jvm_property=-Xrs",  # or the job server's JVM would unblock Ctrl-C
 )
+_logger = logging.getLogger(__name__)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,6 +51,8 @@ class Runner:
         runner = cls(known.runner, tuple(options), known.direct_num_workers, scheduler)
         if scheduler and not runner.is_dask:
             raise UsageError("A Dask scheduler needs --runner=DaskRunner too.")
+        if any(word.startswith("--direct_running_mode") for word in options):
+            _logger.warning("--direct_running_mode has no effect: a job has its own processes.")
         if options:
             runner._check_options()
         return runner
@@ -109,10 +112,10 @@ class Runner:
                 except (ValueError, ImportError, AttributeError) as error:
                     raise UsageError(f"--runner={self.name}: {error}") from error
                 return  # a job server may know more options than the SDK does
-        parser = _Parser(add_help=False, allow_abbrev=False, conflict_handler="resolve")
-        parser.add_value_provider_argument = parser.add_argument  # type: ignore[attr-defined]
-        for kind in PipelineOptions.__subclasses__():
-            kind._add_argparse_args(parser)
+        PipelineOptions([]).get_all_options(add_extra_args_fn=self._refuse_unknown)
+
+    def _refuse_unknown(self, beams: argparse.ArgumentParser) -> None:
+        parser = _Parser(add_help=False, allow_abbrev=False, parents=[beams])
         if unknown := parser.parse_known_args(self.options)[1]:
             raise UsageError(f"{unknown[0]} is not one of Beam's options. Ours go before the --.")
 

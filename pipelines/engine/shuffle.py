@@ -11,11 +11,13 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.engine.stages import Stage
 from gramshard.runtime.ragged import Array
 from gramshard.schemas.tables import take_rows
 from gramshard.storage.paths import fetch_each
@@ -26,71 +28,83 @@ _MOST_PARTS_FOR_ONE_HOP = 128
 
 @dataclass(frozen=True)
 class Shuffle:
-    job: Job
+    """One stage calls `scatter`, then `merge_stage` runs, and then another stage calls `gather`."""
+
     name: str
+    shape: Callable[[Any], tuple[int, int]]  # a job's numbers of parts and of targets
+    combine: Callable[[pa.Table], pa.Table] | None = None  # shrinks the rows of a merge
+
+    @property
+    def scattered(self) -> tuple[str, str]:
+        """The folders that `scatter` may write. With one hop, it writes the merged files itself."""
+        return self.name, self.merged
+
+    @property
+    def merged(self) -> str:
+        """The folder that `gather` reads."""
+        return f"merged-{self.name}"
+
+    def merge_stage(self, title: str) -> Stage:
+        return Stage(title, self._list_merges, self._merge, "groups", [self.name], [self.merged])
+
+    def scatter(self, job: Job, part: int, rows: pa.RecordBatch, targets: Array) -> None:
+        grid = _Grid(*self.shape(job))
+        if not grid.merges:
+            _save(job, f"{self.merged}/{part}.arrow", rows, targets, grid.targets)
+            return
+        aimed = rows.append_column("target", pa.array(targets.astype(np.int32)))
+        _save(job, f"{self.name}/{part}.arrow", aimed, targets % grid.bands, grid.bands)
+
+    def gather(self, job: Job, target: int) -> pa.Table:
+        """Return all of a target's rows, in no particular order."""
+        grid = _Grid(*self.shape(job))
+        if not grid.merges:
+            return _load(job, self.merged, range(grid.parts), target)
+        place, band = divmod(target, grid.bands)
+        return _load(job, self.merged, range(band, grid.merges, grid.bands), place)
+
+    def _list_merges(self, job: Job) -> list[float]:
+        return [1] * _Grid(*self.shape(job)).merges
+
+    def _merge(self, job: Job, task: int) -> None:
+        grid = _Grid(*self.shape(job))
+        group, band = divmod(task, grid.bands)
+        parts = range(grid.parts)[group * grid.group_size :][: grid.group_size]
+        rows = _load(job, self.name, parts, band)
+        rows = self.combine(rows) if self.combine else rows
+        places, count = rows["target"].to_numpy() // grid.bands, -(-grid.targets // grid.bands)
+        names = [name for name in rows.schema.names if name != "target"]
+        rows = pa.record_batch({name: rows[name].combine_chunks() for name in names})
+        _save(job, f"{self.merged}/{task}.arrow", rows, places, count)
+
+
+class _Grid(NamedTuple):
     parts: int
     targets: int
 
     @property
-    def merges(self) -> int:
-        return 0 if self._is_direct else self._groups * self._bands
-
-    def scatter(self, part: int, rows: pa.RecordBatch, targets: Array) -> None:
-        if self._is_direct:
-            self._save(self._part_file(part), rows, targets, self.targets)
-            return
-        aimed = rows.append_column("target", pa.array(targets.astype(np.int32)))
-        self._save(self._part_file(part), aimed, targets % self._bands, self._bands)
-
-    def merge(self, task: int, combine: Callable[[pa.Table], pa.Table] = lambda rows: rows) -> None:
-        group, band = divmod(task, self._bands)
-        parts = range(self.parts)[group * self._group_size :][: self._group_size]
-        rows = combine(self._load(map(self._part_file, parts), band))
-        places = rows["target"].to_numpy() // self._bands
-        merged = pa.record_batch(
-            {name: rows[name].combine_chunks() for name in rows.schema.names if name != "target"}
-        )
-        del rows
-        self._save(self._merged_file(task), merged, places, math.ceil(self.targets / self._bands))
-
-    def gather(self, target: int) -> pa.Table:
-        """All of a target's rows, in no order to rely on."""
-        if self._is_direct:
-            return self._load(map(self._part_file, range(self.parts)), target)
-        place, band = divmod(target, self._bands)
-        return self._load(map(self._merged_file, range(band, self.merges, self._bands)), place)
-
-    @property
-    def _is_direct(self) -> bool:
-        return self.parts <= _MOST_PARTS_FOR_ONE_HOP
-
-    @property
-    def _bands(self) -> int:
-        """The number that makes both hops take about as many reads."""
+    def bands(self) -> int:
+        """The number of bands that makes both hops take about as many reads."""
         return min(self.targets, math.ceil(math.sqrt(self.parts) / PARTS_PER_TASK))
 
     @property
-    def _group_size(self) -> int:
-        return PARTS_PER_TASK * self._bands
+    def group_size(self) -> int:
+        return PARTS_PER_TASK * self.bands
 
     @property
-    def _groups(self) -> int:
-        return math.ceil(self.parts / self._group_size)
+    def merges(self) -> int:
+        is_one_hop = self.parts <= _MOST_PARTS_FOR_ONE_HOP
+        return 0 if is_one_hop else math.ceil(self.parts / self.group_size) * self.bands
 
-    def _part_file(self, part: int) -> str:
-        # The stages remove `name` once the merges are done, and `merged-name` after the gathering.
-        return self._merged_file(part) if self._is_direct else f"{self.name}/{part}.arrow"
 
-    def _merged_file(self, task: int) -> str:
-        return f"merged-{self.name}/{task}.arrow"
+def _save(job: Job, file: str, rows: pa.RecordBatch, places: Array, count: int) -> None:
+    order = np.argsort(places.astype(np.min_scalar_type(count)), kind="stable")
+    bounds = np.searchsorted(places[order], np.arange(1, count))
+    rows = rows if count == 1 else take_rows(rows, order)
+    batches = (rows[start:stop] for start, stop in pairwise([0, *bounds.tolist(), len(rows)]))
+    job.save_batches(file, rows.schema, batches)
 
-    def _save(self, file: str, rows: pa.RecordBatch, places: Array, count: int) -> None:
-        order = np.argsort(places.astype(np.min_scalar_type(count)), kind="stable")
-        bounds = np.searchsorted(places[order], np.arange(1, count))
-        rows = rows if count == 1 else take_rows(rows, order)
-        batches = (rows[start:stop] for start, stop in pairwise([0, *bounds.tolist(), len(rows)]))
-        self.job.save_batches(file, rows.schema, batches)
 
-    def _load(self, files: Iterable[str], place: int) -> pa.Table:
-        batches = fetch_each(self.job.work, lambda file: self.job.load_batch(file, place), files)
-        return pa.Table.from_batches(batches)
+def _load(job: Job, folder: str, files: Iterable[int], place: int) -> pa.Table:
+    batches = fetch_each(job.work, lambda n: job.load_batch(f"{folder}/{n}.arrow", place), files)
+    return pa.Table.from_batches(batches)

@@ -11,16 +11,10 @@ from pathlib import Path
 from gramshard.pipelines.engine.job import Job, WorkFileError
 from gramshard.pipelines.engine.markers import DONE_FOLDER
 from gramshard.runtime.errors import GramshardError, RetryableError, StorageError
-from gramshard.schemas.manifest import Manifest
-from gramshard.storage.files import UNFINISHED, checksum, remove_unfinished
-from gramshard.storage.output import data_folders, folders_in_use
+from gramshard.storage.files import checksum
 from gramshard.storage.paths import AnyPath, children, remove_tree
 
-_VERSIONS_FILE = "versions.json"
-_DATA_FILE = re.compile(
-    r"(train|valid|test)-(b\d+-\d+\.(arrow|tar)|index\.arrow)"
-    rf"|(tokenizer|statistics)\.json|vocab\.arrow|rejects\.jsonl|{UNFINISHED}"
-)
+VERSIONS_FILE = "versions.json"
 
 
 def work_folder_of(output: AnyPath, parent: AnyPath, key: str) -> AnyPath:
@@ -49,7 +43,7 @@ def using_work_folder(job: Job, first_files: Mapping[str, bytes]) -> Iterator[No
         _tidy(job)
 
 
-def tidy_after_earlier_build(job: Job) -> None:
+def tidy_after_earlier_job(job: Job) -> None:
     """It may have been killed between its commit and its tidying."""
     with suppress(GramshardError, OSError):
         if job.work.exists():
@@ -63,7 +57,7 @@ def start_work(job: Job, first_files: Mapping[str, bytes]) -> None:
         # Other versions may lay work files out differently, or write other bytes.
         if _earlier_versions(job) != versions:
             remove_tree(job.work)
-        for name, data in {_VERSIONS_FILE: versions, **first_files}.items():
+        for name, data in {VERSIONS_FILE: versions, **first_files}.items():
             job.save_bytes(name, data)
     except (OSError, StorageError) as error:
         raise RetryableError(
@@ -73,7 +67,7 @@ def start_work(job: Job, first_files: Mapping[str, bytes]) -> None:
 
 def _earlier_versions(job: Job) -> bytes | None:
     with suppress(WorkFileError):
-        return job.load_bytes(_VERSIONS_FILE)
+        return job.load_bytes(VERSIONS_FILE)
     return None
 
 
@@ -88,24 +82,12 @@ def _tidy(job: Job) -> None:
         for folder in children(job.work.parent) if isinstance(job.work, Path) else ():
             if re.fullmatch(rf"{stem}[0-9a-f]{{16}}", folder.name):
                 _discard(job, folder)
-        for folder in (job.output.root, *folders_in_use(job.output.root, Manifest)):
-            remove_unfinished(folder)
+        job.tidy_output()
 
 
 def _discard(job: Job, work: AnyPath) -> None:
-    remove_tree(work / DONE_FOLDER)  # first, so that no mark outlives the files that it stands for
-    # Without a lock, the shards under another key may be about to be committed.
-    root, key = job.output.root, work.name.rpartition("-")[2]
-    for data in _abandoned(root, key) if isinstance(root, Path) else ():
-        for path in children(data):
-            if _DATA_FILE.fullmatch(path.name):
-                path.unlink(missing_ok=True)
-        with suppress(OSError):
-            data.rmdir()
+    remove_tree(work / DONE_FOLDER)  # first, so that no marker outlives the files that it lists
+    # Without a lock, the files under another key may be about to be committed.
+    if isinstance(job.output.root, Path):
+        job.discard_output(work.name.rpartition("-")[2])
     remove_tree(work)
-
-
-def _abandoned(output: AnyPath, key: str) -> set[AnyPath]:
-    in_use = folders_in_use(output, Manifest)
-    is_unreadable = not in_use and Manifest.stands_in(output)  # so that any folder may be in use
-    return set() if is_unreadable else {*data_folders(output, key)} - in_use

@@ -5,15 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from gramshard.pipelines import stages
+from gramshard.pipelines.engine import tasks
 from gramshard.pipelines.engine.job import Job
-from gramshard.pipelines.stages import Stage
+from gramshard.pipelines.engine.stages import Stage
 from gramshard.runtime.errors import GramshardError, RetryableError
 from gramshard.runtime.processes import ProcessPool, process_pool
 from gramshard.runtime.progress import Progress
 from gramshard.storage.files import as_unicode
 from gramshard.storage.paths import AnyPath
-from gramshard.text.tokenizers.spacy.rules import installed_rules
 
 T = TypeVar("T")
 
@@ -28,13 +27,13 @@ class Workers:
 
     def open_stage(self, stage: Stage) -> int:
         """Returns the number of its tasks."""
-        return len(self._run(stages.open_stage, stage) or ())
+        return len(self._run(tasks.open_stage, stage) or ())
 
     def run_task(self, stage: Stage, task: int) -> None:
-        self._run(stages.run_task, stage, task)
+        self._run(tasks.run_task, stage, task)
 
     def finish(self) -> None:
-        self._run(stages.finish)
+        self._run(tasks.finish)
 
     def _run(self, step: Callable[..., T], *arguments: Any) -> T | None:
         """Most runners pass an error on as text, so one that a rerun would meet goes in a file."""
@@ -57,13 +56,13 @@ class _PooledWorkers(Workers):
         self.failure: BaseException | None = None
 
     def open_stage(self, stage: Stage) -> int:
-        self._sizes = self._run(stages.open_stage, stage) or []
+        self._sizes = self._run(tasks.open_stage, stage) or []
         if self._sizes:
             self._progress.start(stage.name, sum(self._sizes), stage.unit)
         return len(self._sizes)
 
     def run_task(self, stage: Stage, task: int) -> None:
-        self._run(stages.run_task, stage, task)
+        self._run(tasks.run_task, stage, task)
         self._progress.advance(self._sizes[task])
 
     def _run(self, step: Callable[..., T], *arguments: Any) -> T | None:
@@ -84,11 +83,6 @@ class _PooledWorkers(Workers):
 _pools: dict[AnyPath, _PooledWorkers] = {}
 
 
-def _warm_up(job: Job) -> None:
-    if job.settings.uses_spacy:
-        installed_rules(job.settings.tokenizer)
-
-
 def workers_of(job: Job) -> Workers:
     return _pools.get(job.work) or Workers(job)
 
@@ -99,7 +93,7 @@ def local_workers(job: Job, count: int, progress: Progress) -> Iterator[None]:
     with process_pool(count) as pool:
         workers = _pools[job.work] = _PooledWorkers(job, pool, progress)
         for _ in range(count):  # they start up while this process imports Beam
-            pool.submit(_warm_up, job)
+            pool.submit(job.warm_up)
         try:
             yield
         except BaseException as error:  # Beam's threads outlive a Ctrl-C, and must do no more

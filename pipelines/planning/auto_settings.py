@@ -1,9 +1,8 @@
-"""The settings that are judged from the first training rows, and the tokenizer's rules."""
+"""The settings that are detected from the first training rows."""
 
 from collections import Counter
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,20 +13,12 @@ from gramshard.readers.layout import FileLayout
 from gramshard.readers.rejects import NONE_APPLIES, SEVERAL_LABELS, is_too_many
 from gramshard.readers.rows import RowBatch, read_rows
 from gramshard.readers.sniffing.sample import SAMPLE_ROWS
-from gramshard.runtime.errors import GramshardError, require
+from gramshard.runtime.errors import GramshardError
 from gramshard.schemas.settings import BuildSettings, ReadSettings
-from gramshard.schemas.tokenizer_rules import BasicRules, Rules
 from gramshard.text.scripts import count_unspaced
-from gramshard.text.tokenizers.hugging_face import fetch_rules
+from gramshard.text.tokenizers.base import tokenizer_class
 
 _TELLING_SHARE = 0.05  # of all characters; a name or a quotation here and there stays below it
-
-
-def with_tokenizer_defaults(keywords: dict[str, Any]) -> dict[str, Any]:
-    if not str(keywords.get("tokenizer")).startswith("hf:"):
-        return keywords
-    require(not keywords.get("lowercase"), "An hf: tokenizer settles the case. Omit --lowercase.")
-    return {"clean": "none", "lowercase": False} | keywords
 
 
 def detect_settings(
@@ -44,22 +35,15 @@ def detect_settings(
     texts = pa.chunked_array((field for rows in sample for field in rows.texts), pa.string())
     characters = pc.sum(pc.utf8_length(texts), min_count=0).as_py()
     is_unspaced = count_unspaced(texts.combine_chunks()) > _TELLING_SHARE * characters
-    if is_unspaced and settings.tokenizer == "basic-english":
+    if is_unspaced and tokenizer_class(settings.tokenizer).NEEDS_SPACES:
         raise GramshardError(
-            f"{first.path} is in a script without spaces, of which basic-english would make one "
-            "token a sentence. Pass --tokenizer characters."
+            f"{first.path} is in a script without spaces, so {settings.tokenizer} would make one "
+            "token of each sentence. Pass --tokenizer characters."
         )
     if settings.tokenizer == "auto":
         # Any such letter in any training row makes it `characters`, once all are read.
         settings = replace(settings, tokenizer="characters" if is_unspaced else "spacy:en")
     return settings, reading
-
-
-def rules_to_ship(settings: BuildSettings) -> Rules | None:
-    """None for spaCy's, which a worker takes from its own spaCy."""
-    if settings.pretrained:
-        return fetch_rules(settings.pretrained)
-    return BasicRules() if settings.tokenizer == "basic-english" else None
 
 
 def _first_rows(layout: FileLayout, labels: str) -> list[RowBatch]:

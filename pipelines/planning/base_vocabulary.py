@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from gramshard.runtime.errors import GramshardError, require
+from gramshard.runtime.errors import GramshardError, flag_of, require
 from gramshard.schemas.manifest import Columns, Manifest
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.schemas.settings import TextSettings
@@ -13,7 +13,7 @@ from gramshard.storage.paths import AnyPath
 # Work files that a build makes for itself unless it borrows them.
 RULES_FILE = "tokenizer.json"
 VOCABULARY_FILE = "vocab.arrow"
-LABELS_FILE = "borrowed-labels.json"
+LABELS_FILE = "base-labels.json"
 
 
 class BaseLabels(Struct):
@@ -52,12 +52,12 @@ class BaseVocabulary:
         }
         return cls(text, mode, source.label_separator, columns, work_files)
 
-    def settle(self, keywords: dict[str, Any]) -> dict[str, Any]:
+    def merge_settings(self, keywords: dict[str, Any]) -> dict[str, Any]:
         """The user's settings with the lender's text settings, which they must not contradict."""
         lent = asdict(self.text) | {"labels": self.labels_to_a_row}
         for name in sorted(keywords.keys() & {*lent, "min_count", "max_vocab"}):
             require(
                 name in lent and keywords[name] in (lent[name], "auto"),
-                f"--vocab-from settles {name.replace('_', '-')}. Leave that flag out.",
+                f"--vocab-from determines {flag_of(name)}. Leave that out.",
             )
         return {"label_separator": self.label_separator} | keywords | lent

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.job import BuildJob
 from gramshard.runtime.errors import GramshardError
 from gramshard.storage.paths import AnyPath
 
@@ -14,7 +14,7 @@ from gramshard.storage.paths import AnyPath
 _WORK_BYTES, _SHARD_BYTES = 1.75, 0.75
 
 
-def check_disk_space(job: Job, text_bytes: float) -> None:
+def check_disk_space(job: BuildJob, text_bytes: float) -> None:
     """On one disk the two peaks do not add up: work files shrink before shards are written."""
     is_cut = job.settings.max_length is not None  # then only the copy of the text is certain
     size = 0 if is_cut else text_bytes * job.settings.ngrams

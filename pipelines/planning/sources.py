@@ -5,8 +5,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
-from gramshard.pipelines.engine.job import Job, cached_for_stage
-from gramshard.readers.files.inputs import visible_files
+from gramshard.pipelines.engine.job import cached_for_stage
+from gramshard.pipelines.job import BuildJob
+from gramshard.readers.files.listing import visible_files
 from gramshard.readers.layout import Piece
 from gramshard.storage.files import PathText, Struct, checksum
 from gramshard.storage.paths import AnyPath, PathField, as_path, fetch_each, stamp
@@ -71,7 +72,7 @@ class Sources(Struct):
 
 
 @cached_for_stage
-def load_sources(job: Job) -> Sources:
+def load_sources(job: BuildJob) -> Sources:
     return job.load(SOURCES_FILE, Sources)
 
 

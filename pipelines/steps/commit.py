@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.engine.stages import Step
+from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import RULES_FILE, VOCABULARY_FILE
 from gramshard.pipelines.steps.plan_shards import load_shard_plan
 from gramshard.pipelines.steps.plan_splits import Reads, load_plan, load_reads
@@ -22,7 +23,6 @@ from gramshard.schemas.manifest import (
     VocabularyFile,
     version_needed,
 )
-from gramshard.schemas.settings import identity_of
 from gramshard.schemas.shards import INDEX_SCHEMA
 from gramshard.schemas.tables import table_to_bytes
 from gramshard.schemas.vocabulary import Vocabulary
@@ -30,7 +30,7 @@ from gramshard.storage.files import checksum, store, store_pieces
 from gramshard.storage.output import damaged_files
 
 
-def write_manifest(job: Job) -> None:
+def _write_manifest(job: BuildJob) -> None:
     plan, reads = load_plan(job), load_reads(job)
     splits = {name: _describe_split(job, reads, name) for name in load_shard_plan(job).splits}
     read, written = sum(plan.part_rows), sum(s.rows for s in splits.values())
@@ -42,7 +42,7 @@ def write_manifest(job: Job) -> None:
     statistics = gather_statistics(job, vocabulary).model_dump_json()
     settings = replace(job.settings, tokenizer=plan.tokenizer)
     content = [
-        identity_of(settings),
+        settings.identity(),
         plan.labels.names,
         [tokenizer.checksum, vocab.checksum],
         {name: [shard.checksum for shard in split.shards] for name, split in splits.items()},
@@ -69,7 +69,7 @@ def write_manifest(job: Job) -> None:
     job.output.commit(manifest)
 
 
-def _store_vocabulary(job: Job) -> tuple[Vocabulary, VocabularyFile]:
+def _store_vocabulary(job: BuildJob) -> tuple[Vocabulary, VocabularyFile]:
     data = job.load_bytes(VOCABULARY_FILE)
     vocabulary = Vocabulary.from_bytes(data)
     return vocabulary, VocabularyFile(
@@ -82,7 +82,7 @@ def _store_vocabulary(job: Job) -> tuple[Vocabulary, VocabularyFile]:
     )
 
 
-def _reject_lines(job: Job, reads: Reads) -> Iterator[bytes]:
+def _reject_lines(job: BuildJob, reads: Reads) -> Iterator[bytes]:
     for read, shift in reads.with_rejects:
         with job.loading(rejects_file(read)) as path, path.open("rb") as lines:
             for entry in map(json.loads, lines):
@@ -91,9 +91,9 @@ def _reject_lines(job: Job, reads: Reads) -> Iterator[bytes]:
     yield from map(job.load_bytes, map(dropped_file, parts))
 
 
-def _describe_split(job: Job, reads: Reads, name: str) -> Split:
-    census = load_shard_plan(job)
-    entries = (shard_entry(at) for at, shard in enumerate(census.shards) if shard.split == name)
+def _describe_split(job: BuildJob, reads: Reads, name: str) -> Split:
+    shard_plan = load_shard_plan(job)
+    entries = (shard_entry(at) for at, shard in enumerate(shard_plan.shards) if shard.split == name)
     shards, blocks, unknown_tokens = [], list[pa.Table](), 0
     for written in job.load_each(entries, WrittenShard):
         if written.shard:
@@ -101,7 +101,7 @@ def _describe_split(job: Job, reads: Reads, name: str) -> Split:
             blocks.append(pa.Table.from_pylist(entry, INDEX_SCHEMA))
             shards.append(written.shard)
             unknown_tokens += written.unknown_tokens
-    counted = census.splits[name]
+    counted = shard_plan.splits[name]
     rejected = reads.rejected.get(name, {}) | counted.dropped
     rows = sum(shard.rows for shard in shards)
     return Split(
@@ -119,3 +119,6 @@ def _describe_split(job: Job, reads: Reads, name: str) -> Split:
         shards=shards,
         index=store(job.data, f"{name}-index.arrow", table_to_bytes(pa.concat_tables(blocks))),
     )
+
+
+COMMIT = Step(_write_manifest, reads=["shards", "rejects", "top-ngrams"])

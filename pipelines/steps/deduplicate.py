@@ -12,9 +12,15 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from gramshard.pipelines.engine.job import Job
 from gramshard.pipelines.engine.shuffle import Shuffle
-from gramshard.pipelines.steps.plan_splits import load_plan
+from gramshard.pipelines.engine.stages import Stage
+from gramshard.pipelines.job import BuildJob
+from gramshard.pipelines.steps.plan_splits import (
+    list_parts,
+    list_ranges,
+    load_plan,
+    parts_and_ranges,
+)
 from gramshard.pipelines.steps.row_metadata import TEST, TRAIN, VALID, load_part
 from gramshard.runtime.hashing import splitmix64
 from gramshard.runtime.ragged import Array, Ragged
@@ -74,23 +80,15 @@ def findings_file(hash_range: int) -> str:
     return f"duplicates/{hash_range}.json"
 
 
-def hash_part(job: Job, part: int) -> None:
+def _hash_part(job: BuildJob, part: int) -> None:
     groups, _ = _group_rows(part, *load_part(job, part))
     # By the draw, which whitespace does not change.
     hashes = (groups["draw"].to_numpy() * 2**53).astype(np.int64)
-    _hashes(job).scatter(part, groups, hashes % load_plan(job).ranges)
+    _HASHES.scatter(job, part, groups, hashes % load_plan(job).ranges)
 
 
-def list_hash_merges(job: Job) -> list[float]:
-    return [1] * _hashes(job).merges
-
-
-def merge_hashes(job: Job, task: int) -> None:
-    _hashes(job).merge(task)
-
-
-def compare_range(job: Job, hash_range: int) -> None:
-    table = _hashes(job).gather(hash_range)
+def _compare_range(job: BuildJob, hash_range: int) -> None:
+    table = _HASHES.gather(job, hash_range)
     groups = _Groups.of(table, repeated := _repeated_draws(job, table))
     findings = Findings(by_kind=dict(_findings(groups)), repeated=repeated.tolist())
     job.save(findings_file(hash_range), findings)
@@ -99,40 +97,26 @@ def compare_range(job: Job, hash_range: int) -> None:
         drops = pa.record_batch({"place": groups.place, "verdict": verdicts}).filter(
             verdicts != _KEPT
         )
-        _drops(job).scatter(hash_range, drops, drops["place"].to_numpy() >> 32)
+        DROPS.scatter(job, hash_range, drops, drops["place"].to_numpy() >> 32)
 
 
-def list_drop_merges(job: Job) -> list[float]:
-    return [1] * _drops(job).merges
-
-
-def merge_drops(job: Job, task: int) -> None:
-    _drops(job).merge(task)
-
-
-def verdicts_of(job: Job, part: int, texts: list[pa.StringArray], facts: pa.RecordBatch) -> Array:
+def verdicts_of(
+    job: BuildJob, part: int, texts: list[pa.StringArray], facts: pa.RecordBatch
+) -> Array:
     """For each row of the part, a position in `REASONS`. It is 0 for a row that stays."""
     _, leaders = _group_rows(part, texts, facts)
-    drops, verdicts = _drops(job).gather(part), np.zeros(len(facts), np.int64)
+    drops, verdicts = DROPS.gather(job, part), np.zeros(len(facts), np.int64)
     verdicts[drops["place"].to_numpy() & 0xFFFFFFFF] = drops["verdict"].to_numpy()
     follows = leaders != np.arange(len(facts))
     return np.asarray(np.maximum(verdicts[leaders], follows * _DUPLICATE))
 
 
-def _repeated_draws(job: Job, groups: pa.Table) -> Array:
+def _repeated_draws(job: BuildJob, groups: pa.Table) -> Array:
     """In a validation split that nobody asked for, such a text would be lost to training."""
     is_automatic = job.settings.valid_fraction is None and load_plan(job).valid_fraction > 0
     moved = groups.filter((groups["split"].to_numpy() == VALID) & is_automatic)
     draws, numbers = np.unique(moved["draw"].to_numpy(), return_inverse=True)
     return np.asarray(draws[np.bincount(numbers, moved["rows"].to_numpy()) > _MOST_HELD_OUT_COPIES])
-
-
-def _hashes(job: Job) -> Shuffle:
-    return Shuffle(job, "hashes", len(load_plan(job).parts), load_plan(job).ranges)
-
-
-def _drops(job: Job) -> Shuffle:
-    return Shuffle(job, "drops", load_plan(job).ranges, len(load_plan(job).parts))
 
 
 def _group_rows(
@@ -181,7 +165,7 @@ def _findings(groups: _Groups) -> Iterator[tuple[str, Found]]:
     yield "conflicts", Found(rows=len(np.unique(text[differs])), pairs=examples)
 
 
-def _verdicts(job: Job, groups: _Groups) -> Array:
+def _verdicts(job: BuildJob, groups: _Groups) -> Array:
     """For each group's first row."""
     verdicts = np.where(groups.is_first, _KEPT, _DUPLICATE)
     verdicts[(groups.split == TRAIN) & (groups.first[VALID] != _NOWHERE)] = _IN_VALID
@@ -198,3 +182,20 @@ def _found(counts: Array, text: Array, earlier: Array, later: Array) -> Found:
     chosen = chosen[np.sort(np.unique(text[chosen], return_index=True)[1])[:EXAMPLES]]
     pairs = zip(earlier[chosen].tolist(), later[chosen].tolist(), strict=True)
     return Found(rows=int(counts.sum()), pairs=list(pairs))
+
+
+def _ranges_and_parts(job: BuildJob) -> tuple[int, int]:
+    return parts_and_ranges(job)[::-1]
+
+
+_HASHES, DROPS = Shuffle("hashes", parts_and_ranges), Shuffle("drops", _ranges_and_parts)
+
+
+def find_duplicates(job: BuildJob) -> Iterator[Stage]:
+    """Hash each row's text, and compare the rows whose hashes fall in one range."""
+    yield Stage("Hash rows", list_parts, _hash_part, "rows", ["text"], _HASHES.scattered)
+    yield _HASHES.merge_stage("Merge hashes")
+    writes = ["duplicates", *DROPS.scattered]
+    yield Stage("Compare rows", list_ranges, _compare_range, "ranges", [_HASHES.merged], writes)
+    if job.settings.dedupe:
+        yield DROPS.merge_stage("Merge drops")

@@ -5,7 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
-from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import LABELS_FILE, BaseLabels
 from gramshard.pipelines.planning.sources import load_sources
 from gramshard.pipelines.steps.parts import RowTotals
@@ -33,14 +33,14 @@ class Labels(Struct):
     ids: dict[str, int]  # by spelling
 
 
-def resolve_labels(job: Job, declared: list[str], splits: Mapping[str, RowTotals]) -> Labels:
+def resolve_labels(job: BuildJob, declared: list[str], splits: Mapping[str, RowTotals]) -> Labels:
     """A file's metadata may have `declared` its classes. Other files may give name or number."""
     numbered = {} if any(map(is_number, declared)) else {str(n): x for n, x in enumerate(declared)}
     train_rows = _label_rows([splits["train"]], numbered)
     all_rows = _label_rows(splits.values(), numbered)
-    if job.columns.label is not None and job.labels_are_judged:
+    if job.columns.label is not None and job.labels_are_detected:
         _refuse_scores(job, all_rows)
-    if job.columns.label is not None and (job.labels_are_judged or job.settings.labels != "one"):
+    if job.columns.label is not None and (job.labels_are_detected or job.settings.labels != "one"):
         _refuse_unsplit_lists(job, all_rows, splits.values())
     if job.has_vocabulary:
         lent = job.load(LABELS_FILE, BaseLabels)
@@ -85,7 +85,7 @@ def _label_rows(tallies: Iterable[RowTotals], numbered: dict[str, str]) -> Count
 
 
 def _trained_labels(
-    job: Job, declared: list[str], rows: Counter[str], train: RowTotals
+    job: BuildJob, declared: list[str], rows: Counter[str], train: RowTotals
 ) -> list[str]:
     found = list(commonest_spellings(rows).values())
     if job.settings.labels != "none":
@@ -94,13 +94,13 @@ def _trained_labels(
     return sorted(sort_labels(found), key=lambda x: places.get(label_key(x), len(places)))
 
 
-def _label_source(job: Job) -> str:
+def _label_source(job: BuildJob) -> str:
     if job.columns.label is None:
         return "the inputs' names"
     return f"{job.columns.describe(job.columns.label)} of {load_sources(job).inputs[0].name}"
 
 
-def _refuse_scores(job: Job, labels: Collection[str]) -> None:
+def _refuse_scores(job: BuildJob, labels: Collection[str]) -> None:
     numbers = [label for label in map(tidy_label, labels) if _SCORE.fullmatch(label)]
     fractions = [number for number in numbers if not number.lstrip("+-").isdecimal()]
     if len(numbers) > 0.95 * len(labels) and len(fractions) > _MOST_FRACTIONS:
@@ -111,7 +111,9 @@ def _refuse_scores(job: Job, labels: Collection[str]) -> None:
         )
 
 
-def _refuse_unsplit_lists(job: Job, labels: Counter[str], splits: Collection[RowTotals]) -> None:
+def _refuse_unsplit_lists(
+    job: BuildJob, labels: Counter[str], splits: Collection[RowTotals]
+) -> None:
     """All rows may show a separator where the first ones did not."""
     has_sets = any(x.rows_without_labels or x.label_rows.total() > x.rows for x in splits)
     if has_sets or job.reading.label_separator:
@@ -125,7 +127,7 @@ def _refuse_unsplit_lists(job: Job, labels: Counter[str], splits: Collection[Row
         )
 
 
-def _check_trained_labels(job: Job, labels: list[str], train: RowTotals, rows: int) -> None:
+def _check_trained_labels(job: BuildJob, labels: list[str], train: RowTotals, rows: int) -> None:
     if len(labels) + bool(train.rows_without_labels) < 2:
         advice = "Add rows of another, or pass --label"
         if job.settings.limit and train.rows + train.rejected.total() >= job.settings.limit:
@@ -149,7 +151,7 @@ def _check_trained_labels(job: Job, labels: list[str], train: RowTotals, rows: i
         )
 
 
-def _name_labels(job: Job, values: list[str], declared: list[str]) -> list[str]:
+def _name_labels(job: BuildJob, values: list[str], declared: list[str]) -> list[str]:
     """A name for each declared label serves too, though some have no training row."""
     names = load_sources(job).label_names
     if names is not None and len(names) == len(declared) and {*values} <= {*declared}:

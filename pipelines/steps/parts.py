@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import xxhash
 from pydantic import BaseModel
 
-from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.job import BuildJob
 from gramshard.readers.labels import split_labels
 from gramshard.readers.limits import MAX_LABELS
 from gramshard.readers.rejects import EXAMPLES, TOO_SHORT, Reject, is_malformed
@@ -64,7 +64,7 @@ def part_file(read: int, number: int) -> str:
 class PartWriter:
     """Takes the rows of one read task. Small files share a part."""
 
-    def __init__(self, job: Job, read: int, split: str, rejects: BinaryIO) -> None:
+    def __init__(self, job: BuildJob, read: int, split: str, rejects: BinaryIO) -> None:
         self._job, self._read, self._rejects = job, read, rejects
         self._min_chars = job.settings.min_chars if split == "train" else 0
         self._held: list[pa.RecordBatch] = []

@@ -9,7 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gramshard.pipelines.engine.job import Job, cached_for_stage
+from gramshard.pipelines.engine.job import cached_for_stage
+from gramshard.pipelines.engine.stages import Step
+from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.buckets import automatic_bounds, describe_lengths
 from gramshard.pipelines.steps.plan_splits import SplitPlan, load_plan
 from gramshard.pipelines.steps.tokenize import PartSummary, RowCounts, part_summary_file
@@ -22,7 +24,7 @@ from gramshard.schemas.statistics import Lengths
 from gramshard.schemas.tar_rows import OVERHEAD_PER_ROW
 from gramshard.storage.files import Struct
 
-_SHARD_PLAN_FILE = "census.json"
+_SHARD_PLAN_FILE = "shard-plan.json"
 _NO_ROWS = RowCounts(by_length={}, by_label={}, without_labels=0, truncated=0)
 
 
@@ -77,7 +79,7 @@ class _Totals:
         self.truncated += part.truncated
 
 
-def plan_shards(job: Job) -> None:
+def _plan_shards(job: BuildJob) -> None:
     plan, totals = load_plan(job), {name: _Totals() for name in SPLITS}
     for part in job.load_each(map(part_summary_file, range(len(plan.parts))), PartSummary):
         for name, total in totals.items():
@@ -92,11 +94,11 @@ def plan_shards(job: Job) -> None:
 
 
 @cached_for_stage
-def load_shard_plan(job: Job) -> ShardPlan:
+def load_shard_plan(job: BuildJob) -> ShardPlan:
     return job.load(_SHARD_PLAN_FILE, ShardPlan)
 
 
-def _plan_split(job: Job, plan: SplitPlan, totals: _Totals) -> SplitShards:
+def _plan_split(job: BuildJob, plan: SplitPlan, totals: _Totals) -> SplitShards:
     by_length = totals.by_length
     bounds = automatic_bounds(by_length) if job.settings.buckets is None else job.settings.buckets
     buckets = _fill_buckets(bounds, by_length)
@@ -130,3 +132,6 @@ def _fill_buckets(bounds: Sequence[int], by_length: Mapping[int, int]) -> list[C
     for length, rows in by_length.items():
         buckets[bisect_left(bounds, length)][length] = rows
     return buckets
+
+
+PLAN_SHARDS = Step(_plan_shards, reads=["tokens"])

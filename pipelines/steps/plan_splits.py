@@ -7,8 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from gramshard.pipelines.engine.job import Job, cached_for_stage
+from gramshard.pipelines.engine.job import cached_for_stage
 from gramshard.pipelines.engine.shuffle import PARTS_PER_TASK
+from gramshard.pipelines.engine.stages import Step
+from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import RULES_FILE
 from gramshard.pipelines.steps.labels import Labels, resolve_labels
 from gramshard.pipelines.steps.parts import RowTotals
@@ -18,8 +20,9 @@ from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.messages import counted
 from gramshard.runtime.ragged import Array
 from gramshard.schemas.manifest import InputFile
-from gramshard.schemas.tokenizer_rules import Rules, parse_rules
+from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.storage.files import Struct
+from gramshard.text.tokenizers.base import Tokenizer, load_tokenizer
 from gramshard.text.tokenizers.spacy.rules import installed_rules
 
 _PLAN_FILE = "plan.json"
@@ -106,7 +109,7 @@ class _Totals:
             )
 
 
-def plan_splits(job: Job) -> list[float]:
+def _plan_splits(job: BuildJob) -> None:
     totals = _Totals()
     for read, summary in finished_reads(job):
         totals.add(read, summary)
@@ -135,33 +138,45 @@ def plan_splits(job: Job) -> list[float]:
         job.save(RULES_FILE, installed_rules(plan.tokenizer))
     job.save(_READS_FILE, reads)
     job.save(_PLAN_FILE, plan)
-    return plan.part_rows
 
 
 @cached_for_stage
-def load_plan(job: Job) -> SplitPlan:
+def load_plan(job: BuildJob) -> SplitPlan:
     return job.load(_PLAN_FILE, SplitPlan)
 
 
 @cached_for_stage
-def load_rules(job: Job) -> Rules:
-    return parse_rules(job.settings, job.load_bytes(RULES_FILE))
+def load_rules(job: BuildJob) -> TokenizerRules:
+    return TokenizerRules.model_validate_json(job.load_bytes(RULES_FILE))
 
 
 @cached_for_stage
-def load_reads(job: Job) -> Reads:
+def load_reads(job: BuildJob) -> Reads:
     return job.load(_READS_FILE, Reads)
 
 
-def list_parts(job: Job) -> list[float]:
+@cached_for_stage  # with its cache of chunks from part to part
+def job_tokenizer(job: BuildJob) -> Tokenizer:
+    return load_tokenizer(job.settings.text_settings, load_rules(job))
+
+
+def parts_and_ranges(job: BuildJob) -> tuple[int, int]:
+    return len(load_plan(job).parts), load_plan(job).ranges
+
+
+def list_ranges(job: BuildJob) -> list[float]:
+    return [1] * load_plan(job).ranges
+
+
+def list_parts(job: BuildJob) -> list[float]:
     return load_plan(job).part_rows
 
 
-def _check_rows(job: Job, split: str, tally: RowTotals, examples: list[str]) -> None:
+def _check_rows(job: BuildJob, split: str, tally: RowTotals, examples: list[str]) -> None:
     kept = tally.rows
     read = kept + tally.rejected.total()
     check_rejected(count_malformed(tally.rejected), read, examples, job.reading.max_rejected)
-    if job.labels_are_judged and (rows := tally.rejected[NONE_APPLIES]):
+    if job.labels_are_detected and (rows := tally.rejected[NONE_APPLIES]):
         raise GramshardError(
             f"No label applies to {counted(rows, f'later {split} row')}, though the first rows "
             "have one each. Pass --labels several to keep them, or --labels one to reject them."
@@ -172,10 +187,13 @@ def _check_rows(job: Job, split: str, tally: RowTotals, examples: list[str]) -> 
         raise GramshardError(f"No {split} row could be used. {cause}")
 
 
-def _valid_fraction(job: Job, train_rows: int, has_valid_files: bool) -> float:
+def _valid_fraction(job: BuildJob, train_rows: int, has_valid_files: bool) -> float:
     if job.settings.valid_fraction is not None:
         return job.settings.valid_fraction
     if train_rows < _FEWEST_ROWS_TO_SPLIT or has_valid_files:
         return 0.0
     left = 1 - job.settings.test_fraction
     return min(_VALID_SHARE, _MOST_VALID_ROWS / train_rows, left / 2)
+
+
+PLAN_SPLITS = Step(_plan_splits, reads=["text"])

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from gramshard.pipelines.engine.job import Job, cached_for_stage
+from gramshard.pipelines.engine.job import cached_for_stage
+from gramshard.pipelines.engine.stages import Stage
+from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.sources import Input, ReadTask, load_sources
 from gramshard.pipelines.steps.parts import PartWriter, RowTotals
 from gramshard.readers.detection import detect_layout
@@ -16,7 +18,9 @@ from gramshard.schemas.manifest import InputFile
 from gramshard.storage.files import Struct
 from gramshard.storage.paths import as_path, children
 
-_UNCUT_FOLDER = "uncut"  # names the inputs whose pieces could not be read apart
+# It lists the inputs whose pieces could not be read apart. It lies among the rejects, which stay to
+# the end, because a listing cannot tell an empty folder from one that was removed.
+_UNSPLITTABLE = "rejects/unsplittable"
 
 
 class ReadSummary(Struct):
@@ -34,12 +38,12 @@ def rejects_file(read: int) -> str:
     return f"rejects/{read}.jsonl"
 
 
-def list_reads(job: Job) -> list[float]:
+def _list_reads(job: BuildJob) -> list[float]:
     sources = load_sources(job)
     return [sources.bytes_of(task) / 1e6 for task in sources.tasks]
 
 
-def read_share(job: Job, read: int) -> None:
+def _read_share(job: BuildJob, read: int) -> None:
     task = load_sources(job).tasks[read]
     try:
         _read(job, read, task)
@@ -48,25 +52,25 @@ def read_share(job: Job, read: int) -> None:
         in_doubt = task.piece.number > 0 and not isinstance(error, RetryableError)
         if not (in_doubt or isinstance(error, ContextNeededError)):
             raise
-        job.save_bytes(f"{_UNCUT_FOLDER}/{task.first}", b"")
+        job.save_bytes(f"{_UNSPLITTABLE}/{task.first}", b"")
 
 
-def list_uncut(job: Job) -> list[float]:
-    return [load_sources(job).inputs[source].bytes / 1e6 for source in _uncut_inputs(job)]
+def _list_whole_files(job: BuildJob) -> list[float]:
+    return [load_sources(job).inputs[source].bytes / 1e6 for source in _unsplittable_inputs(job)]
 
 
-def read_uncut(job: Job, number: int) -> None:
-    source = _uncut_inputs(job)[number]
+def _read_whole_file(job: BuildJob, number: int) -> None:
+    source = _unsplittable_inputs(job)[number]
     _read(job, _whole_read(job, source), ReadTask(first=source))
 
 
-def finished_reads(job: Job) -> Iterator[tuple[int, ReadSummary]]:
+def finished_reads(job: BuildJob) -> Iterator[tuple[int, ReadSummary]]:
     """In input order. Together they hold each row once."""
-    uncut = set(_uncut_inputs(job))
+    whole = set(_unsplittable_inputs(job))
     reads = [
-        _whole_read(job, task.first) if task.first in uncut else read
+        _whole_read(job, task.first) if task.first in whole else read
         for read, task in enumerate(load_sources(job).tasks)
-        if task.first not in uncut or task.piece.number == 0
+        if task.first not in whole or task.piece.number == 0
     ]
     return zip(reads, job.load_each(map(_summary_file, reads), ReadSummary), strict=True)
 
@@ -75,16 +79,16 @@ def _summary_file(read: int) -> str:
     return f"text/{read}.json"
 
 
-def _whole_read(job: Job, source: int) -> int:
+def _whole_read(job: BuildJob, source: int) -> int:
     return len(load_sources(job).tasks) + source
 
 
-def _uncut_inputs(job: Job) -> list[int]:
-    names = (path.name for path in children(job.work / _UNCUT_FOLDER))
+def _unsplittable_inputs(job: BuildJob) -> list[int]:
+    names = (path.name for path in children(job.work / _UNSPLITTABLE))
     return sorted(map(int, filter(str.isdecimal, names)))
 
 
-def _read(job: Job, read: int, task: ReadTask) -> None:
+def _read(job: BuildJob, read: int, task: ReadTask) -> None:
     inputs = load_sources(job).inputs
     files, class_names, records = {}, list[str](), range(1, 1)
     with job.create(rejects_file(read)) as rejects:
@@ -109,7 +113,7 @@ def _read(job: Job, read: int, task: ReadTask) -> None:
     job.save(_summary_file(read), summary)
 
 
-def _read_rows(job: Job, layout: FileLayout, at: int, parts: PartWriter) -> range:
+def _read_rows(job: BuildJob, layout: FileLayout, at: int, parts: PartWriter) -> range:
     source, count = load_sources(job).inputs[at], 0
     for rows in read_rows(layout, source.limit, job.part_chars):
         parts.add(rows, at, source.name)
@@ -120,7 +124,7 @@ def _read_rows(job: Job, layout: FileLayout, at: int, parts: PartWriter) -> rang
 
 
 @cached_for_stage  # for the next piece of the file
-def _detect(job: Job, at: int) -> FileLayout | None:
+def _detect(job: BuildJob, at: int) -> FileLayout | None:
     source = load_sources(job).inputs[at]
     like = job.columns if at or job.has_vocabulary else None
     try:
@@ -148,3 +152,7 @@ def _describe(source: Input, layout: FileLayout) -> InputFile:
         columns=layout.columns,
         remarks=list(layout.remarks),
     )
+
+
+READ = Stage("Read", _list_reads, _read_share, "MB", writes=["text", "rejects"])
+READ_WHOLE = READ._replace(name="Read whole", list_tasks=_list_whole_files, run=_read_whole_file)

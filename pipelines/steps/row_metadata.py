@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.parts import part_file
 from gramshard.pipelines.steps.plan_splits import SplitPlan, load_plan
 from gramshard.readers.labels import split_labels
@@ -18,7 +18,7 @@ TRAIN, VALID, TEST, DROPPED = range(len(SPLITS) + 1)
 
 
 def load_part(
-    job: Job, part: int, repeated: Sequence[float] = ()
+    job: BuildJob, part: int, repeated: Sequence[float] = ()
 ) -> tuple[list[pa.StringArray], pa.RecordBatch]:
     """The text fields; and `split`, `label`, `labels`, `file`, `record` and `draw`.
 
@@ -41,7 +41,7 @@ def load_part(
     return RowBatch(rows).texts, pa.record_batch(facts)
 
 
-def _label_ids(job: Job, plan: SplitPlan, cells: pa.StringArray) -> Ragged:
+def _label_ids(job: BuildJob, plan: SplitPlan, cells: pa.StringArray) -> Ragged:
     """Each row's, rising, and once however it spells them."""
     labels, rows = split_labels(cells, job.settings.labels == "several")
     spellings = labels.dictionary_encode()
@@ -59,7 +59,9 @@ def _first_labels(labels: Ragged) -> pa.Array:
     return pa.array(firsts, mask=is_empty if is_empty.any() else None)
 
 
-def _assign_splits(job: Job, plan: SplitPlan, split: str, draws: Array, labels: Ragged) -> Array:
+def _assign_splits(
+    job: BuildJob, plan: SplitPlan, split: str, draws: Array, labels: Ragged
+) -> Array:
     splits = np.full(len(draws), SPLITS.index(split), np.int8)
     must_stay = labels.keep_values(np.isin(labels.values, plan.unsplit_labels)).lengths > 0
     movable = (splits == TRAIN) & ~must_stay

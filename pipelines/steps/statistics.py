@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.engine.stages import Step
+from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.deduplicate import (
     EXAMPLES,
     REPEATED_FILE,
@@ -39,7 +40,7 @@ _EXAMPLE_CHARS = 200
 _DUPLICATES_FILE = "duplicates.json"
 
 
-def shown_labels(job: Job) -> list[int]:
+def shown_labels(job: BuildJob) -> list[int]:
     """The largest classes of the training rows."""
     if job.has_vocabulary or job.settings.labels == "none":
         return []
@@ -48,11 +49,10 @@ def shown_labels(job: Job) -> list[int]:
 
 
 def top_ngrams_file(kind: str, hash_range: int) -> str:
-    return f"{kind}-leaders/{hash_range}.arrow"
+    return f"top-ngrams/{kind}-{hash_range}.arrow"
 
 
-def describe_duplicates(job: Job) -> None:
-    """Call it while the parts' texts are still there."""
+def _describe_duplicates(job: BuildJob) -> None:
     totals: dict[str, Found] = defaultdict(lambda: Found(rows=0, pairs=[]))
     repeated: tuple[float, ...] = ()
     for findings in job.load_each(map(findings_file, range(load_plan(job).ranges)), Findings):
@@ -76,7 +76,7 @@ def describe_duplicates(job: Job) -> None:
     job.save(REPEATED_FILE, RepeatedTexts(draws=list(repeated)))
 
 
-def gather_statistics(job: Job, vocabulary: Vocabulary) -> Statistics:
+def gather_statistics(job: BuildJob, vocabulary: Vocabulary) -> Statistics:
     labels, names = shown_labels(job), load_plan(job).labels.names
     commonest = _commonest(job) if labels else {}
     return Statistics(
@@ -92,7 +92,7 @@ def gather_statistics(job: Job, vocabulary: Vocabulary) -> Statistics:
     )
 
 
-def _fragile_share(job: Job, vocabulary: Vocabulary) -> float:
+def _fragile_share(job: BuildJob, vocabulary: Vocabulary) -> float:
     counts, documents = (
         vocabulary.table[x][: vocabulary.first_bigram].to_numpy() for x in ("count", "documents")
     )
@@ -103,7 +103,7 @@ def _fragile_share(job: Job, vocabulary: Vocabulary) -> float:
 _part = lru_cache(maxsize=4)(load_part)
 
 
-def _example(job: Job, pair: tuple[int, int], repeated: tuple[float, ...]) -> DuplicateExample:
+def _example(job: BuildJob, pair: tuple[int, int], repeated: tuple[float, ...]) -> DuplicateExample:
     places, files, names = [], load_reads(job).files, load_plan(job).labels.names
     for part, row in (divmod(place, 1 << 32) for place in pair):
         texts, facts = _part(job, part, repeated)
@@ -120,7 +120,7 @@ def _example(job: Job, pair: tuple[int, int], repeated: tuple[float, ...]) -> Du
     return DuplicateExample(text=text[:_EXAMPLE_CHARS], places=places)
 
 
-def _commonest(job: Job) -> dict[int, list[Ngram]]:
+def _commonest(job: BuildJob) -> dict[int, list[Ngram]]:
     """By label: the tokens and bigrams that the most of its rows hold."""
     words, best = vocabulary_so_far(job, 1).tokens, defaultdict[int, list[Ngram]](list)
     floors = np.zeros(len(load_plan(job).labels.names), np.int64)
@@ -151,3 +151,6 @@ def _telling(vocabulary: Vocabulary, label: int) -> list[Ngram]:
         for at, x in entries
         if x["contrast"] > 0
     ]
+
+
+DESCRIBE_DUPLICATES = Step(_describe_duplicates, reads=["duplicates", "text"])

@@ -8,17 +8,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from gramshard.pipelines.engine.job import Job, cached_for_stage
+from gramshard.pipelines.engine.job import cached_for_stage
 from gramshard.pipelines.engine.shuffle import Shuffle
-from gramshard.pipelines.steps.deduplicate import REASONS, REPEATED_FILE, RepeatedTexts, verdicts_of
-from gramshard.pipelines.steps.plan_splits import load_plan, load_reads, load_rules
+from gramshard.pipelines.engine.stages import Stage
+from gramshard.pipelines.job import BuildJob
+from gramshard.pipelines.steps.deduplicate import (
+    DROPS,
+    REASONS,
+    REPEATED_FILE,
+    RepeatedTexts,
+    verdicts_of,
+)
+from gramshard.pipelines.steps.plan_splits import (
+    job_tokenizer,
+    list_parts,
+    load_plan,
+    load_reads,
+    parts_and_ranges,
+)
 from gramshard.pipelines.steps.row_metadata import DROPPED, TRAIN, load_part
-from gramshard.pipelines.steps.vocabulary.aggregate import count_multi_label, count_ngrams
+from gramshard.pipelines.steps.vocabulary.aggregate import combine, count_multi_label, count_ngrams
 from gramshard.readers.rejects import Reject
 from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.settings import SPLITS
 from gramshard.storage.files import Struct
-from gramshard.text.tokenizers.base import Tokenizer, TokenRows
+from gramshard.text.tokenizers.base import TokenRows
 
 
 class RowCounts(Struct):
@@ -35,10 +49,9 @@ class PartSummary(Struct):
     dropped: dict[str, Counter[str]]  # by `--dedupe`, by split and reason
 
 
-def tally_shuffle(job: Job, kind: str) -> Shuffle:
-    """From the parts to the ranges of hashes, for n-grams of this kind."""
-    plan = load_plan(job)
-    return Shuffle(job, f"{kind}-tallies", len(plan.parts), plan.ranges)
+def count_shuffle(kind: str) -> Shuffle:
+    """Return the shuffle that sends each part's counts of these n-grams to their hash ranges."""
+    return Shuffle(f"{kind}-counts", parts_and_ranges, combine)
 
 
 def part_summary_file(part: int) -> str:
@@ -49,29 +62,31 @@ def dropped_file(part: int) -> str:
     return f"rejects/dropped-{part}.jsonl"
 
 
-def tokenize_part(job: Job, part: int) -> None:
+def _tokenize_part(job: BuildJob, part: int) -> None:
     texts, facts = load_part(job, part, _repeated_draws(job))
     facts, dropped = (
         _drop_duplicates(job, part, texts, facts) if job.settings.dedupe else (facts, {})
     )
-    tokens = _tokenizer(job)(texts)
+    tokens = job_tokenizer(job)(texts)
     _save_tokens(job, part, tokens, facts)
     if not job.has_vocabulary:
-        counted = tally_rows(job, tokens.ids, tokens.dictionary, facts)
+        counted = count_training_rows(job, tokens.ids, tokens.dictionary, facts)
         hashes = map(xxhash.xxh3_64_intdigest, counted["ngram"].cast(pa.binary()).to_pylist())
-        shuffle = tally_shuffle(job, "token")
-        shuffle.scatter(part, counted, np.fromiter(hashes, np.uint64) % shuffle.targets)
+        ranges = np.fromiter(hashes, np.uint64) % load_plan(job).ranges
+        count_shuffle("token").scatter(job, part, counted, ranges)
     job.save(
         part_summary_file(part), PartSummary(splits=_count_rows(tokens, facts), dropped=dropped)
     )
 
 
 @cached_for_stage
-def _repeated_draws(job: Job) -> list[float]:
+def _repeated_draws(job: BuildJob) -> list[float]:
     return job.load(REPEATED_FILE, RepeatedTexts).draws
 
 
-def tally_rows(job: Job, ids: Ragged, ngrams: pa.Array, facts: pa.RecordBatch) -> pa.RecordBatch:
+def count_training_rows(
+    job: BuildJob, ids: Ragged, ngrams: pa.Array, facts: pa.RecordBatch
+) -> pa.RecordBatch:
     is_train = facts["split"].to_numpy() == TRAIN
     if job.settings.labels == "several":
         labels, count = Ragged.from_arrow(facts["labels"]), len(load_plan(job).labels.names)
@@ -79,7 +94,7 @@ def tally_rows(job: Job, ids: Ragged, ngrams: pa.Array, facts: pa.RecordBatch) -
     return count_ngrams(ids, ngrams, facts["label"].to_numpy(), is_train)
 
 
-def load_tokens(job: Job, part: int) -> tuple[TokenRows, pa.RecordBatch]:
+def load_tokens(job: BuildJob, part: int) -> tuple[TokenRows, pa.RecordBatch]:
     """A part's tokens, and each row's `split`, `label`, `labels`, `file` and `record`."""
     rows = job.load_batch(f"tokens/{part}.arrow")
     tokens = TokenRows(
@@ -91,7 +106,7 @@ def load_tokens(job: Job, part: int) -> tuple[TokenRows, pa.RecordBatch]:
     return tokens, rows
 
 
-def _save_tokens(job: Job, part: int, tokens: TokenRows, facts: pa.RecordBatch) -> None:
+def _save_tokens(job: BuildJob, part: int, tokens: TokenRows, facts: pa.RecordBatch) -> None:
     columns = {
         "ids": tokens.ids.to_arrow(),
         "new_sentence": tokens.ids.with_values(tokens.new_sentence).to_arrow(),
@@ -104,13 +119,8 @@ def _save_tokens(job: Job, part: int, tokens: TokenRows, facts: pa.RecordBatch) 
     job.save_batch(f"tokens/{part}-dictionary.arrow", dictionary)
 
 
-@cached_for_stage  # with its cache of chunks from part to part
-def _tokenizer(job: Job) -> Tokenizer:
-    return Tokenizer(job.settings.text_settings, load_rules(job))
-
-
 def _drop_duplicates(
-    job: Job, part: int, texts: list[pa.StringArray], facts: pa.RecordBatch
+    job: BuildJob, part: int, texts: list[pa.StringArray], facts: pa.RecordBatch
 ) -> tuple[pa.RecordBatch, dict[str, Counter[str]]]:
     """The facts with these rows marked, and their number by split and reason."""
     verdicts, splits = verdicts_of(job, part, texts, facts), facts["split"].to_numpy()
@@ -141,3 +151,7 @@ def _count_rows(tokens: TokenRows, facts: pa.RecordBatch) -> dict[str, RowCounts
             truncated=int(tokens.truncated[chosen].sum()),
         )
     return counts
+
+
+_WRITES = ["tokens", "rejects", *count_shuffle("token").scattered]
+TOKENIZE = Stage("Tokenize", list_parts, _tokenize_part, "rows", ["text", DROPS.merged], _WRITES)

@@ -6,11 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramshard.pipelines.engine.job import Job, WorkFileError, cached_for_stage
+from gramshard.pipelines.engine.job import WorkFileError, cached_for_stage
 from gramshard.pipelines.engine.shuffle import Shuffle
+from gramshard.pipelines.engine.stages import Stage
+from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import VOCABULARY_FILE
 from gramshard.pipelines.steps.plan_shards import ShardPlan, load_shard_plan
-from gramshard.pipelines.steps.plan_splits import load_plan, load_rules
+from gramshard.pipelines.steps.plan_splits import list_parts, load_plan, load_rules
 from gramshard.pipelines.steps.row_metadata import DROPPED
 from gramshard.pipelines.steps.tokenize import load_tokens
 from gramshard.runtime.errors import DamagedFileError
@@ -19,7 +21,7 @@ from gramshard.runtime.ragged import Array, offsets_of
 from gramshard.schemas import shards
 from gramshard.schemas.manifest import Shard
 from gramshard.schemas.settings import SPLITS
-from gramshard.schemas.vocabulary import Vocabulary, unknown_id
+from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.storage.files import Struct, check_size
 from gramshard.text.encoding import Encoder
 
@@ -34,7 +36,7 @@ def shard_entry(shard: int) -> str:
     return f"shards/{shard}.json"
 
 
-def encode_part(job: Job, part: int) -> None:
+def _encode_part(job: BuildJob, part: int) -> None:
     tokens, facts = load_tokens(job, part)
     token_ids, bigram_ids = _encoder(job).encode(tokens)
     splits = facts["split"].to_numpy()
@@ -43,22 +45,14 @@ def encode_part(job: Job, part: int) -> None:
     columns |= {name: facts[name] for name in ("label", "labels", "file", "record")}
     schema = shards.row_schema(job.settings.labels)
     rows, is_kept = pa.record_batch(columns, schema=schema), splits != DROPPED
-    _shuffle(job).scatter(part, rows if is_kept.all() else rows.filter(is_kept), targets[is_kept])
+    _ROWS.scatter(job, part, rows if is_kept.all() else rows.filter(is_kept), targets[is_kept])
 
 
-def list_merges(job: Job) -> list[float]:
-    return [1] * _shuffle(job).merges
-
-
-def merge_rows(job: Job, task: int) -> None:
-    _shuffle(job).merge(task)
-
-
-def list_shards(job: Job) -> list[float]:
+def _list_shards(job: BuildJob) -> list[float]:
     return [1] * len(load_shard_plan(job).shards)
 
 
-def is_written(job: Job, shard: int) -> bool:
+def _is_written(job: BuildJob, shard: int) -> bool:
     """The output may have been deleted or replaced since an interrupted build wrote to it."""
     try:
         file = job.load(shard_entry(shard), WrittenShard).shard
@@ -69,8 +63,8 @@ def is_written(job: Job, shard: int) -> bool:
     return file is None or file.path.startswith(job.data.name)
 
 
-def write_shard(job: Job, shard: int) -> None:
-    planned, rows = load_shard_plan(job).shards[shard], _shuffle(job).gather(shard)
+def _write_shard(job: BuildJob, shard: int) -> None:
+    planned, rows = load_shard_plan(job).shards[shard], _ROWS.gather(job, shard)
     written = WrittenShard()
     if len(rows):
         (rows,) = rows.combine_chunks().to_batches()
@@ -81,26 +75,28 @@ def write_shard(job: Job, shard: int) -> None:
             shard=Shard(**file.model_dump(), rows=len(rows), bucket=planned.bucket),
             blocks=blocks,
             unknown_tokens=int(
-                (pc.list_flatten(rows["tokens"]).to_numpy() == unknown_id(load_rules(job))).sum()
+                (pc.list_flatten(rows["tokens"]).to_numpy() == load_rules(job).unknown).sum()
             ),
         )
     job.save(shard_entry(shard), written)
 
 
-def _shuffle(job: Job) -> Shuffle:
-    return Shuffle(job, "encoded", len(load_plan(job).parts), len(load_shard_plan(job).shards))
+def _parts_and_shards(job: BuildJob) -> tuple[int, int]:
+    return len(load_plan(job).parts), len(load_shard_plan(job).shards)
 
 
 @cached_for_stage
-def _encoder(job: Job) -> Encoder:
+def _encoder(job: BuildJob) -> Encoder:
     return Encoder(Vocabulary.from_bytes(job.load_bytes(VOCABULARY_FILE)))
 
 
-def _place_rows(census: ShardPlan, part: int, splits: Array, lengths: Array) -> tuple[Array, Array]:
+def _place_rows(
+    shard_plan: ShardPlan, part: int, splits: Array, lengths: Array
+) -> tuple[Array, Array]:
     """Each row's number in its split, and its shard's position among all shards."""
     numbers, targets = np.empty((2, len(splits)), np.int64)
     first_shard = 0
-    for name, split in census.splits.items():
+    for name, split in shard_plan.splits.items():
         chosen = splits == SPLITS.index(name)
         numbers[chosen] = split.first_rows[part] + np.arange(chosen.sum())
         buckets = np.searchsorted([bucket.max_length for bucket in split.buckets], lengths[chosen])
@@ -109,3 +105,11 @@ def _place_rows(census: ShardPlan, part: int, splits: Array, lengths: Array) -> 
         targets[chosen] = first_shard + offsets_of(counts)[buckets] + draws % counts[buckets]
         first_shard += counts.sum()
     return numbers, targets
+
+
+_ROWS = Shuffle("encoded", _parts_and_shards)
+WRITE_SHARDS = [
+    Stage("Encode", list_parts, _encode_part, "rows", ["tokens"], _ROWS.scattered),
+    _ROWS.merge_stage("Merge rows"),
+    Stage("Write", _list_shards, _write_shard, "shards", [_ROWS.merged], ["shards"], _is_written),
+]

@@ -1,10 +1,14 @@
 """Labels that a file's name gives: `good=a.txt`, and partition folders such as `label=food/`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+from gramshard.readers.layout import FileLayout, ReadRequest
+from gramshard.readers.sniffing.sample import UNNAMED, label_rank, name_key
+from gramshard.runtime.errors import AmbiguousError, NoLabelError
 from gramshard.storage.paths import AnyPath, StrPath, as_path, matching
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -21,7 +25,9 @@ def labelled_path(name: StrPath) -> tuple[str | None, AnyPath]:
 
 def partitions_of(file: AnyPath) -> dict[str, str]:
     pairs = (folder.partition("=") for folder in file.parts[:-1])
-    return {unquote(key): unquote(x) * (x != _NULL) for key, is_pair, x in pairs if key and is_pair}
+    return {
+        unquote(k): "" if x == _NULL else unquote(x) for k, is_pair, x in pairs if k and is_pair
+    }
 
 
 def varying_partitions(files: Iterable[AnyPath]) -> list[str]:
@@ -30,3 +36,31 @@ def varying_partitions(files: Iterable[AnyPath]) -> list[str]:
     for key, value in (pair for file in files for pair in partitions_of(file).items()):
         values.setdefault(key, set()).add(value)
     return [key for key in values if len(values[key]) > 1]
+
+
+def label_partition(
+    request: ReadRequest,
+    folders: Collection[str],
+    varying: Sequence[str],
+    describe: Callable[[ReadRequest], FileLayout],
+) -> str | None:
+    """A folder's key competes with the file's own columns, by name."""
+    like = request.like
+    wanted = request.settings.label_columns or [(like.label_form.partition or "") if like else ""]
+    if any(wanted):
+        return next((key for key in folders if name_key(key) == name_key(wanted[0])), None)
+    if not (keys := sorted((key for key in varying if key in folders), key=label_rank)):
+        return None
+    ranks = {key: label_rank(key) for key in keys}
+    if ranks[keys[0]] > 0:
+        # A key that is named like a label also wins over a file that is in doubt about its own.
+        losing = (NoLabelError, AmbiguousError) if ranks[keys[0]] < UNNAMED else (NoLabelError,)
+        with suppress(*losing):
+            own = describe(request).columns
+            name = own.names[own.labels[0]] if own.names else str(own.labels[0] + 1)
+            ranks[name] = label_rank(name)
+    best = [name for name in ranks if ranks[name] == min(ranks.values())]
+    if len(best) > 1:
+        cause = f"{request.path}: several columns and folders could be the label."
+        raise AmbiguousError(f"{cause} Pass --label one of: {', '.join(best)}.", label=best[0])
+    return best[0] if best[0] in keys else None

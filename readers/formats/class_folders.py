@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from gramshard.readers.cells import Cells, Row, batch_rows
-from gramshard.readers.files.inputs import is_clutter, split_named_by, visible_files
+from gramshard.readers.files.listing import is_clutter, split_named_by, visible_files
 from gramshard.readers.files.streams import numbered_lines, open_text
+from gramshard.readers.formats.base import Format
 from gramshard.readers.layout import FileLayout, ReadRequest
 from gramshard.readers.limits import MAX_ROW_CHARS
 from gramshard.readers.sniffing.columns import text_and_label
@@ -91,3 +92,8 @@ def _rows(layout: FileLayout) -> Iterator[Row]:
         return Row(record, [text, label], f"{name}: {text}")
 
     return fetch_each(layout.path, read_one, enumerate(files, 1))
+
+
+CLASS_FOLDERS = Format(
+    "class folders", lambda x: x.path.is_dir(), describe, read, ["encoding", "rows"]
+)

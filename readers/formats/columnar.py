@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 from gramshard.readers.arrow_values import as_json, is_list, plain, python_rows
 from gramshard.readers.cells import Cells, string_array
 from gramshard.readers.files.streams import open_seekable
+from gramshard.readers.formats.base import Format
 from gramshard.readers.label_sets import ITEM_END
 from gramshard.readers.labels import cell_text
 from gramshard.readers.layout import FileLayout, Piece, ReadRequest
@@ -22,14 +24,6 @@ from gramshard.runtime.errors import EmptyFileError, GramshardError
 from gramshard.storage.paths import AnyPath
 
 _PARQUET_BATCH_ROWS = 256  # few enough that rows of whole books fit in memory
-
-
-def describe_parquet(request: ReadRequest) -> FileLayout:
-    return _describe(request, "Parquet")
-
-
-def describe_arrow(request: ReadRequest) -> FileLayout:
-    return _describe(request, "Arrow")
 
 
 def read(layout: FileLayout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
@@ -47,7 +41,7 @@ def text_share(layout: FileLayout) -> float:
     return _bytes_of(first.select(layout.columns.text)) / max(_bytes_of(first), 1)
 
 
-def _describe(request: ReadRequest, file_format: str) -> FileLayout:
+def _describe(file_format: str, request: ReadRequest) -> FileLayout:
     with _open(request.path) as source:
         first = next(filter(len, _batches(source, file_format, None, Piece(0, 1))), None)
         if first is None:
@@ -193,3 +187,19 @@ def _class_names(schema: pa.Schema, label: str) -> list[str]:
         classes = features[label].get("feature", features[label])  # a list of them, or one
         return [str(name) for name in classes["names"]]
     return []
+
+
+def _format(name: str, magic: tuple[bytes, ...], suffixes: list[str]) -> Format:
+    describe = partial(_describe, name)
+    return Format(
+        name,
+        lambda x: x.data.startswith(magic),
+        describe,
+        read,
+        suffixes=suffixes,
+        splits_by="batches",
+    )
+
+
+PARQUET = _format("Parquet", (b"PAR1\x15",), [".parquet", ".pq"])
+ARROW = _format("Arrow", (b"ARROW1\0", b"\xff" * 4), [".arrow", ".feather"])

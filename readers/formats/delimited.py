@@ -14,6 +14,7 @@ from pyarrow import csv
 from gramshard.readers.cells import Cells
 from gramshard.readers.files.streams import numbered_lines, open_text, suffix_of
 from gramshard.readers.formats import lines
+from gramshard.readers.formats.base import Format
 from gramshard.readers.formats.csv_records import RecordBlock, RecordSplitter, row_pattern
 from gramshard.readers.layout import FileLayout, ReadRequest
 from gramshard.readers.rejects import Reject
@@ -241,3 +242,13 @@ def _to_cells(
         malformed=malformed,
         content=lambda at: layout.delimiter.join(cell[at].as_py() for cell in table.columns[:-1]),
     )
+
+
+_SETTINGS = ["text", "header", "delimiter", "encoding"]
+_SUFFIXES = [".csv", ".tsv", ".tab"]
+CSV = Format(
+    "CSV", lambda _: True, describe, read, [*_SETTINGS, "label", "quote"], _SUFFIXES, "lines"
+)
+# `describe` gives these two where it finds no table.
+LINES = CSV._replace(name="lines", read=lines.read, settings=_SETTINGS)
+LABEL_AND_TEXT = LINES._replace(name="label and text", settings=[*_SETTINGS, "label"])

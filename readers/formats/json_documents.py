@@ -127,7 +127,7 @@ def _tables(shape: _Shape, keys: list[str], any_array: bool) -> Iterator[RowsAt]
             member.size > 1 and not member.values and member.members.get(0, member).opening in "[{"
         )
         if member.opening == "[" and (has_rows or any_array):
-            names = shape.members.get("columns", first).values * ("columns" in shape.members)
+            names = shape.members["columns"].values if "columns" in shape.members else []
             yield RowsAt(keys=[*keys, key], names=names)  # as pandas' `orient="split"` has them
         yield from _tables(member, [*keys, key], any_array)
 

@@ -3,10 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from gramshard.readers.cells import Cells, Row, batch_rows, string_array
+from gramshard.readers.files.streams import suffix_of
+from gramshard.readers.formats.base import FileStart, Format
 from gramshard.readers.formats.json_documents import document_values, find_rows
 from gramshard.readers.formats.json_values import BROKEN, Value, line_values
 from gramshard.readers.label_sets import DISPUTED
@@ -20,22 +22,16 @@ from gramshard.readers.sniffing.sample import UNNAMED, label_rank, name_key, tak
 from gramshard.runtime.errors import EmptyFileError, GramshardError
 from gramshard.schemas.manifest import Columns
 
+_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_JSON_START = re.compile(r'\s*((\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*\[\s*")')
 _key_of = lru_cache(maxsize=1_024)(name_key)
 
 
-def has_a_row_a_line(start: str) -> bool:
+def _has_a_row_a_line(start: str) -> bool:
     """False for one array, and for objects that are spread over lines."""
     if re.match(r"\s*\[\s*[^\s\[{].*\]\s*\n\s*\[", start):
         return True
     return not re.match(r"\s*(\[|\{[ \t]*\n|\{.*[{\[,][ \t]*\n\s+\")", start)
-
-
-def describe_lines(request: ReadRequest) -> FileLayout:
-    return _describe(request, "JSON Lines")
-
-
-def describe_array(request: ReadRequest) -> FileLayout:
-    return _describe(request, "JSON")
 
 
 def read(layout: FileLayout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
@@ -63,7 +59,7 @@ def fault_of(value: Value, layout: FileLayout) -> str | None:
     return None if value.source.startswith(("{", '"')) else "not a JSON object"
 
 
-def _describe(request: ReadRequest, json_format: str) -> FileLayout:
+def _describe(json_format: str, request: ReadRequest) -> FileLayout:
     path, rows_at = request.path, find_rows(request)
     layout = FileLayout(
         path=path,
@@ -176,3 +172,18 @@ def _row(value: Value, keys: list[str], layout: FileLayout) -> Row | Reject:
         parents = (fields.get(key.rpartition(".")[0]) for key in keys)
         values = [parent if parent == [] else x for x, parent in zip(values, parents, strict=True)]
     return Row(value.record, values, value.source)
+
+
+def _is_json(start: FileStart) -> bool:
+    looks_like_it = _JSON_START.match(start.text) or suffix_of(start.path) in _SUFFIXES
+    return bool(looks_like_it) and not start.settings.delimiter
+
+
+_SETTINGS = ["text", "label", "header", "encoding", "rows"]
+JSON = Format("JSON", _is_json, partial(_describe, "JSON"), read, _SETTINGS, _SUFFIXES)
+JSON_LINES = JSON._replace(
+    name="JSON Lines",
+    matches=lambda start: _is_json(start) and _has_a_row_a_line(start.text),
+    describe=partial(_describe, "JSON Lines"),
+    splits_by="lines",
+)

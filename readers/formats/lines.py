@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from gramshard.readers.cells import Cells, Row, batch_rows
-from gramshard.readers.files.streams import numbered_lines
+from gramshard.readers.files.streams import numbered_lines, suffix_of
+from gramshard.readers.formats.base import FileStart, Format
 from gramshard.readers.layout import FileLayout, ReadRequest
 from gramshard.readers.sniffing.columns import text_and_label
 from gramshard.readers.sniffing.sample import take_sample
@@ -21,14 +22,14 @@ _LONE_LABEL = re.compile(r'(?:^|\s)__label__[^\s,;"]+(?:\s|$)')
 _SPACED_LABEL = re.compile(r"__label__[^\t]{1,60}(?=\t)")
 
 
-def looks_like_fasttext(start: str, suffix: str) -> bool:
+def _is_fasttext(start: FileStart) -> bool:
     """A table may have such labels too. It is told by its header, or by what follows a label."""
-    lines = [line for line in start.split("\n") if line.strip()]
+    lines = [line for line in start.text.split("\n") if line.strip()]
     labelled = [bool(_LONE_LABEL.search(line)) for line in lines]
-    if not lines or _has_spaced_labels(lines):
+    if start.settings.delimiter or not lines or _has_spaced_labels(lines):
         return False
     if 2 * sum(labelled) >= len(lines):
-        return labelled[0] or suffix not in (".csv", ".tsv") or _is_ragged(lines)
+        return labelled[0] or suffix_of(start.path) not in (".csv", ".tsv") or _is_ragged(lines)
     return _is_ragged(lines)
 
 
@@ -37,7 +38,7 @@ def starts_with_labels(lines: list[str]) -> bool:
     return 4 * len({line.split()[0] for line in lines if line.strip()}) <= len(lines)
 
 
-def describe_fasttext(request: ReadRequest) -> FileLayout:
+def _describe_fasttext(request: ReadRequest) -> FileLayout:
     filled = (x for _, x in numbered_lines(request.path, request.settings.encoding) if x.strip())
     lines = take_sample(filled, len)
     ends = Counter(end[1] for x in lines if (end := re.match(r"__label__[^\s,;]+([,;])", x)))
@@ -99,3 +100,8 @@ def _is_ragged(lines: list[str]) -> bool:
         if len(widths := {len(row) for row in rows}) == 1 and widths != {1}:
             return False
     return True
+
+
+FASTTEXT = Format(
+    "fastText", _is_fasttext, _describe_fasttext, read, ["encoding"], splits_by="lines"
+)

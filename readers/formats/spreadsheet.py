@@ -9,6 +9,7 @@ from typing import Any
 
 from gramshard.readers.cells import Cells, Row, batch_rows
 from gramshard.readers.files.streams import open_seekable
+from gramshard.readers.formats.base import Format
 from gramshard.readers.labels import cell_text
 from gramshard.readers.layout import FileLayout, ReadRequest
 from gramshard.readers.limits import MAX_WORKBOOK_STRING_BYTES
@@ -139,3 +140,9 @@ def _choose_sheet(request: ReadRequest, samples: dict[str, Sample]) -> str:
         message = f"{request.path}: {cause}. Pass --sheet one of: {choices}."
         raise AmbiguousError(message, sheet=next(iter(found or samples)))
     return found[0]
+
+
+_SETTINGS = ["text", "label", "header", "sheet"]
+EXCEL = Format(
+    "Excel", lambda x: x.data.startswith(b"PK\3\4"), describe, read, _SETTINGS, [".xlsx"]
+)

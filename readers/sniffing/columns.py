@@ -79,7 +79,7 @@ class SampleTable:
 
     def listed(self, positions: Sequence[int]) -> str:
         shown = ", ".join(map(self.name_of, positions[:_MOST_LISTED]))
-        return shown + ", ..." * (len(positions) > _MOST_LISTED)
+        return f"{shown}, ..." if len(positions) > _MOST_LISTED else shown
 
     def as_flags(self, flag: str, positions: list[int]) -> str:
         if len(positions) > 4 and positions == list(range(positions[0], positions[-1] + 1)):

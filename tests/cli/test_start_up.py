@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from every_model import OWN
 
 SLOW = {"apache_beam", "matplotlib", "numba", "pandas", "spacy", "torch"}
 SCRIPT = f"""
@@ -21,11 +23,12 @@ finally:
     [
         (["predict", "{model}", "It's the oven's soup, I think."], {"numba"}),
         (["predict", "{model}", "(soup)"], {"numba", "spacy"}),
+        (["predict", "{model}", "soup", "--explain"], {"numba"}),
         (["eval", "{model}", "{corpus}/dataset"], {"numba"}),
         (["export", "{model}", "-o", "small", "--quantize"], set()),
         (["build", "{corpus}/test.csv", "-o", "dataset"], {"apache_beam"}),
     ],
-    ids=["plain text", "odd text", "eval", "export", "build"],
+    ids=["plain text", "odd text", "explain", "eval", "export", "build"],
 )
 def test_only_what_is_needed_is_imported(corpus, model, tmp_path, words, needed):
     (tmp_path / "pandas.py").write_text("__version__ = '3.0'")  # as if it were installed
@@ -34,3 +37,12 @@ def test_only_what_is_needed_is_imported(corpus, model, tmp_path, words, needed)
         [sys.executable, "-c", SCRIPT, *words], cwd=tmp_path, text=True
     )
     assert set(output.split("\n")[-2].split()) == needed
+
+
+def test_no_import_is_blocked_under_a_users_own_model(dataset, tmp_path):
+    (tmp_path / "pandas.py").write_text("__version__ = '0.1'")  # too old for Arrow to use
+    own = Path(OWN.partition(":")[0]).read_text()
+    (tmp_path / "own.py").write_text(f"import pandas\n{own}")
+    words = ["train", dataset.root, "-o", "model", "--model=own.py:Convolution", "--epochs=1"]
+    for command in ([*words, "--nproc=2"], ["predict", "model", "a", "--code=own.py:Convolution"]):
+        subprocess.run([sys.executable, "-c", SCRIPT, *command], cwd=tmp_path, check=True)

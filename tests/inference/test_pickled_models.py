@@ -46,5 +46,5 @@ assert after_travel(classifiers, "fork") == expected
 def test_a_fork_does_not_wait_for_a_thread_that_was_tokenizing(model):
     classifiers = {"model": load_model(model)}
     expected = all_probabilities(classifiers)
-    with classifiers["model"].tokenize._split._tokenize_chunks._lock:
+    with classifiers["model"].tokenize._tokenize_chunks._lock:
         assert after_travel(classifiers, "fork") == expected

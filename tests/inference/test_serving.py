@@ -109,7 +109,7 @@ def test_a_dataset_with_another_vocabulary_is_refused(model, corpus, tmp_path):
 def test_numpy_serves_what_torch_trained(model):
     classifier = load_model(model)
     rows = classifier.encode([pa.array([text for text, _ in topic_rows(50)] + [""])])
-    module, network = classifier.model, classifier.network
+    module, network = classifier.model, classifier.backend
     expected = module.head.probabilities(module.encode(*module.prepare(*rows))).detach().numpy()
     assert network.probabilities(network.encode(*rows)) == pytest.approx(expected, abs=1e-6)
     expected[-1] = classifier.manifest.base_rates

@@ -56,7 +56,7 @@ def test_only_overwrite_replaces_and_only_our_own_files(corpus, tmp_path):
         path.write_text("mine")
 
     assert build(train, output).up_to_date
-    with pytest.raises(GramshardError, match="Pass --overwrite"):
+    with pytest.raises(GramshardError, match="Pass `overwrite=True`"):
         build(train, output, min_count=3)
     one_class = write_csv(tmp_path / "one.csv", [("a", "x"), ("b", "x")])
     with pytest.raises(GramshardError, match=r"^Only one class.*--label\.$"):
@@ -116,7 +116,7 @@ def test_ctrl_c_stops_a_build_with_one_line(large_file, tmp_path, number):
 
 def test_a_killed_worker_stops_a_build_with_one_line(large_file, tmp_path):
     process, family = start_and_reach_tokenizing(large_file, tmp_path / "out")
-    next(child for child in family if "popen_loky" in " ".join(child.cmdline())).kill()
+    next(child for child in family if "_run_child" in " ".join(child.cmdline())).kill()
     (line,) = process.communicate(timeout=20)[1].splitlines()
     assert line.startswith("Error: A worker process died")
     assert process.returncode == 1

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from writers import WRITERS, write
 
-from gramshard.pipelines import stages
+from gramshard.pipelines.engine import tasks
 from gramshard.pipelines.steps.plan_splits import load_plan
 from gramshard.readers.detection import detect_layout
 from gramshard.readers.sizes import text_per_byte
@@ -33,7 +33,7 @@ LINES = st.one_of(
 
 def reads_that_gave_rows(path, piece_bytes):
     job = prepare_build(path.with_name("probe"), path, sizes={"piece_bytes": piece_bytes})
-    run_stages(job, stages.stages_of(job)[:3])
+    run_stages(job, tasks.stages_of(job)[:3])
     return len({part.read for part in load_plan(job).parts})
 
 
@@ -100,7 +100,7 @@ def test_tiny_files_share_parts_and_keep_their_origins(tmp_path):
     for number in (5, 300):
         (tmp_path / f"in/{number}-empty.csv").touch()
     job = prepare_build(tmp_path / "probe", tmp_path / "in")
-    run_stages(job, stages.stages_of(job)[:3])
+    run_stages(job, tasks.stages_of(job)[:3])
     assert len(load_plan(job).parts) == 3
 
     dataset = build_directly(tmp_path / "out", tmp_path / "in", valid_fraction=0)

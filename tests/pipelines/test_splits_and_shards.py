@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gramshard.inspection.rows import decode_rows
 from gramshard.inspection.verification import find_faults
-from gramshard.pipelines.steps import plan_splits as planning
+from gramshard.pipelines.steps import plan_splits
 from gramshard.pipelines.steps.buckets import automatic_bounds
 from gramshard.runtime.errors import GramshardError
 
@@ -61,7 +61,7 @@ def test_default_validation_share_follows_the_corpus(tmp_path, monkeypatch):
     assert 70 < build(tmp_path, topic_rows(2_000), "usual").split("valid").rows < 130
     given_valid = build(tmp_path, topic_rows(2_000), "given", valid=tmp_path / "tiny.csv")
     assert split_sizes(given_valid) == {"train": 2_000, "valid": 150}
-    monkeypatch.setattr(planning, "_MOST_VALID_ROWS", 20)
+    monkeypatch.setattr(plan_splits, "_MOST_VALID_ROWS", 20)
     assert 8 < build(tmp_path, topic_rows(2_000), "large").split("valid").rows < 35
 
 

@@ -10,10 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gramshard.inspection.verification import find_faults
-from gramshard.pipelines import build, stages
+from gramshard.pipelines import build
+from gramshard.pipelines.engine import shuffle as shuffle_module
+from gramshard.pipelines.engine import tasks
+from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.engine.markers import finished_tasks
 from gramshard.pipelines.engine.shuffle import Shuffle
+from gramshard.pipelines.engine.stages import Step
 from gramshard.pipelines.engine.work_folder import start_work, using_work_folder
-from gramshard.pipelines.steps import write_shards as sharding
+from gramshard.pipelines.steps import write_shards
 from gramshard.runtime.errors import GramshardError, RetryableError
 from gramshard.schemas.dataset import Dataset
 
@@ -29,13 +34,12 @@ def train(corpus):
 @given(st.integers(1, 300), st.integers(1, 40))
 def test_a_shuffle_delivers_each_row_once(tmp_path_factory, corpus, parts, targets):
     job = prepare_build(tmp_path_factory.mktemp("shuffle") / "out", corpus / "test.csv")
-    shuffle, aims = Shuffle(job, "rows", parts, targets), np.arange(3 * parts) ** 2 % targets
+    shuffle, aims = Shuffle("rows", lambda _: (parts, targets)), np.arange(3 * parts) ** 2 % targets
     for part, numbers in enumerate(np.arange(3 * parts).reshape(parts, 3)):
-        shuffle.scatter(part, pa.record_batch({"n": numbers}), aims[numbers])
-    for task in range(shuffle.merges):
-        shuffle.merge(task)
+        shuffle.scatter(job, part, pa.record_batch({"n": numbers}), aims[numbers])
+    run_stages(job, [shuffle.merge_stage("Merge")])
     for target in range(targets):
-        found = sorted(shuffle.gather(target)["n"].to_pylist())
+        found = sorted(shuffle.gather(job, target)["n"].to_pylist())
         assert found == np.flatnonzero(aims == target).tolist()
     assert len(list(job.work.glob("*rows/*"))) <= 1.2 * parts + 3
 
@@ -52,10 +56,10 @@ def test_one_hop_and_two_give_the_same_bytes(train, tmp_path, monkeypatch):
 @pytest.mark.parametrize("ngrams", [1, 2])
 def test_starting_over_after_each_stage_changes_no_byte(train, tmp_path, ngrams):
     job = prepare_build(tmp_path / "out", train, sizes=SMALL, ngrams=ngrams)
-    for reached in range(len(stages.stages_of(job))):
-        run_stages(job, stages.stages_of(job)[: reached + 1])
-    stages.finish(job)
-    stages.finish(job)
+    for reached in range(len(tasks.stages_of(job))):
+        run_stages(job, tasks.stages_of(job)[: reached + 1])
+    tasks.finish(job)
+    tasks.finish(job)
     unbroken = build_directly(tmp_path / "unbroken", train, sizes=SMALL, ngrams=ngrams)
     assert Dataset(tmp_path / "out").manifest == unbroken.manifest
 
@@ -65,9 +69,38 @@ def test_work_files_go_once_nothing_reads_them(train, tmp_path):
     run_stages(job)
     assert {path.parent.name for path in job.work.glob("*/*.arrow")} == {
         "merged-encoded",
-        "token-leaders",
-        "bigram-leaders",
+        "top-ngrams",
     }
+
+
+@pytest.mark.parametrize("most_parts_for_one_hop", [0, 128])
+def test_each_step_uses_only_the_folders_it_declares(
+    train, tmp_path, monkeypatch, most_parts_for_one_hop
+):
+    """An undeclared read would find its folder removed, and be made again in silence."""
+    monkeypatch.setattr(shuffle_module, "_MOST_PARTS_FOR_ONE_HOP", most_parts_for_one_hop)
+    job = prepare_build(tmp_path / "out", train, sizes=SMALL, dedupe=True, ngrams=3)
+    used = {"loading": set(), "create": set()}
+
+    def spy(method):
+        real = getattr(Job, method)
+        monkeypatch.setattr(
+            Job, method, lambda job, name: used[method].add(name) or real(job, name)
+        )
+
+    def folders(method):
+        names, used[method] = used[method], set()
+        return {name.partition("/")[0] for name in names if "/" in name}
+
+    spy("loading"), spy("create")
+    for item in job.workflow(job):
+        if isinstance(item, Step):
+            item.run(job)
+        else:
+            for task in range(len(item.list_tasks(job))):
+                item.run(job, task)
+        assert folders("loading") <= {*item.reads} and folders("create") <= {*item.writes}, item
+    assert find_faults(Dataset(tmp_path / "out")) == []
 
 
 def test_shards_deleted_between_two_runs_are_written_again(train, tmp_path):
@@ -75,7 +108,7 @@ def test_shards_deleted_between_two_runs_are_written_again(train, tmp_path):
     run_stages(job)
     shutil.rmtree(tmp_path / "out")
     with pytest.raises(GramshardError, match="deleted or damaged during the build"):
-        stages.finish(job)
+        tasks.finish(job)
     summary = build(train, tmp_path / "out")
     assert summary.parts_reused == summary.parts == 1
     assert find_faults(Dataset(tmp_path / "out")) == []
@@ -83,20 +116,20 @@ def test_shards_deleted_between_two_runs_are_written_again(train, tmp_path):
 
 @pytest.fixture
 def steps_run(monkeypatch):
-    steps, run_marked = [], stages.run_marked
+    steps, run_marked = [], tasks.run_and_mark
 
     def noting(job, step, work):
         mark = run_marked(job, step, work)
         steps.append(step)
         return mark
 
-    monkeypatch.setattr(stages, "run_marked", noting)
+    monkeypatch.setattr(tasks, "run_and_mark", noting)
     return steps
 
 
 def test_a_lost_work_file_costs_only_the_tasks_that_made_it(train, tmp_path, steps_run):
     job = prepare_build(tmp_path / "out", train, sizes=SMALL)
-    *earlier, encode, merge, write = stages.stages_of(job)
+    *earlier, encode, merge, write = tasks.stages_of(job)
     run_stages(job, earlier)
     (job.work / "tokens/1.arrow").write_bytes(b"")
     steps_run.clear()
@@ -107,7 +140,7 @@ def test_a_lost_work_file_costs_only_the_tasks_that_made_it(train, tmp_path, ste
 
 def test_a_build_through_beam_keeps_its_parts_when_a_file_is_lost(train, dataset, corpus, tmp_path):
     job = prepare_build(tmp_path / "out", train, test=corpus / "test.csv")
-    run_stages(job, stages.stages_of(job)[:6])
+    run_stages(job, tasks.stages_of(job)[:6])
     (job.work / "tokens/0.arrow").unlink()
     assert build(train, tmp_path / "out", test=corpus / "test.csv").parts_reused == 2
     assert Dataset(tmp_path / "out").manifest == dataset.manifest
@@ -120,7 +153,7 @@ def test_any_damage_to_the_work_folder_changes_no_byte(tmp_path_factory, data):
     file = write_csv(folder / "a.csv", [*topic_rows(240, longest=3), ("no label", "")])
     chosen = {"sizes": {"part_chars": 3_000, "piece_bytes": 4_000}, "dedupe": True}
     job = prepare_build(folder / "out", file, **chosen)
-    run_stages(job, stages.stages_of(job)[: data.draw(st.integers(1, len(stages.stages_of(job))))])
+    run_stages(job, tasks.stages_of(job)[: data.draw(st.integers(1, len(tasks.stages_of(job))))])
     files = sorted(x for x in job.work.rglob("*") if x.is_file() and "done" not in x.parts)
     for path in data.draw(st.sets(st.sampled_from(files), min_size=1, max_size=4)):
         kept = data.draw(st.sampled_from([None, 0, path.stat().st_size // 2]))
@@ -131,7 +164,7 @@ def test_any_damage_to_the_work_folder_changes_no_byte(tmp_path_factory, data):
 
 def test_a_lost_file_with_a_damaged_mark_takes_one_more_run(train, tmp_path):
     job = prepare_build(tmp_path / "out", train)
-    run_stages(job, stages.stages_of(job)[:6])
+    run_stages(job, tasks.stages_of(job)[:6])
     for name in ("tokens/0.arrow", "done/tokenize/0"):
         (job.work / name).write_bytes(b"")
     with pytest.raises(
@@ -143,19 +176,19 @@ def test_a_lost_file_with_a_damaged_mark_takes_one_more_run(train, tmp_path):
 
 def test_an_error_of_arrows_own_keeps_the_work(train, tmp_path, monkeypatch):
     job = prepare_build(tmp_path / "out", train)
-    monkeypatch.setattr(sharding, "encode_part", lambda *_: pa.array(["x"]).cast(pa.int8()))
+    monkeypatch.setattr(write_shards, "load_tokens", lambda *_: pa.array(["x"]).cast(pa.int8()))
     with pytest.raises(RetryableError, match="Encode failed"), using_work_folder(job, {}):
         run_stages(job)
-    assert stages.finished_tasks(job, stages.TOKENIZE) == [0]
+    assert finished_tasks(job, "tokenize") == [0]
 
 
 def test_of_two_racing_builds_the_second_is_refused_and_the_first_stays_whole(train, tmp_path):
     first, second = (prepare_build(tmp_path / "out", train, min_count=n) for n in (2, 3))
     run_stages(first)
     run_stages(second)
-    stages.finish(first)
+    tasks.finish(first)
     with pytest.raises(GramshardError, match="Another command wrote"):
-        stages.finish(second)
+        tasks.finish(second)
     assert Dataset(tmp_path / "out").manifest.key == first.key
     assert find_faults(Dataset(tmp_path / "out")) == []
 
@@ -184,6 +217,6 @@ def test_work_left_by_other_versions_is_not_continued(train, tmp_path):
     job = prepare_build(tmp_path / "out", train)
     run_stages(job)
     start_work(job, {})
-    assert stages.finished_tasks(job, stages.TOKENIZE) == [0]
+    assert finished_tasks(job, "tokenize") == [0]
     start_work(job.model_copy(update={"versions": job.versions | {"pyarrow": "1.0"}}), {})
-    assert stages.finished_tasks(job, stages.TOKENIZE) == []
+    assert finished_tasks(job, "tokenize") == []

@@ -53,13 +53,13 @@ def test_one_class_is_enough_to_evaluate(model, tmp_path):
     "other", [{"lowercase": False}, {"min_count": 2}, {"tokenizer": "spacy:de"}]
 )
 def test_a_contrary_setting_is_refused(corpus, model, tmp_path, other):
-    with pytest.raises(UsageError, match="--vocab-from settles"):
+    with pytest.raises(UsageError, match="--vocab-from determines"):
         build_directly(tmp_path / "new", corpus / "test.csv", vocab_from=model, **other)
 
 
 def test_a_dataset_with_its_own_vocabulary_is_refused_with_the_way_out(corpus, model, tmp_path):
     own = build_directly(tmp_path / "own", corpus / "test.csv")
-    with pytest.raises(GramshardError, match="build it with --vocab-from"):
+    with pytest.raises(GramshardError, match="build it with `vocab_from`"):
         evaluate(model, own.root)
     with pytest.raises(GramshardError, match="is neither"):
         build_directly(tmp_path / "new", corpus / "test.csv", vocab_from=tmp_path)

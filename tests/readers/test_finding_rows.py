@@ -79,7 +79,7 @@ def test_of_several_keys_one_is_named(tmp_path):
 
 
 def test_rows_under_a_key_may_be_longer_together_than_any_row(tmp_path, monkeypatch):
-    for module in ("json_values", "streams"):
+    for module in ("formats.json_values", "files.streams"):
         monkeypatch.setattr(f"gramshard.readers.{module}.MAX_ROW_CHARS", 400)
     monkeypatch.setattr("gramshard.readers.formats.json_values._READ_CHARS", 50)
     (path := tmp_path / "a.json").write_text(json.dumps({"data": OBJECTS}))

@@ -7,7 +7,7 @@ from helpers import build_directly, stored_rows, topic_rows, write_csv
 from writers import write, write_class_folders
 
 from gramshard.pipelines.request import BuildRequest, prepare
-from gramshard.readers.files.inputs import expand, expand_splits
+from gramshard.readers.inputs import expand, expand_splits
 from gramshard.runtime.errors import GramshardError
 from gramshard.trainer import evaluate
 

@@ -1,16 +1,19 @@
 """A pool starts and ends without a word, and leaves nothing behind."""
 
+import json
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+import psutil
 import pytest
 from helpers import wait_until
 
+from gramshard.runtime.errors import RetryableError
 from gramshard.runtime.processes import early_worker, process_pool
 
 CTRL_C_AT_THE_START = """
@@ -25,14 +28,17 @@ with process_pool(2) as pool:
 
 
 def held():
-    names = ("ExecutorManagerThread", "QueueFeederThread")  # other tests' threads come and go
-    threads = {thread.native_id for thread in threading.enumerate() if thread.name in names}
-    return threads | {*Path("/dev/shm").glob(f"sem.loky-{os.getpid()}-*")}
+    """Other tests' threads come and go, so only the pool's count."""
+    threads = {x.native_id for x in threading.enumerate() if x.name.startswith("gramshard-pool")}
+    children = (x for x in psutil.Process().children() if "_run_child" in " ".join(x.cmdline()))
+    return threads | {child.pid for child in children}
 
 
 def fill_the_pipe(pool):
-    pool.submit(time.sleep, 60)
+    (worker,) = pool._processes
+    worker.send_signal(signal.SIGSTOP)
     unread = pool.submit(len, bytes(2**22))
+    pool.submit(time.sleep, 60)
     wait_until(unread.running)
 
 
@@ -41,7 +47,7 @@ def fill_the_pipe(pool):
     [lambda pool: None, lambda pool: pool.submit(len, "").result(), fill_the_pipe],
     ids=["unused", "idle", "sending"],
 )
-def test_a_pool_takes_its_threads_and_semaphores_with_it(use):
+def test_a_pool_takes_its_threads_and_processes_with_it(use):
     before = held()
     with process_pool(1) as pool:
         use(pool)
@@ -76,3 +82,15 @@ def test_a_starting_worker_leaves_ctrl_c_to_its_parent():
     command = [sys.executable, "-c", CTRL_C_AT_THE_START]  # a program's first pool starts helpers
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.stdout, done.stderr) == ("4 5\n", "")
+
+
+def test_an_error_comes_back_with_its_traceback_and_the_worker_goes_on():
+    with process_pool(1) as pool:
+        error = pool.submit(json.loads, "{").exception()
+        assert pool.submit(json.loads, "[1]").result() == [1]
+    assert isinstance(error, json.JSONDecodeError) and "raw_decode" in error.__notes__[0]
+
+
+def test_a_worker_that_dies_is_a_retryable_error():
+    with pytest.raises(RetryableError, match="worker process died"), process_pool(1) as pool:
+        pool.submit(os._exit, 1).result()

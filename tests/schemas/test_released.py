@@ -16,11 +16,13 @@ V1, V2 = (Path(__file__).parents[1] / "released" / name for name in ("v1", "v2")
 SETTINGS = {"dim": 2, "epochs": 6, "batch_size": 16}
 
 
-def test_a_dataset_opens_and_lends_its_vocabulary(cli, tmp_path):
+def test_a_dataset_opens_and_serves_as_a_base_vocabulary(cli, tmp_path):
     old = Dataset(V1 / "dataset")
     assert find_faults(old) == []
     assert "51ae3034b86feb0b" in cli("inspect", old.root).out
-    assert "only in B" not in cli("diff", old.root, old.root).out
+    assert cli("diff", old.root, old.root)[:2] == (0, "The two hold the same rows and ids.\n")
+    changes = cli("diff", old.root, V2 / "dataset")
+    assert changes.status == 0 and "basic-english" in changes.out and "only in B" in changes.out
     assert cli("inspect", old.root, "--html", tmp_path / "page.html").status == 0
     file = write_csv(tmp_path / "train.csv", topic_rows(210, longest=4))
     assert stored_rows(build_directly(tmp_path / "new", file, vocab_from=old.root)) == stored_rows(

@@ -26,7 +26,7 @@ from torch.utils.data import DataLoader
 from writers import WRITERS, write
 
 from gramshard.pipelines import build
-from gramshard.readers.files.inputs import expand
+from gramshard.readers.inputs import expand
 from gramshard.runtime.errors import DamagedFileError, StorageError, UsageError
 from gramshard.schemas.dataset import Dataset
 from gramshard.storage import object_store

@@ -23,13 +23,13 @@ from helpers import (
 )
 from safetensors.torch import load_file, save_file
 
-from gramshard.pipelines.steps import deduplicate as duplicates
+from gramshard.pipelines.steps import deduplicate
 from gramshard.runtime.errors import DamagedFileError, GramshardError
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.storage.output_guard import guarded_file, locked_folder, version_of
 from gramshard.trainer import export, load_model, train
 from gramshard.trainer.optim.fused_step import FusedSGD
-from gramshard.trainer.training import api as launch
+from gramshard.trainer.training import api
 from gramshard.trainer.training.checkpointer import Checkpointer
 
 
@@ -65,7 +65,7 @@ def test_a_failed_rebuild_leaves_the_dataset_whole(tmp_path, monkeypatch):
     """Another release may make other bytes of the same inputs and settings."""
     file = write_csv(tmp_path / "a.csv", topic_rows(600))
     before = contents(build_directly(tmp_path / "out", file).root)
-    monkeypatch.setattr(duplicates, "_MOST_HELD_OUT_COPIES", 0)
+    monkeypatch.setattr(deduplicate, "_MOST_HELD_OUT_COPIES", 0)
     run_stages(prepare_build(tmp_path / "out", file))
     assert before.items() < contents(tmp_path / "out").items()
 
@@ -73,7 +73,7 @@ def test_a_failed_rebuild_leaves_the_dataset_whole(tmp_path, monkeypatch):
 def test_a_rerun_notices_a_damaged_model(dataset, model, tmp_path):
     copy = shutil.copytree(model, tmp_path / "copy")
     next(copy.rglob("metrics.jsonl")).write_text("")
-    with pytest.raises(DamagedFileError, match=r"metrics\.jsonl.*--overwrite"):
+    with pytest.raises(DamagedFileError, match=r"metrics\.jsonl.*`overwrite=True`"):
         train(dataset.root, copy)
 
 
@@ -175,7 +175,7 @@ def test_changed_weights_of_a_local_encoder_are_another_input(pieces, tmp_path):
 def test_a_checkpoint_whose_key_lacks_the_encoder_continues(pieces, tmp_path, monkeypatch):
     chosen = {"model": "bert", "epochs": 1, "checkpoint_seconds": 0}
     with monkeypatch.context() as patch, stopped_at(2):
-        patch.setattr(launch, "_encoder_files", lambda *_: [])  # as in 0.3.0
+        patch.setattr(api, "_encoder_files", lambda *_: [])  # as in 0.3.0
         train(pieces.root, tmp_path / "m", **chosen)
     assert train(pieces.root, tmp_path / "m", **chosen).summary.resumed_from_step == 2
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from gramshard.pipelines import stages
+from gramshard.pipelines.engine import tasks
 from gramshard.pipelines.engine.work_folder import start_work
 from gramshard.pipelines.request import BuildRequest, prepare
 from gramshard.readers.detection import detect_layout
@@ -73,16 +73,16 @@ def prepare_build(output, train, valid=(), test=(), sizes=None, **settings):
 
 
 def run_stages(job, chosen=None):
-    for stage in chosen or stages.stages_of(job):
-        for task in range(len(stages.open_stage(job, stage))):
-            stages.run_task(job, stage, task)
+    for stage in chosen or tasks.stages_of(job):
+        for task in range(len(tasks.open_stage(job, stage))):
+            tasks.run_task(job, stage, task)
 
 
 def build_directly(output, *files, **settings):
     """The build's steps in this process: the same bytes as through Beam, without its start-up."""
     job = prepare_build(output, *files, **settings)
     run_stages(job)
-    stages.finish(job)
+    tasks.finish(job)
     return Dataset(output)
 
 

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from gramshard.trainer.distributed import devices
 from gramshard.trainer.layers.sparse_embedding import _SumEmbeddings
-from gramshard.trainer.training import prefetch as feeding
+from gramshard.trainer.training import prefetch
 
 GPU, HOST, EITHER = torch.device("cuda", 0), torch.device("cpu"), None
 _MAY_MIX = ("copy_", "index", "index_put_", "_index_put_impl_")  # a GPU takes the host's indices
@@ -111,7 +111,7 @@ def pretend_gpu(monkeypatch):
 
     monkeypatch.setattr(_SumEmbeddings, "backward", staticmethod(watched_backward))
     monkeypatch.setattr(devices, "usable_gpus", lambda: 1)
-    monkeypatch.setattr(feeding, "_copy_to_gpu", copy_to_gpu)
+    monkeypatch.setattr(prefetch, "_copy_to_gpu", copy_to_gpu)
     monkeypatch.setattr(Tensor, "pin_memory", lambda tensor: tensor)
     for name in ("set_device", "manual_seed", "get_rng_state", "set_rng_state"):
         monkeypatch.setattr(torch.cuda, name, lambda *_: None)

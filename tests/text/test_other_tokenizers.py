@@ -16,9 +16,9 @@ from gramshard.pipelines import build
 from gramshard.runtime.errors import GramshardError
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.settings import TextSettings
-from gramshard.schemas.tokenizer_rules import BasicRules
+from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.text.cleaning import clean
-from gramshard.text.tokenizers.base import Tokenizer
+from gramshard.text.tokenizers.base import load_tokenizer
 from gramshard.text.tokenizers.hugging_face import fetching
 from gramshard.trainer import evaluate, load_model, train
 
@@ -28,7 +28,7 @@ PIECES = st.sampled_from([*"'.,()!?\";: \t\n", "It", "é", "<br />", "<BR />", "
 @given(st.lists(st.lists(PIECES, max_size=12).map("".join), max_size=4))
 def test_basic_english_matches_its_plain_version(texts):
     settings = TextSettings(tokenizer="basic-english", clean="none")
-    rows = Tokenizer(settings, BasicRules())([pa.array(texts, pa.string())])
+    rows = load_tokenizer(settings, TokenizerRules())([pa.array(texts, pa.string())])
     words = rows.dictionary.to_pylist()
     found = [[words[at] for at in row] for row in rows.ids.to_arrow().to_pylist()]
     assert found == list(map(reference.basic_english, texts))

@@ -5,6 +5,7 @@ from functools import cache
 import pyarrow as pa
 import pytest
 import reference
+import spacy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,10 +14,10 @@ from gramshard.schemas.settings import TextSettings
 from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.schemas.vocabulary import SENTENCE
 from gramshard.text.kernels.spans import Spans
-from gramshard.text.tokenizers.base import Tokenizer
 from gramshard.text.tokenizers.spacy import chunks
 from gramshard.text.tokenizers.spacy.rules import MAX_CHUNK_CHARS, installed_rules
 from gramshard.text.tokenizers.spacy.shapes import Shaper
+from gramshard.text.tokenizers.spacy.tokenizer import SpacyTokenizer
 
 SPECIAL_CASES = sorted(installed_rules("spacy:en").special_cases)
 PIECES = st.one_of(
@@ -37,7 +38,7 @@ TEXTS = st.lists(st.lists(PIECES, max_size=12).map("".join), max_size=6)
 def tokenizer(language="en", **chosen):
     stored = installed_rules(f"spacy:{language}").model_dump_json()
     chosen = {"clean": "none", "lowercase": False} | chosen
-    return Tokenizer(TextSettings(**chosen), TokenizerRules.model_validate_json(stored))
+    return SpacyTokenizer(TextSettings(**chosen), TokenizerRules.model_validate_json(stored))
 
 
 def tokens_of(texts, tokenize=None):
@@ -89,6 +90,23 @@ def test_other_languages_follow_their_own_rules(language):
     assert tokens_of(texts, tokenizer(language)) == [reference.tokens(t, language) for t in texts]
 
 
+@pytest.mark.parametrize("language", ["en", "de", "fr", "ar", "hu", "xx"])
+def test_the_stored_rules_are_those_of_spacys_own_tokenizer(language):
+    rules, own = installed_rules(f"spacy:{language}"), spacy.blank(language).tokenizer
+    methods = (
+        own.prefix_search,
+        own.suffix_search,
+        own.infix_finditer,
+        own.token_match,
+        own.url_match,
+    )
+    stored = rules.prefix, rules.suffix, rules.infix, rules.token_match, rules.url_match
+    assert [x and (x.pattern, x.flags) for x in stored] == [
+        x and (x.__self__.pattern, x.__self__.flags) for x in methods
+    ]
+    assert rules.special_cases.keys() == own.rules.keys()
+
+
 @pytest.mark.parametrize("name", ["spacy:qq", "spacy:zh"])
 def test_a_language_without_rules_is_refused(name):
     with pytest.raises(UsageError, match="no rule-based tokenizer"):
@@ -132,7 +150,8 @@ def test_a_huge_chunk_is_cut_into_pieces_and_loses_nothing(unit):
 
 def test_the_stored_rules_decide_and_not_the_installed_spacy():
     rules = installed_rules("spacy:en").model_copy(update={"special_cases": {"abc": ["a", "bc"]}})
-    assert tokens_of(["abc gonna"], Tokenizer(TextSettings(), rules)) == [["a", "bc", "gonna"]]
+    rules = TokenizerRules(**rules.model_dump())
+    assert tokens_of(["abc gonna"], SpacyTokenizer(TextSettings(), rules)) == [["a", "bc", "gonna"]]
 
 
 def test_threads_share_a_cache_that_keeps_being_dropped(monkeypatch):

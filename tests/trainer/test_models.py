@@ -161,9 +161,9 @@ def test_opening_a_model_runs_no_code_that_it_names(cli, words, pieces, tmp_path
 @pytest.mark.parametrize(
     ("chosen", "message"),
     [
-        ({"layers": 2}, "fasttext takes no --layers"),
-        ({"model": "bag", "pooling": "ends"}, "bag takes no --pooling"),
-        ({"model": "bert"}, "--tokenizer hf:NAME"),
+        ({"layers": 2}, "`model='fasttext'` takes no `layers`"),
+        ({"model": "bag", "pooling": "ends"}, "`model='bag'` takes no `pooling`"),
+        ({"model": "bert"}, "`tokenizer='hf:NAME'`"),
         ({"model": "absent.py:Net"}, "no such file"),
         ({"class_weights": "art=2"}, "names no training label"),
         ({"class_weights": "food=-1"}, "must be a number"),
@@ -177,7 +177,7 @@ def test_what_a_model_cannot_take_is_refused(words, tmp_path, chosen, message):
 
 def test_rows_too_long_for_an_lstm_are_refused_up_front(tmp_path):
     file = write_csv(tmp_path / "a.csv", [("a " * 100_000, "x"), *topic_rows(63)])
-    with pytest.raises(GramshardError, match="Build with --max-length"):
+    with pytest.raises(GramshardError, match="Build with `max_length`"):
         train(
             build_directly(tmp_path / "d", file).root, tmp_path / "m", model="bilstm", width=8_000
         )

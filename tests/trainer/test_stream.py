@@ -16,7 +16,7 @@ from gramshard.runtime.errors import DamagedFileError, GramshardError
 from gramshard.schemas import shards
 from gramshard.schemas.dataset import Dataset
 from gramshard.trainer import ShardStream
-from gramshard.trainer.data import sampler as schedule
+from gramshard.trainer.data import sampler
 from gramshard.trainer.data.batch import LoadedRows
 from gramshard.trainer.data.stream_state import Pass
 
@@ -101,7 +101,7 @@ def test_guarantees_hold_for_any_shape(
     epoch = data.draw(st.integers(0, 3))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shards, "BLOCK_BYTES", block_bytes)
-        patch.setattr(schedule, "WINDOW_BLOCKS", window_blocks)
+        patch.setattr(sampler, "WINDOW_BLOCKS", window_blocks)
         sizes = {"shard_bytes": shard_bytes}
         root = build_directly(
             folder / "out", file, sizes=sizes, buckets=buckets, format=shard_format
@@ -183,7 +183,7 @@ def test_resuming_reads_no_earlier_window(many_blocks, bytes_read):
 
 
 def test_reads_run_ahead_on_another_thread_and_only_so_far(many_blocks, monkeypatch):
-    monkeypatch.setattr(schedule, "WINDOW_BLOCKS", 64)
+    monkeypatch.setattr(sampler, "WINDOW_BLOCKS", 64)
     threads, load = [], LoadedRows.from_blocks
 
     def noting(blocks):

@@ -117,7 +117,7 @@ def test_metrics_reach_json_lines_and_tensorboard(model):
 
 @pytest.mark.parametrize(("lr", "loss"), [(1e38, "not finite"), (1e12, r"[\d.]+e\+\d+")])
 def test_a_loss_that_diverges_stops_with_advice(dataset, tmp_path, lr, loss):
-    with pytest.raises(GramshardError, match=rf"the loss is {loss}\. Lower --lr"):
+    with pytest.raises(GramshardError, match=rf"the loss is {loss}\. Lower `lr`"):
         train(dataset.root, tmp_path, lr=lr)
     assert not list(tmp_path.rglob("*.safetensors"))
     train(dataset.root, tmp_path)
@@ -125,7 +125,7 @@ def test_a_loss_that_diverges_stops_with_advice(dataset, tmp_path, lr, loss):
 
 
 def test_a_model_that_cannot_fit_is_refused_up_front(dataset, tmp_path):
-    with pytest.raises(GramshardError, match="Lower --dim"):
+    with pytest.raises(GramshardError, match="Lower `dim`"):
         train(dataset.root, tmp_path, dim=10**12)
 
 
@@ -133,7 +133,7 @@ def test_only_overwrite_replaces_a_model(dataset, model, tmp_path):
     copy = shutil.copytree(model, tmp_path / "copy")
     serving = load_model(copy)
     assert train(dataset.root, copy).up_to_date
-    with pytest.raises(GramshardError, match="Pass --overwrite"):
+    with pytest.raises(GramshardError, match="Pass `overwrite=True`"):
         train(dataset.root, copy, dim=3)
     with pytest.raises(GramshardError, match="holds something else"):
         train(dataset.root, dataset.root, overwrite=True)
@@ -160,5 +160,5 @@ def test_train_and_eval_need_neither_beam_nor_spacy(dataset, tmp_path):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_cuda_without_a_gpu_is_refused(dataset, tmp_path):
-    with pytest.raises(GramshardError, match="--device cpu"):
+    with pytest.raises(GramshardError, match="`device='cpu'`"):
         train(dataset.root, tmp_path, device="cuda")

@@ -1,33 +1,20 @@
-"""Texts to tokens and sentence starts, a batch at a time."""
+"""What every tokenizer does around its own splitting: cleaning, truncating, finding sentences."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
+from gramshard.runtime.per_process import per_process
 from gramshard.runtime.ragged import Array, Ragged
+from gramshard.schemas.registry import import_class, tokenizer_path
 from gramshard.schemas.settings import TextSettings
-from gramshard.schemas.tokenizer_rules import (
-    BasicRules,
-    PieceRules,
-    Rules,
-    TokenizerRules,
-    markers_of,
-)
-from gramshard.text.cleaning import clean, replace_in_rows
-from gramshard.text.kernels.id_rows import expand
-from gramshard.text.kernels.spans import Spans, byte_set
-from gramshard.text.kernels.string_table import distinct_strings
-from gramshard.text.scripts import may_hold_unspaced
+from gramshard.schemas.tokenizer_rules import TokenizerRules
+from gramshard.storage.files import Struct
+from gramshard.text.cleaning import clean
 from gramshard.text.sentences import Sentencizer
-from gramshard.text.tokenizers.basic_english import split_basic_english
-from gramshard.text.tokenizers.hugging_face import PieceTokenizer
-from gramshard.text.tokenizers.spacy.chunks import ChunkTokenizer
-from gramshard.text.tokenizers.spacy.rules import SpacyCall
-
-_NO_SPACE = byte_set(r"\S")
 
 
 @dataclass(frozen=True)
@@ -39,49 +26,42 @@ class TokenRows:
 
 
 class Tokenizer:
-    def __init__(
-        self, settings: TextSettings, rules: Rules, spacy: SpacyCall | None = None
-    ) -> None:
-        self._settings = settings
-        self._split: Callable[[pa.StringArray], tuple[pa.StringArray, Ragged]]
-        enders, self._end_markers = list[str](), markers_of(rules)[1]
-        match rules:
-            case TokenizerRules():
-                self._split, enders = (
-                    _SpacyChunks(rules, settings.lowercase, spacy),
-                    rules.sentence_enders,
-                )
-            case PieceRules():
-                self._split = PieceTokenizer(rules)
-            case BasicRules():
-                self._split = partial(split_basic_english, lowercase=settings.lowercase)
-                enders = [".", "!", "?"]
-        self._find_new_sentences = Sentencizer(enders)
+    """Turns a batch of texts into tokens. A subclass writes `split`, and the rest has defaults."""
+
+    DEFAULTS: ClassVar[dict[str, Any]] = {}  # text settings whose default differs under it
+    NEEDS_SPACES: ClassVar[bool] = False  # whether Chinese, Japanese and Thai must be refused
+    sentence_enders: Sequence[str] = ()
+    fixed_vocabulary: pa.StringArray | None = None  # the tokens by id, if it has ids of its own
+
+    def __init__(self, settings: TextSettings, rules: TokenizerRules) -> None:
+        self.settings, self._end_markers = settings, rules.markers[1]
+
+    @classmethod
+    def create_rules(cls, settings: TextSettings) -> Struct:
+        """Return what is stored as `tokenizer.json`, and comes back to `__init__` as `rules`."""
+        return Struct()
+
+    def split(self, texts: pa.StringArray) -> tuple[pa.StringArray, Ragged]:
+        """Return the distinct tokens of these cleaned texts, and each text as positions in them."""
+        raise NotImplementedError
 
     def __call__(self, fields: Sequence[pa.StringArray]) -> TokenRows:
-        """Clean and tokenize rows, given as one array for each of their text fields."""
-        dictionary, ids = self._split(clean(fields, self._settings.clean))
+        """Clean and tokenize rows, given as one array for each of their text columns."""
+        dictionary, ids = self.split(clean(fields, self.settings.clean))
         truncated = np.zeros(len(ids), bool)
-        if longest := self._settings.max_length:
+        if longest := self.settings.max_length:
             ids, truncated = ids.cut(longest, self._end_markers), ids.lengths > longest
-        return TokenRows(dictionary, ids, self._find_new_sentences(dictionary, ids), truncated)
+        return TokenRows(dictionary, ids, self._sentencizer(dictionary, ids), truncated)
+
+    @per_process
+    def _sentencizer(self) -> Sentencizer:
+        return Sentencizer(self.sentence_enders)
 
 
-class _SpacyChunks:
-    """A row's tokens are spaCy's tokens of each of its whitespace-separated chunks."""
+def tokenizer_class(name: str) -> type[Tokenizer]:
+    """Return the class that `--tokenizer` names. `auto`, which is not yet one, gives the base."""
+    return import_class(path) if (path := tokenizer_path(name)) else Tokenizer
 
-    def __init__(self, rules: TokenizerRules, lowercase: bool, spacy: SpacyCall | None) -> None:
-        self._tokenize_chunks = ChunkTokenizer(rules, spacy)
-        self._lone_characters, self._lowercase = rules.lone_characters, lowercase
 
-    def __call__(self, texts: pa.StringArray) -> tuple[pa.StringArray, Ragged]:
-        if self._lone_characters:
-            texts = replace_in_rows(texts, may_hold_unspaced(texts), self._lone_characters, r" \0 ")
-        all_chunks, row_offsets = Spans.of(texts).runs(_NO_SPACE)
-        chunks, chunk_numbers = distinct_strings(all_chunks)
-        tokens, chunk_offsets = self._tokenize_chunks(chunks)
-        if self._lowercase:
-            tokens = tokens.lower()
-        dictionary, positions = distinct_strings(tokens)
-        ids = expand(Ragged(positions, chunk_offsets), Ragged(chunk_numbers, row_offsets))
-        return dictionary.to_arrow(), ids
+def load_tokenizer(settings: TextSettings, rules: TokenizerRules) -> Tokenizer:
+    return tokenizer_class(settings.tokenizer)(settings, rules)

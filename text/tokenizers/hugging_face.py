@@ -4,14 +4,18 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
 from gramshard.runtime.errors import GramshardError, require
 from gramshard.runtime.ragged import Ragged, offsets_of
-from gramshard.schemas.tokenizer_rules import PieceRules
+from gramshard.runtime.tuning import unblock_imports
+from gramshard.schemas.settings import TextSettings
+from gramshard.schemas.tokenizer_rules import TokenizerRules
+from gramshard.storage.files import Struct
+from gramshard.text.tokenizers.base import Tokenizer
 
 _TEXTS_PER_CALL = 256  # an `Encoding` takes over a hundred bytes for each piece
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
@@ -27,6 +31,7 @@ def require_transformers() -> None:
 def fetching(name: str) -> Iterator[Any]:
     """Yields `transformers`, hushed, and words its errors for the model of this name."""
     require_transformers()
+    unblock_imports()
     import transformers
 
     level = transformers.logging.get_verbosity()
@@ -48,34 +53,47 @@ def fetching(name: str) -> Iterator[Any]:
             os.environ.pop(_NO_CONVERSION, None)
 
 
-def fetch_rules(name: str) -> PieceRules:
-    with fetching(name) as transformers:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    if backend is None or len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise GramshardError(f"{name} has no tokenizer that the tokenizers library can run.")
-    backend.no_padding()
-    backend.no_truncation()
-    is_marker = backend.encode("a").special_tokens_mask
-    return PieceRules(
-        definition=backend.to_str(),
-        markers=(is_marker.index(0), is_marker[::-1].index(0)),
-        unknown=tokenizer.unk_token_id,
-        mask=tokenizer.mask_token_id,
-    )
+class _Rules(Struct):
+    definition: str  # the JSON that `tokenizers.Tokenizer.from_str` reads
+    markers: tuple[int, int]
+    unknown: int | None
+    mask: int | None
 
 
-class PieceTokenizer:
-    def __init__(self, rules: PieceRules) -> None:
+class HuggingFaceTokenizer(Tokenizer):
+    DEFAULTS: ClassVar[dict[str, Any]] = {"clean": "none", "lowercase": False}
+    fixed_vocabulary: pa.StringArray
+
+    def __init__(self, settings: TextSettings, rules: TokenizerRules) -> None:
+        super().__init__(settings, rules)
         require_transformers()
-        from tokenizers import Tokenizer
+        import tokenizers
 
-        self._rules, self.backend = rules, Tokenizer.from_str(rules.definition)
+        self.backend: Any = tokenizers.Tokenizer.from_str(rules.model_dump()["definition"])
         by_id = {at: piece for piece, at in self.backend.get_vocab().items()}
-        self.pieces = pa.array([by_id.get(at, f"<gap {at}>") for at in range(max(by_id) + 1)])
+        pieces = [by_id.get(at, f"<gap {at}>") for at in range(max(by_id) + 1)]
+        self.fixed_vocabulary = pa.array(pieces)
 
-    def __call__(self, texts: pa.StringArray) -> tuple[pa.StringArray, Ragged]:
-        """The distinct pieces, and each row as positions among them, with its markers."""
+    @classmethod
+    def create_rules(cls, settings: TextSettings) -> Struct:
+        require(not settings.lowercase, "An hf: tokenizer decides the case. Omit --lowercase.")
+        name = str(settings.pretrained)
+        with fetching(name) as transformers:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        backend = getattr(tokenizer, "backend_tokenizer", None)
+        if backend is None or len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise GramshardError(f"{name} has no tokenizer that the tokenizers library can run.")
+        backend.no_padding()
+        backend.no_truncation()
+        is_marker = backend.encode("a").special_tokens_mask
+        return _Rules(
+            definition=backend.to_str(),
+            markers=(is_marker.index(0), is_marker[::-1].index(0)),
+            unknown=tokenizer.unk_token_id,
+            mask=tokenizer.mask_token_id,
+        )
+
+    def split(self, texts: pa.StringArray) -> tuple[pa.StringArray, Ragged]:
         calls = range(0, len(texts), _TEXTS_PER_CALL)
         rows = [
             np.array(encoding.ids, np.int32)
@@ -86,6 +104,5 @@ class PieceTokenizer:
         ]
         distinct = pa.array(np.concatenate([np.zeros(0, np.int32), *rows])).dictionary_encode()
         lengths = np.fromiter(map(len, rows), np.int64)
-        return self.pieces.take(distinct.dictionary), Ragged(
-            distinct.indices.to_numpy(), offsets_of(lengths)
-        )
+        positions = Ragged(distinct.indices.to_numpy(), offsets_of(lengths))
+        return self.fixed_vocabulary.take(distinct.dictionary), positions

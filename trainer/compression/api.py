@@ -8,6 +8,7 @@ import safetensors.numpy
 
 from gramshard.inference.stored_model import StoredModel
 from gramshard.runtime.errors import GramshardError, require, require_at_least
+from gramshard.schemas.keywords import naming_keywords
 from gramshard.schemas.model_manifest import ModelManifest, Quantized
 from gramshard.schemas.tables import table_to_bytes
 from gramshard.storage.files import checksum, read_stored, remove_unfinished, store
@@ -28,6 +29,7 @@ class ExportSummary:
     up_to_date: bool  # the output already held this copy, and nothing was done
 
 
+@naming_keywords()
 def export(
     model: StrPath, output: StrPath, *, max_vocab: int | None = None, overwrite: bool = False
 ) -> ExportSummary:

@@ -12,6 +12,7 @@ from gramshard.runtime.errors import GramshardError, require
 from gramshard.runtime.ragged import Array
 from gramshard.runtime.threads import map_ahead
 from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.keywords import naming_keywords
 from gramshard.schemas.loaded_rows import LoadedRows
 from gramshard.storage.paths import StrPath
 from gramshard.trainer.data.batch import Batch
@@ -22,6 +23,7 @@ from gramshard.trainer.data.stream_state import Pass, Position, StreamState
 class ShardStream(IterableDataset[Batch]):
     """`batch_size` is global. Every rank takes `len(stream)` steps, and its share of each."""
 
+    @naming_keywords()
     def __init__(
         self,
         dataset: StrPath,

@@ -1,23 +1,19 @@
 """The models, each one file behind `Model`, and how one is found by its name."""
 
-import importlib
 import importlib.util
 import sys
 from pathlib import Path
 
 from gramshard.runtime.errors import UsageError
-from gramshard.schemas.settings import MODELS
+from gramshard.schemas.registry import MODELS, import_class
 from gramshard.storage.files import checksum
 from gramshard.trainer.models.base import Model
-
-_CLASSES = dict(zip(MODELS, ("FastText", "Bag", "BiLstm", "Bert", "FillMask"), strict=True))
 
 
 def model_class(name: str) -> type[Model]:
     """`FILE.py:CLASS` runs that file, so it must come from the user and never from a model."""
     if name in MODELS:
-        module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
-        found = getattr(module, _CLASSES[name])
+        found = import_class(MODELS[name].path)
     else:
         file, _, class_name = name.rpartition(":")
         found = getattr(_run_file(Path(file)), class_name, None)

@@ -14,7 +14,7 @@ from gramshard.trainer.models.pretrained_vectors import fill_table
 
 class Bag(Model):
     DEFAULTS: ClassVar[dict[str, Any]] = {"dim": 32, "lr": 0.01, "vectors": None, "freeze": False}
-    PADS = False
+    PADS, IS_LINEAR = False, True
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gramshard.runtime.ragged import Ragged
+from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.settings import TrainSettings
-from gramshard.schemas.tokenizer_rules import Rules
+from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.trainer.data.batch import Batch
 from gramshard.trainer.layers.heads import Head, HierarchicalSoftmax, Sigmoids, Softmax
@@ -20,6 +20,7 @@ from gramshard.trainer.optim.optimizers import Optimizer, TorchOptimizer
 
 Tensors = tuple[Tensor, ...]
 FusedStep = Callable[[Tensors, Tensors, float, float], Tensor]  # inputs, targets, rate, decay: loss
+_PADDED_TOKENS = 4_096  # in one call of a model that pads
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Spec:
 
     settings: TrainSettings
     vocabulary: Vocabulary
-    rules: Rules
+    rules: TokenizerRules
     labels: int
     several_labels: bool
     config: dict[str, Any] | None = None  # what `Model.configure` returned
@@ -48,6 +49,9 @@ class Model(nn.Module):
     DEFAULTS: ClassVar[dict[str, Any]] = {}
     PADS: ClassVar[bool] = True  # so that rows of like length are best predicted together
 
+    IS_LINEAR: ClassVar[bool] = False  # whether `encode` is a weighted sum of `table`'s rows
+    EMBEDS_NGRAMS: ClassVar[bool] = False  # and not only tokens, which sets its table's size
+    SCALES_OVER_GPUS: ClassVar[bool] = False  # whether it trains on all GPUs by default
     head: Head
 
     def __init__(self, spec: Spec) -> None:
@@ -128,3 +132,11 @@ class Model(nn.Module):
         """Its state, less what is frozen, which a checkpoint need not hold."""
         frozen = {name for name, x in self.named_parameters() if not x.requires_grad}
         return {name: x for name, x in self.state_dict().items() if name not in frozen}
+
+
+def group_by_length(lengths: Array) -> list[Array]:
+    """Groups of rows, at least one, that each pad to few tokens."""
+    order, starts = np.argsort(-lengths, kind="stable"), [0]
+    while starts[-1] < len(order):
+        starts.append(starts[-1] + max(1, _PADDED_TOKENS // max(1, lengths[order[starts[-1]]])))
+    return np.split(order, starts[1:-1])

@@ -13,7 +13,6 @@ from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.settings import TrainSettings
-from gramshard.schemas.tokenizer_rules import PieceRules
 from gramshard.text.tokenizers.hugging_face import fetching
 from gramshard.trainer.layers.heads import Head
 from gramshard.trainer.layers.sparse_embedding import TensorBags
@@ -24,6 +23,7 @@ _FAMILIES = ("bert", "distilbert", "electra", "albert", "roberta", "xlm-roberta"
 
 
 class Bert(Model):
+    SCALES_OVER_GPUS = True
     DEFAULTS: ClassVar[dict[str, Any]] = {
         "epochs": 2,
         "batch_size": 32,
@@ -34,11 +34,6 @@ class Bert(Model):
 
     @classmethod
     def defaults(cls, settings: TrainSettings, manifest: Manifest) -> dict[str, Any]:
-        require(
-            manifest.settings.pretrained,
-            f"--model {settings.model} needs a dataset built with --tokenizer hf:NAME, which "
-            "also names its encoder.",
-        )
         require(settings.dim is None, f"--model {settings.model} takes no --dim.")
         return cls.DEFAULTS | {"lr": 1e-3 if settings.freeze else 2e-5}
 
@@ -51,14 +46,15 @@ class Bert(Model):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        assert spec.config and isinstance(spec.rules, PieceRules)
+        assert spec.config
         self.rules = spec.rules
         with fetching("The encoder") as transformers, torch.no_grad():
             config = transformers.AutoConfig.for_model(**_plain_config(transformers, spec.config))
             self.encoder = transformers.AutoModel.from_config(config, attn_implementation="sdpa")
         self.encoder.pooler = None
         self.encoder.requires_grad_(not spec.settings.freeze)
-        self.longest = config.max_position_embeddings - 2 * (config.model_type in _FAMILIES[-3:])
+        skipped = 2 if config.model_type in _FAMILIES[-3:] else 0
+        self.longest = config.max_position_embeddings - skipped
         self.head = self._make_head(config.hidden_size)
 
     def _make_head(self, width: int) -> Head:

@@ -16,6 +16,7 @@ _MOST_STEPS = 65_535  # that cuDNN takes in one call
 
 
 class BiLstm(Model):
+    SCALES_OVER_GPUS = True
     DEFAULTS: ClassVar[dict[str, Any]] = {
         "dim": 100,
         "layers": 1,

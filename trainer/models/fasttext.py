@@ -29,7 +29,7 @@ _GPU_HEAD_FLOATS = 2**17  # with a smaller linear layer CPUs are quicker: see do
 
 
 class FastText(Model):
-    PADS = False
+    PADS, IS_LINEAR, EMBEDS_NGRAMS = False, True, True
     feature_weights: Tensor
 
     @classmethod
@@ -53,7 +53,9 @@ class FastText(Model):
     @classmethod
     def gains_from_gpu(cls, settings: TrainSettings, manifest: Manifest) -> bool:
         is_plain = settings.optimizer in (None, "sgd") and not settings.clip
-        head = len(manifest.trained_labels) * (settings.dim or 0) * (settings.loss == "softmax")
+        head = (
+            len(manifest.trained_labels) * (settings.dim or 0) if settings.loss == "softmax" else 0
+        )
         return not is_plain or settings.precision == "bf16" or head >= _GPU_HEAD_FLOATS
 
     def __init__(self, spec: Spec) -> None:

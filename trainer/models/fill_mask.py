@@ -1,18 +1,29 @@
-"""The same encoder, with a head over its vocabulary that restores masked pieces."""
+"""A masked language model: BERT's encoder, with a head that predicts the masked pieces."""
 
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from gramshard.runtime.errors import GramshardError
+from gramshard.inference.classifier import Classifier
+from gramshard.inference.evaluation.evaluators import EvalSource
+from gramshard.inference.evaluation.metrics import MaskEvaluation
+from gramshard.inference.predictions import FilledText, Prediction, rank, top_predictions
+from gramshard.runtime.errors import GramshardError, require, require_at_least
 from gramshard.runtime.hashing import random_ints, splitmix64
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.dataset import Dataset
+from gramshard.text.tokenizers.hugging_face import HuggingFaceTokenizer
 from gramshard.trainer.data.batch import Batch
 from gramshard.trainer.layers.heads import Head, Softmax
-from gramshard.trainer.models.base import Tensors
+from gramshard.trainer.models.base import Tensors, group_by_length
 from gramshard.trainer.models.bert import Bert
 
 _MASKED_SHARE = 0.15
@@ -76,3 +87,91 @@ class FillMask(Bert):
         is_masked = chances < _MASKED_SHARE
         is_masked[np.lexsort((chances, rows))[tokens.offsets[:-1][tokens.lengths > 0]]] = True
         return rows[is_masked], places[is_masked]
+
+
+class MaskFiller(Classifier):
+    """Predicts the masked pieces of a text, in place of its label."""
+
+    prediction_type = FilledText
+
+    @property
+    def model(self) -> FillMask:
+        model = super().model
+        assert isinstance(model, FillMask)
+        return model
+
+    def predict_fields(
+        self, fields: Sequence[pa.StringArray], top_k: int = 1, threshold: float | None = None
+    ) -> list[Prediction]:
+        """Each text with its masks filled. `[MASK]` serves, whatever the tokenizer's own is."""
+        require_at_least("--top-k", top_k, 1)
+        self.check_threshold(threshold)
+        mask = self._pieces[self.model.rules.mask or 0]
+        texts = pc.replace_substring(pc.binary_join_element_wise(*fields, " "), "[MASK]", mask)
+        tokens = self.encoder.token_ids(self._untruncated([texts]))
+        answers: list[list[Prediction]] = [[] for _ in range(len(tokens))]
+        for rows in group_by_length(tokens.lengths):
+            for row, answer in self._answer(tokens.take(rows), top_k):
+                answers[rows[row]].append(answer)
+        return [
+            self._fill(text, mask, x) for text, x in zip(texts.to_pylist(), answers, strict=True)
+        ]
+
+    def check_threshold(self, threshold: float | None) -> None:
+        require(threshold is None, "A fill-mask model takes no --threshold.")
+
+    def evaluate(self, source: EvalSource, top_k: int, threshold: float | None) -> MaskEvaluation:
+        total = masks = first = first_five = 0
+        for rows in source.batches:
+            total += len(rows.tokens)
+            for chosen in group_by_length(rows.tokens.lengths):
+                inputs, (pieces, weights) = self.model.masked(
+                    rows.tokens.take(chosen), rows.numbers[chosen], None
+                )
+                if best := [rank(piece, 5)[0] for piece in self._piece_probabilities(inputs)]:
+                    is_right = (np.concatenate(best) == pieces.numpy()[:, None])[
+                        weights.numpy() > 0
+                    ]
+                    masks += len(is_right)
+                    first, first_five = first + is_right[:, 0].sum(), first_five + is_right.sum()
+        shares = (float(right / max(masks, 1)) for right in (first, first_five))
+        return MaskEvaluation(source.name, total, source.rejects.total(), masks, *shares)
+
+    @torch.no_grad()
+    def _piece_probabilities(self, inputs: Tensors) -> Iterator[Array]:
+        return self._in_pieces(self.model.encode(*self.model.on_device(inputs)).cpu().numpy())
+
+    def _answer(self, tokens: Ragged, top_k: int) -> list[tuple[int, Prediction]]:
+        model = self.model
+        ids, lengths = model.prepare(tokens, tokens)
+        rows, places = ids.eq(model.rules.mask or 0).nonzero(as_tuple=True)
+        if len(rows) != (tokens.values == model.rules.mask).sum():
+            raise GramshardError(
+                f"A mask stands past the {model.longest} pieces that the encoder reads. "
+                "Shorten that text."
+            )
+        pieces = self._piece_probabilities((ids, lengths, rows, places))
+        answers = [x for piece in pieces for x in top_predictions(piece, self._pieces, top_k)]
+        return list(zip(rows.tolist(), answers, strict=True))
+
+    def _fill(self, text: str, mask: str, answers: list[Prediction]) -> FilledText:
+        """The rest of the text stays as it was typed, which decoding all of it would not do."""
+        for answer in answers:
+            before, _, after = text.partition(mask)
+            piece = self._untruncated.backend.decode(
+                [self._untruncated.backend.token_to_id(answer.top[0].label)]
+            ).strip()
+            if re.match("##.", piece):  # it continues a word
+                before, piece = before.rstrip(" "), piece[2:]
+            text = before + piece + after
+        first = answers[0] if answers else Prediction("", 0.0, [])
+        return FilledText(first.label, first.probability, first.top, text, answers)
+
+    @cached_property
+    def _pieces(self) -> list[str]:
+        return list(self.model.spec.vocabulary.tokens.to_pylist())
+
+    @cached_property
+    def _untruncated(self) -> HuggingFaceTokenizer:
+        """`--max-length` could cut a mask off."""
+        return HuggingFaceTokenizer(replace(self.manifest.text, max_length=None), self.model.rules)

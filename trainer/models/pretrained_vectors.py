@@ -19,7 +19,7 @@ def fill_table(table: SparseEmbedding, spec: Spec, dataset: Dataset) -> list[str
     settings, vocabulary = spec.settings, spec.vocabulary
     if settings.vectors is None:
         table.weight.normal_(std=_FIRST_SCALE)
-        return ["no --vectors were given, so the embeddings were learnt"] * bool(settings.freeze)
+        return ["no --vectors were given, so the embeddings were learnt"] if settings.freeze else []
     words = vocabulary.tokens[vocabulary.reserved :].to_pylist()
     vectors, found = read_vectors(as_path(settings.vectors), words)
     if not found.any():

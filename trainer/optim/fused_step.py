@@ -4,6 +4,7 @@ So little arithmetic is in that step that autograd's time goes to copies between
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,6 @@ from gramshard.runtime.threads import ThreadTeam
 from gramshard.trainer.distributed.collectives import all_gather_concat
 from gramshard.trainer.layers.heads import Head, HierarchicalSoftmax, Softmax
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
-from gramshard.trainer.models.base import Tensors
 from gramshard.trainer.optim.sparse_sgd import head_rate
 
 _FLOATS_PER_THREAD = 2**19  # with fewer, waking a thread costs more than it saves
@@ -48,7 +48,9 @@ class FusedSGD:
         self._damping = table.damping
         self._team = ThreadTeam(max(torch.get_num_threads() - prefetch_threads(), 1))
 
-    def __call__(self, inputs: Tensors, targets: Tensors, lr: float, decay: float) -> Tensor:
+    def __call__(
+        self, inputs: Sequence[Tensor], targets: Sequence[Tensor], lr: float, decay: float
+    ) -> Tensor:
         """Returns this rank's even share of the step's loss."""
         bags = Bags(*(tensor.numpy() for tensor in inputs))
         sums = self._sum(bags)
@@ -88,8 +90,8 @@ class FusedSGD:
         )
 
     def _of_all_ranks(
-        self, inputs: Tensors, sums: Array, labels: Tensor
-    ) -> tuple[Bags, Array, Tensors]:
+        self, inputs: Sequence[Tensor], sums: Array, labels: Tensor
+    ) -> tuple[Bags, Array, Sequence[Tensor]]:
         """One exchange. Each rank then makes the whole update, as it must for the table anyway."""
         own = [*inputs[:2], inputs[2].diff(), torch.from_numpy(sums).flatten(), labels.int()]
         ids, weights, lengths, all_sums, all_labels = (

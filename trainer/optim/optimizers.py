@@ -41,8 +41,8 @@ class TorchOptimizer(Optimizer):
         if dense:
             decay = _WEIGHT_DECAY if settings.optimizer == "adamw" else 0.0
             groups = [
-                {"params": [p for p in dense if (p.ndim > 1) is x], "weight_decay": decay * x}
-                for x in (True, False)
+                {"params": [p for p in dense if p.ndim > 1], "weight_decay": decay},
+                {"params": [p for p in dense if p.ndim <= 1], "weight_decay": 0.0},
             ]
             self._parts.append(torch.optim.AdamW(groups, fused=True))
 

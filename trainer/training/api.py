@@ -11,10 +11,21 @@ import xxhash
 
 from gramshard.runtime.errors import GramshardError, require
 from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.keywords import implemented_by
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
 from gramshard.schemas.recipes import with_recipe
-from gramshard.schemas.settings import MODELS, LaunchSettings, TrainSettings, split_keywords
+from gramshard.schemas.registry import MODELS
+from gramshard.schemas.settings import (
+    Device,
+    LaunchSettings,
+    Loss,
+    OptimizerName,
+    Pooling,
+    Precision,
+    Schedule,
+    TrainSettings,
+)
 from gramshard.storage.files import checksum
 from gramshard.storage.output import Output, data_folders, needs_writing
 from gramshard.storage.paths import AnyPath, StrPath, as_path
@@ -32,25 +43,24 @@ _ROWS_PER_GPU = 32
 
 @dataclass(frozen=True)
 class TrainResult:
+    """What a call of `train` did, on this rank. `summary` is also stored with the model."""
+
     summary: TrainingSummary
     up_to_date: bool  # the output already held this model, and nothing was done
     rank: int
 
 
-def train(
+def _train(
     dataset: StrPath,
     output: StrPath,
-    *,
     recipe: str | None = None,
-    cache_dir: StrPath | None = None,
     overwrite: bool = False,
     progress: bool = False,
-    **settings: Any,
+    **keywords: Any,
 ) -> TrainResult:
-    """Train into `output`. `settings` are fields of `TrainSettings` and `LaunchSettings`."""
-    launch, chosen = split_keywords(
-        with_recipe(recipe, "train", settings), LaunchSettings, TrainSettings
-    )
+    keywords = with_recipe(recipe, "train", keywords)
+    launch, chosen = LaunchSettings.take_from(keywords), TrainSettings.take_from(keywords)
+    cache_dir = launch.cache_dir
     manifest = Dataset(dataset, cache_dir).manifest
     remarks = list(_without_effect(chosen, manifest, cache_dir and as_path(dataset)))
     chosen = fill_defaults(chosen, manifest)
@@ -99,6 +109,53 @@ def train(
         return TrainResult(summary, False, group.rank)
 
 
+@implemented_by(_train)
+def train(  # type: ignore[empty-body]
+    dataset: StrPath,
+    output: StrPath,
+    *,
+    model: str = "fasttext",
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    dim: int | None = None,
+    seed: int = 0,
+    patience: int | None = None,
+    schedule: Schedule = "linear",
+    clip: float | None = None,
+    precision: Precision = "fp32",
+    optimizer: OptimizerName | None = None,
+    loss: Loss = "softmax",
+    class_weights: str | None = None,
+    feature_weights: bool | None = None,
+    layers: int | None = None,
+    width: int | None = None,
+    pooling: Pooling | None = None,
+    dense: int | None = None,
+    vectors: StrPath | None = None,
+    freeze: bool | None = None,
+    mask_position: int | None = None,
+    nproc: int | None = None,
+    device: Device = "auto",
+    checkpoint_seconds: float = 300.0,
+    cache_dir: StrPath | None = None,
+    recipe: str | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> TrainResult:
+    """Train a classifier on a dataset, and save it in the folder `output`.
+
+    Each keyword is the flag of the same name, and docs/settings.md describes them all. One that is
+    None is chosen for the model and the dataset. Under torchrun, every rank makes the same call.
+
+    Calling it again resumes from the last checkpoint, and does nothing if the model is up to date.
+    A model that was trained with other data or settings is replaced only with `overwrite=True`.
+
+        result = train("dataset", "model", epochs=3, class_weights="balanced")
+        print(result.summary.valid_accuracy)
+    """
+
+
 def _without_effect(settings: TrainSettings, manifest: Manifest, cached: object) -> Iterator[str]:
     """Settings that this dataset gives no use. A script may pass them for others."""
     if settings.patience and "valid" not in manifest.splits:
@@ -110,11 +167,7 @@ def _without_effect(settings: TrainSettings, manifest: Manifest, cached: object)
 def _useful_ranks(job: TrainJob) -> int:
     """More help only where the time goes to dense layers, and each GPU still gets enough rows."""
     settings = job.settings
-    if (
-        settings.model not in ("bilstm", "bert", "fill-mask")
-        or job.device == "cpu"
-        or launched_ranks()
-    ):
+    if not model_class(settings.model).SCALES_OVER_GPUS or job.device == "cpu" or launched_ranks():
         return 1
     return max(1, min(usable_gpus(), (settings.batch_size or 0) // _ROWS_PER_GPU))
 
@@ -129,7 +182,7 @@ def _sources(settings: TrainSettings) -> Iterator[str]:
 
 def _encoder_files(settings: TrainSettings, manifest: Manifest) -> list[str]:
     """The checksums of a local encoder's weights and sizes. One on the hub goes by its name."""
-    if settings.model not in ("bert", "fill-mask"):
+    if not settings.model_entry.needs_encoder:
         return []
     folder = Path(str(manifest.settings.pretrained))
     return list(map(_digest, sorted([*folder.glob("*.safetensors"), *folder.glob("config.json")])))

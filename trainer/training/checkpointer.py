@@ -10,7 +10,6 @@ import safetensors.torch
 
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
-from gramshard.schemas.settings import has_optional
 from gramshard.storage.files import atomic_file, read_stored, remove_unfinished, store
 from gramshard.storage.paths import AnyPath
 from gramshard.trainer.distributed.process_group import ProcessGroup
@@ -97,7 +96,8 @@ class Checkpointer:
             tokenizer, vocab, weights = threads.map(
                 lambda x: store(data, x, contents[x]()), contents
             )
-        is_plain = job.settings.model == "fasttext" and not has_optional(job.settings)
+        optional = {x.name for x in job.settings.declared() if x.optional}
+        is_plain = job.settings.model == "fasttext" and optional.isdisjoint(job.settings.identity())
         manifest = ModelManifest(
             format_version=min(source.format_version, 2) if is_plain else 2,
             key=job.key,

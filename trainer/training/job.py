@@ -2,7 +2,7 @@
 
 import json
 
-from gramshard.schemas.settings import TrainSettings, identity_of
+from gramshard.schemas.settings import TrainSettings
 from gramshard.storage.files import Struct, checksum
 from gramshard.storage.output import Output
 from gramshard.storage.paths import PathField
@@ -24,5 +24,5 @@ class TrainJob(Struct):
     def key(self) -> str:
         """Leaves out the ranks and the device: any of them continues the same run."""
         return checksum(
-            json.dumps([self.fingerprint, identity_of(self.settings), *self.sources]).encode()
+            json.dumps([self.fingerprint, self.settings.identity(), *self.sources]).encode()
         )

@@ -125,7 +125,7 @@ def _settle(
     model, group = validation.model, validation.group
     if journal:
         journal.restore_best()
-    if model.spec.settings.model == "fill-mask":
+    if not model.spec.settings.model_entry.needs_labels:
         return best
     for tensor in model.trained_state().values() if group.size > 1 else ():
         dist.broadcast(tensor, src=0)

@@ -4,6 +4,7 @@ The ranks compare notes a few times a second, not at every step, as reading the 
 wait for its GPU.
 """
 
+import logging
 import math
 import time
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from gramshard.trainer.training.prefetch import PreparedBatch
 
 _SECONDS_BETWEEN_REPORTS = 0.5
 _DIVERGED_LOSS = 10_000  # for each row; guessing among a million labels gives 14
+_logger = logging.getLogger(__name__)
 
 
 class Monitor:
@@ -93,6 +95,8 @@ class Monitor:
         self._update(
             epochs_done=state.epochs_done + 1, last_loss=state.loss_sum / rows, loss_sum=0.0
         )
+        done, valid = self.state, f", validation loss {score.loss:.3f}" if score else ""
+        _logger.info("Epoch %d: training loss %.3f%s", done.epochs_done, done.last_loss, valid)
 
     def _start_interval(self) -> None:
         self._loss = torch.zeros((), dtype=torch.float64, device=self._group.device)

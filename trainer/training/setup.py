@@ -1,7 +1,7 @@
 """From a user's settings and a dataset to a model that is ready to train."""
 
 import os
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ import torch
 from gramshard.inference.priors import base_rates
 from gramshard.readers.labels import label_key
 from gramshard.readers.word_vectors import vector_width
-from gramshard.runtime.errors import GramshardError, UsageError, flag_of, require
+from gramshard.runtime.errors import GramshardError, UsageError, require
 from gramshard.runtime.ragged import Array
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
@@ -24,12 +24,17 @@ _COMMON = ("optimizer", "loss", "class_weights")  # of the optional settings
 
 def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
     """Also refuses what this model, or this dataset, cannot take."""
+    require(
+        manifest.settings.pretrained or not settings.model_entry.needs_encoder,
+        f"--model {settings.model} needs a dataset built with --tokenizer hf:NAME, which also "
+        "names its encoder.",
+    )
     defaults = model_class(settings.model).defaults(settings, manifest)
-    for field in fields(settings):
-        is_taken = not field.metadata or field.name in (*defaults, *_COMMON)
+    for field in settings.declared():
+        is_taken = not field.optional or field.name in (*defaults, *_COMMON)
         require(
             is_taken or getattr(settings, field.name) is None,
-            f"--model {settings.model} takes no {flag_of(field.name)}.",
+            f"--model {settings.model} takes no {field.flag}.",
         )
     _check_labels(settings, manifest)
     if settings.vectors:
@@ -41,7 +46,8 @@ def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
 
 def check_fits_in_memory(settings: TrainSettings, manifest: Manifest, ranks: int) -> None:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    ids = manifest.vocab.size if settings.model == "fasttext" else manifest.vocab.first_bigram
+    vocab = manifest.vocab
+    ids = vocab.size if model_class(settings.model).EMBEDS_NGRAMS else vocab.first_bigram
     copies = 1 if settings.optimizer in (None, "sgd") else 3  # Adam keeps two more
     needed = (ranks * copies + 1) * ids * (settings.dim or 0) * 4  # and one is the best epoch's
     if needed > memory:
@@ -72,7 +78,7 @@ def untrained_model(dataset: Dataset, settings: TrainSettings) -> tuple[Model, l
     )
     torch.default_generator.manual_seed(settings.seed)
     model = kind(spec)
-    if settings.model != "fill-mask":
+    if settings.model_entry.needs_labels:
         model.head.class_weights = _class_weights(settings, manifest)
         model.head.learn_prior(label_rows(manifest), dataset.split("train").rows)
     return model, model.initialize(dataset)
@@ -80,7 +86,7 @@ def untrained_model(dataset: Dataset, settings: TrainSettings) -> tuple[Model, l
 
 def base_rates_of(model: Model, manifest: Manifest) -> Array | None:
     """None for a model without labels."""
-    if model.spec.settings.model == "fill-mask":
+    if not model.spec.settings.model_entry.needs_labels:
         return None
     rows, weights = manifest.splits["train"].rows, model.head.class_weights
     return base_rates(label_rows(manifest), weights, rows, model.spec.several_labels)
@@ -88,9 +94,9 @@ def base_rates_of(model: Model, manifest: Manifest) -> Array | None:
 
 def _check_labels(settings: TrainSettings, manifest: Manifest) -> None:
     mode = manifest.settings.labels
-    if settings.model == "fill-mask":
+    if not settings.model_entry.needs_labels:
         is_plain = settings.loss == "softmax" and not settings.class_weights
-        require(is_plain, "--model fill-mask takes no --loss or --class-weights.")
+        require(is_plain, f"--model {settings.model} takes no --loss or --class-weights.")
         return
     require(mode != "none", "This dataset has no labels, so only --model fill-mask can learn it.")
     require(

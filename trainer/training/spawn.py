@@ -3,16 +3,16 @@
 import json
 import os
 import signal
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 from gramshard.runtime.errors import GramshardError
-from gramshard.runtime.processes import exit_with_parent
-from gramshard.runtime.signals import Interrupted, StopRequest, catch_stop_requests, ctrl_c_blocked
+from gramshard.runtime.processes import Process, start_process
+from gramshard.runtime.signals import Interrupted, StopRequest, catch_stop_requests
+from gramshard.runtime.tuning import blocked_imports
 from gramshard.schemas.model_manifest import TrainingSummary
+from gramshard.schemas.registry import MODELS
 from gramshard.storage.files import atomic_file
 from gramshard.trainer.distributed.process_group import (
     PeerLostError,
@@ -22,16 +22,7 @@ from gramshard.trainer.distributed.process_group import (
 from gramshard.trainer.training.job import TrainJob
 from gramshard.trainer.training.loop import run_rank
 
-_START = "from gramshard.runtime.tuning import tune_process; tune_process()"
-# -P keeps the user's folder off the import path.
-_COMMAND = [
-    sys.executable,
-    "-P",
-    "-c",
-    f"{_START}; from {__name__} import serve_rank; serve_rank()",
-]
 _SECONDS_FOR_LAST_WORDS = 2.0
-Rank = subprocess.Popen[bytes]
 
 
 def spawn_ranks(job: TrainJob, count: int) -> TrainingSummary:
@@ -48,13 +39,13 @@ def spawn_ranks(job: TrainJob, count: int) -> TrainingSummary:
                 rank.wait()
 
 
-def serve_rank() -> None:
-    """A child's whole life. It leaves what became of it in a file for the parent."""
-    folder, parent = Path(sys.argv[1]), int(sys.argv[2])
-    exit_with_parent(parent)
+def _run_child(name: str) -> None:
+    """Train as one rank, and leave the outcome in a file for the parent."""
+    folder = Path(name)
     job = TrainJob.model_validate_json((folder / "job.json").read_bytes())
+    unneeded = ("pandas", "scipy") if job.settings.model in MODELS else ()
     try:
-        with join_group(job.device, str(folder / "meeting")) as group:
+        with blocked_imports(*unneeded), join_group(job.device, str(folder / "meeting")) as group:
             outcome = {"summary": run_rank(job, group).model_dump_json()}
     except Interrupted as error:
         outcome = {"interrupted": str(error)}
@@ -67,14 +58,13 @@ def serve_rank() -> None:
     os._exit(0 if "summary" in outcome else 1)  # a broken process group can hang a normal exit
 
 
-def _start(folder: Path, rank: int, count: int) -> Rank:
+def _start(folder: Path, rank: int, count: int) -> Process:
     places = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
-    environment = os.environ | loopback_environment() | {k: str(v) for k, v in places.items()}
-    with ctrl_c_blocked():  # for good in the child: the parent passes it on as SIGTERM
-        return subprocess.Popen([*_COMMAND, str(folder), str(os.getpid())], env=environment)
+    environment = loopback_environment() | {name: str(x) for name, x in places.items()}
+    return start_process(_run_child, folder, environment)  # `_wait` passes Ctrl-C on as SIGTERM
 
 
-def _wait(ranks: list[Rank], stop: StopRequest) -> None:
+def _wait(ranks: list[Process], stop: StopRequest) -> None:
     """Until all have ended, or shortly after one has failed."""
     deadline, stopping = float("inf"), False
     while None in (codes := [rank.poll() for rank in ranks]) and time.monotonic() < deadline:

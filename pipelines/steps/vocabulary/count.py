@@ -3,58 +3,71 @@
 An n-gram is never commoner than its parts, so extending only what was kept loses none.
 """
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
-from gramshard.pipelines.engine.job import Job, cached_for_stage
+from gramshard.pipelines.engine.job import cached_for_stage
+from gramshard.pipelines.engine.stages import Stage, Step
+from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.plan_shards import load_shard_plan
-from gramshard.pipelines.steps.plan_splits import load_plan
+from gramshard.pipelines.steps.plan_splits import list_parts, list_ranges, load_plan
 from gramshard.pipelines.steps.row_metadata import TRAIN
 from gramshard.pipelines.steps.statistics import NGRAMS_SHOWN, shown_labels, top_ngrams_file
-from gramshard.pipelines.steps.tokenize import load_tokens, tally_rows, tally_shuffle
-from gramshard.pipelines.steps.vocabulary.aggregate import combine, sum_counts, top_by_label
-from gramshard.pipelines.steps.vocabulary.rank import KINDS, counts_file, vocabulary_so_far
+from gramshard.pipelines.steps.tokenize import count_shuffle, count_training_rows, load_tokens
+from gramshard.pipelines.steps.vocabulary.aggregate import sum_counts, top_by_label
+from gramshard.pipelines.steps.vocabulary.rank import (
+    KINDS,
+    rank,
+    totals_file,
+    vocabulary_so_far,
+    write_vocabulary,
+)
 from gramshard.runtime.hashing import splitmix64
 from gramshard.runtime.ragged import Ragged
 from gramshard.text.encoding import Encoder
 from gramshard.text.kernels.key_table import ABSENT, number_distinct
 
 
-def tally_ngrams(kind: str, job: Job, part: int) -> None:
+def build_vocabulary(job: BuildJob) -> Iterator[Stage | Step]:
+    """For each length of n-gram: count in every part, sum by hash range, and rank the sums."""
+    for kind in KINDS[: job.settings.ngrams]:
+        shuffle, totals = count_shuffle(kind), f"{kind}-totals"
+        if kind != "token":  # tokens are counted as they are tokenized
+            count = partial(_count_part, kind)
+            yield Stage(f"Count {kind}s", list_parts, count, "rows", ["tokens"], shuffle.scattered)
+        yield shuffle.merge_stage(f"Merge {kind}s")
+        add, writes = partial(_sum_range, kind), [totals, "top-ngrams"]
+        yield Stage(f"Sum {kind}s", list_ranges, add, "ranges", [shuffle.merged], writes)
+        yield Step(partial(rank, kind), reads=[totals])
+    yield Step(write_vocabulary)
+
+
+def _count_part(kind: str, job: BuildJob, part: int) -> None:
     tokens, rows = load_tokens(job, part)
     length, packed = KINDS.index(kind) + 1, Ragged.empty(len(rows), np.int64)
     if (rows["split"].to_numpy() == TRAIN).any():
         packed = _encoder(job, length - 1).candidates(tokens, length)
     distinct, positions = number_distinct(packed.values)
-    counted = tally_rows(job, packed.with_values(positions), pa.array(distinct), rows)
+    counted = count_training_rows(job, packed.with_values(positions), pa.array(distinct), rows)
     counted = counted.filter(counted["ngram"].to_numpy() != ABSENT)
-    shuffle = tally_shuffle(job, kind)
-    shuffle.scatter(part, counted, splitmix64(counted["ngram"].to_numpy()) % shuffle.targets)
+    ranges = splitmix64(counted["ngram"].to_numpy()) % load_plan(job).ranges
+    count_shuffle(kind).scatter(job, part, counted, ranges)
 
 
-def list_merges(kind: str, job: Job) -> list[float]:
-    return [1] * tally_shuffle(job, kind).merges
-
-
-def merge_tallies(kind: str, job: Job, task: int) -> None:
-    tally_shuffle(job, kind).merge(task, combine)
-
-
-def list_ranges(job: Job) -> list[float]:
-    return [1] * load_plan(job).ranges
-
-
-def count_range(kind: str, job: Job, hash_range: int) -> None:
+def _sum_range(kind: str, job: BuildJob, hash_range: int) -> None:
     train = load_shard_plan(job).splits["train"]
     shares = np.array([*train.label_rows, train.rows_without_labels]) / train.first_rows[-1]
-    tallies = tally_shuffle(job, kind).gather(hash_range)
-    counts, by_label = sum_counts(tallies, shares, job.settings.min_count)
-    job.save_batch(counts_file(kind, hash_range), counts)
+    by_part = count_shuffle(kind).gather(job, hash_range)
+    counts, by_label = sum_counts(by_part, shares, job.settings.min_count)
+    job.save_batch(totals_file(kind, hash_range), counts)
     job.save_batch(
         top_ngrams_file(kind, hash_range), top_by_label(by_label, shown_labels(job), NGRAMS_SHOWN)
     )
 
 
 @cached_for_stage
-def _encoder(job: Job, longest: int) -> Encoder:
+def _encoder(job: BuildJob, longest: int) -> Encoder:
     return Encoder(vocabulary_so_far(job, longest))

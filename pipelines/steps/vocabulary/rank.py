@@ -6,25 +6,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import VOCABULARY_FILE
-from gramshard.pipelines.steps.plan_splits import load_plan, load_rules
+from gramshard.pipelines.steps.plan_splits import job_tokenizer, load_plan
 from gramshard.pipelines.steps.vocabulary.aggregate import most_common
 from gramshard.runtime.errors import GramshardError
 from gramshard.schemas.tables import table_from_bytes, table_to_bytes
-from gramshard.schemas.tokenizer_rules import PieceRules
 from gramshard.schemas.vocabulary import RESERVED, STATISTICS, Vocabulary
-from gramshard.text.tokenizers.hugging_face import PieceTokenizer
 
 KINDS = ("token", "bigram", "trigram")
 _BUCKETS_PER_TOKEN, _MOST_BUCKETS = 8, 2_000_000  # for character n-grams
 
 
-def counts_file(kind: str, hash_range: int) -> str:
-    return f"{kind}-counts/{hash_range}.arrow"
+def totals_file(kind: str, hash_range: int) -> str:
+    return f"{kind}-totals/{hash_range}.arrow"
 
 
-def rank(kind: str, job: Job) -> None:
+def rank(kind: str, job: BuildJob) -> None:
     ranked = _commonest(job, kind)
     if kind == "token":
         if not len(ranked):
@@ -32,26 +30,24 @@ def rank(kind: str, job: Job) -> None:
                 f"No token occurs {job.settings.min_count} times in the training rows, so nothing "
                 "could be learned. Add rows, or lower --min-count."
             )
-        if isinstance(rules := load_rules(job), PieceRules):
-            ranked = _in_order_of(PieceTokenizer(rules).pieces, ranked)
+        if job.settings.pretrained:
+            ranked = _in_order_of(job_tokenizer(job).fixed_vocabulary, ranked)
     job.save_bytes(f"ranked-{kind}s.arrow", table_to_bytes(ranked))
 
 
-def vocabulary_so_far(job: Job, longest: int) -> Vocabulary:
+def vocabulary_so_far(job: BuildJob, longest: int) -> Vocabulary:
     return Vocabulary.from_ranked(*_ranked(job, longest), **_facts(job, 0))
 
 
-def write_vocabulary(job: Job) -> None:
+def write_vocabulary(job: BuildJob) -> None:
     tables = _ranked(job, job.settings.ngrams)
     counts = [table["count"].to_numpy() for table in tables]
-    room = _room(job)
+    capacity = _capacity(job)
     if job.settings.pretrained:  # every piece keeps its id
-        counts[0], room = (
-            np.full(len(counts[0]), 2**62),
-            max(job.settings.max_vocab, len(counts[0])),
-        )
+        counts[0] = np.full(len(counts[0]), 2**62)
+        capacity = max(job.settings.max_vocab, len(counts[0]))
     # The shorter win ties, so the cut keeps the parts of each n-gram that it keeps.
-    kept = np.argsort(-np.concatenate(counts), kind="stable")[:room]
+    kept = np.argsort(-np.concatenate(counts), kind="stable")[:capacity]
     kinds = np.searchsorted(np.cumsum(list(map(len, counts))), kept, side="right")
     cut = [
         table[:size] for table, size in zip(tables, np.bincount(kinds, minlength=3), strict=False)
@@ -63,7 +59,7 @@ def write_vocabulary(job: Job) -> None:
     job.save_bytes(VOCABULARY_FILE, table_to_bytes(vocabulary.table))
 
 
-def _facts(job: Job, tokens: int) -> dict[str, Any]:
+def _facts(job: BuildJob, tokens: int) -> dict[str, Any]:
     if job.settings.pretrained:
         return {"word_pieces": True}
     if job.settings.char_ngrams and tokens:
@@ -72,25 +68,25 @@ def _facts(job: Job, tokens: int) -> dict[str, Any]:
     return {}
 
 
-def _ranked(job: Job, longest: int) -> list[pa.Table]:
+def _ranked(job: BuildJob, longest: int) -> list[pa.Table]:
     return [table_from_bytes(job.load_bytes(f"ranked-{kind}s.arrow")) for kind in KINDS[:longest]]
 
 
-def _room(job: Job) -> int:
+def _capacity(job: BuildJob) -> int:
     return job.settings.max_vocab - len(RESERVED)
 
 
-def _commonest(job: Job, kind: str) -> pa.Table:
+def _commonest(job: BuildJob, kind: str) -> pa.Table:
     """Holds little more than the cap and one range."""
     held: list[pa.Table] = []
-    room, floor = _room(job), 0
+    capacity, floor = _capacity(job), 0
     for hash_range in range(load_plan(job).ranges):
-        if sum(map(len, held)) > 1.25 * room:
-            held = [most_common(pa.concat_tables(held), room)]
+        if sum(map(len, held)) > 1.25 * capacity:
+            held = [most_common(pa.concat_tables(held), capacity)]
             floor = held[0]["count"][-1]
-        counts = pa.table(job.load_batch(counts_file(kind, hash_range)))
+        counts = pa.table(job.load_batch(totals_file(kind, hash_range)))
         held.append(counts.filter(pc.greater_equal(counts["count"], floor)))
-    return most_common(pa.concat_tables(held), room)
+    return most_common(pa.concat_tables(held), capacity)
 
 
 def _in_order_of(pieces: pa.StringArray, ranked: pa.Table) -> pa.Table:

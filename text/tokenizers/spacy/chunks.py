@@ -7,11 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gramshard.runtime.ragged import Array, GrowingArray, Ragged
-from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.text.kernels.id_rows import expand
 from gramshard.text.kernels.spans import Spans
 from gramshard.text.kernels.string_table import StringTable
-from gramshard.text.tokenizers.spacy.rules import Spacy, SpacyCall
+from gramshard.text.tokenizers.spacy.rules import SpacyCall, SpacyRules
 from gramshard.text.tokenizers.spacy.shapes import Shaper
 
 # The cache is dropped at either size, which bounds memory.
@@ -24,8 +23,8 @@ _WORD_AND_MARK = re.compile(r"""([A-Za-z]+)(?:(?<=[a-z])([.,;:!?)"]|'s))?""")
 class ChunkTokenizer:
     """Calls spaCy once for each shape, and not at all where its English rules leave no doubt."""
 
-    def __init__(self, rules: TokenizerRules, spacy: SpacyCall | None = None) -> None:
-        self._rules, self._shape, self._spacy = rules, Shaper(rules), spacy or Spacy(rules)
+    def __init__(self, rules: SpacyRules, spacy: SpacyCall) -> None:
+        self._rules, self._shape, self._spacy = rules, Shaper(rules), spacy
         self._lock = threading.Lock()  # a server predicts from many threads
         self._forget()
 

@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 from gramshard.runtime.errors import UsageError
-from gramshard.schemas.tokenizer_rules import Pattern, TokenizerRules
+from gramshard.storage.files import Struct
 
 # spaCy's time grows with the square of a chunk's length, so longer chunks are cut into pieces.
 MAX_CHUNK_CHARS = 500
@@ -16,12 +16,33 @@ _CHARS_PER_TOKENIZER = 4_000_000  # its store of strings only grows
 SpacyCall = Callable[[str], str]
 
 
+class Pattern(Struct):
+    """A regular expression for Python's `re`."""
+
+    pattern: str
+    flags: int
+
+
+class SpacyRules(Struct):
+    """What `tokenizer.json` holds for a spaCy tokenizer."""
+
+    language: str
+    prefix: Pattern | None
+    suffix: Pattern | None
+    infix: Pattern | None
+    token_match: Pattern | None
+    url_match: Pattern | None
+    special_cases: dict[str, list[str]]
+    sentence_enders: list[str]
+    max_chunk_chars: int
+    lone_characters: str | None  # an RE2 class of characters that are each a chunk
+
+
 @cache
-def installed_rules(tokenizer_name: str) -> TokenizerRules:
+def installed_rules(tokenizer_name: str) -> SpacyRules:
     """The rules that the installed spaCy has for a name such as `spacy:en`."""
-    import spacy
+    from spacy import symbols, util
     from spacy.pipeline import Sentencizer
-    from spacy.tokenizer import Tokenizer
 
     from gramshard.text.scripts import LONE_CHARACTERS  # and Arrow, which `Spacy` can do without
 
@@ -31,22 +52,23 @@ def installed_rules(tokenizer_name: str) -> TokenizerRules:
         f'--tokenizer {tokenizer_name}: spaCy has no rule-based tokenizer for "{language}". '
         "Pass spacy:xx if it puts spaces between words, and characters if it does not."
     )
-    try:
-        tokenizer = spacy.blank(language).tokenizer
+    try:  # `spacy.blank` would also import every installed plug-in, and torch with some
+        kind = util.get_lang_class(language)
     except ImportError as error:
         raise refusal from error
-    if not isinstance(tokenizer, Tokenizer):
+    if kind.default_config["nlp"]["tokenizer"]["@tokenizers"] != "spacy.Tokenizer.v1":
         raise refusal
-    return TokenizerRules(
+    own = kind.Defaults
+    return SpacyRules(
         language=language,
-        prefix=_pattern_of(tokenizer.prefix_search),
-        suffix=_pattern_of(tokenizer.suffix_search),
-        infix=_pattern_of(tokenizer.infix_finditer),
-        token_match=_pattern_of(tokenizer.token_match),
-        url_match=_pattern_of(tokenizer.url_match),
+        prefix=_pattern_of(own.prefixes and util.compile_prefix_regex(own.prefixes).search),
+        suffix=_pattern_of(own.suffixes and util.compile_suffix_regex(own.suffixes).search),
+        infix=_pattern_of(own.infixes and util.compile_infix_regex(own.infixes).finditer),
+        token_match=_pattern_of(own.token_match),
+        url_match=_pattern_of(own.url_match),
         special_cases={
-            chunk: [piece.get(spacy.symbols.ORTH) or piece["ORTH"] for piece in pieces]
-            for chunk, pieces in sorted(tokenizer.rules.items())
+            chunk: [piece.get(symbols.ORTH) or piece["ORTH"] for piece in pieces]
+            for chunk, pieces in sorted(own.tokenizer_exceptions.items())
         },
         sentence_enders=sorted(Sentencizer.default_punct_chars),
         max_chunk_chars=MAX_CHUNK_CHARS,
@@ -57,7 +79,7 @@ def installed_rules(tokenizer_name: str) -> TokenizerRules:
 class Spacy:
     """A text's tokens, joined by spaces."""
 
-    def __init__(self, rules: TokenizerRules) -> None:
+    def __init__(self, rules: SpacyRules) -> None:
         self._rules, self._characters = rules, 0
         self._tokenizer: Callable[[str], Any] | None = None
 
@@ -68,7 +90,7 @@ class Spacy:
         return " ".join([token.text for token in self._tokenizer(text)])
 
 
-def _tokenizer_of(rules: TokenizerRules) -> Callable[[str], Any]:
+def _tokenizer_of(rules: SpacyRules) -> Callable[[str], Any]:
     from spacy.tokenizer import Tokenizer
     from spacy.vocab import Vocab
 
@@ -95,7 +117,7 @@ def _search_near_end(search: Any, chunk: str) -> Any:
 
 
 def _pattern_of(method: Any) -> Pattern | None:
-    if method is None:
+    if not method:
         return None
     return Pattern(pattern=method.__self__.pattern, flags=method.__self__.flags)
 

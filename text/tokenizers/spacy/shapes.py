@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from gramshard.runtime.jit import Bools, Bytes, Ints, Longs, OutBytes, OutInts, compiled
 from gramshard.runtime.ragged import Array
-from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.text.kernels.spans import Spans, byte_set
 from gramshard.text.kernels.string_table import StringTable
+from gramshard.text.tokenizers.spacy.rules import SpacyRules
 
 _LETTERS = byte_set("[A-Za-z]")
 _LONGEST_SHAPED = 63  # the rule for links counts the characters of a longer chunk
@@ -23,7 +23,7 @@ _UPPER, _LOWER, _CASE_BIT = ord("Q"), ord("q"), 32
 
 
 class Shaper:
-    def __init__(self, rules: TokenizerRules) -> None:
+    def __init__(self, rules: SpacyRules) -> None:
         patterns = (rules.prefix, rules.suffix, rules.infix, rules.token_match, rules.url_match)
         spelled = " ".join([*rules.special_cases, *(x.pattern for x in patterns if x)])
         named = re.findall("[A-Za-z]+", spelled)

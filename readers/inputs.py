@@ -1,28 +1,15 @@
 """From the names that a user gives, which may be folders or globs, to files."""
 
 import glob
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
+from gramshard.readers.files.listing import is_clutter, natural_order, split_named_by, visible_files
 from gramshard.readers.files.streams import suffix_of
+from gramshard.readers.formats import FORMATS
 from gramshard.runtime.errors import GramshardError
-from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.model_manifest import ModelManifest
-from gramshard.storage.files import DATA_FOLDER
 from gramshard.storage.paths import AnyPath, matching
 
-_TABLE_SUFFIXES = {
-    *(".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson"),
-    *(".parquet", ".pq", ".arrow", ".feather", ".xlsx"),
-}
-# What systems, Excel, Spark, Hugging Face and gramshard itself leave beside data.
-_CLUTTER = re.compile(
-    r"\..*|~\$.*|thumbs\.db|desktop\.ini|__macosx|_success|_(common_)?metadata|_temporary"
-    rf"|dataset_(infos?|dict)\.json|state\.json|{DATA_FOLDER}",
-    re.IGNORECASE,
-)
-_NOTES = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)  # as folders, they are classes
-_SPLIT_WORDS = {"train": "train|training", "valid": "valid|validation|val|dev", "test": "test"}
+_TABLE_SUFFIXES = {suffix for each in FORMATS.values() for suffix in each.suffixes}
 
 
 def expand_splits(named: Mapping[str, Sequence[AnyPath]]) -> dict[str, list[list[AnyPath]]]:
@@ -47,31 +34,10 @@ def expand(path: AnyPath) -> list[AnyPath]:
         return _files_in(path) or [path]
     if path.exists() or not glob.has_magic(str(path)):
         return [path]
-    found = sorted((match for match in matching(path) if not is_clutter(match)), key=_natural_order)
+    found = sorted((match for match in matching(path) if not is_clutter(match)), key=natural_order)
     if not found:
         raise GramshardError(f"{path}: no file matches.")
     return list(dict.fromkeys(file for match in found for file in expand(match)))
-
-
-def visible_files(folder: AnyPath) -> Iterator[AnyPath]:
-    for path in sorted(folder.iterdir(), key=_natural_order):
-        if not is_clutter(path):
-            yield from visible_files(path) if path.is_dir() else [path]
-
-
-def is_clutter(path: AnyPath) -> bool:
-    if _CLUTTER.fullmatch(path.name):
-        return True
-    if path.is_dir():
-        return Manifest.stands_in(path) or ModelManifest.stands_in(path)
-    return bool(_NOTES.fullmatch(path.name))
-
-
-def split_named_by(name: str) -> str | None:
-    for split, words in _SPLIT_WORDS.items():
-        if re.search(rf"(?<![a-z])({words})(?![a-z])", name.lower()):
-            return split
-    return None
 
 
 def _files_in(folder: AnyPath) -> list[AnyPath]:
@@ -104,8 +70,3 @@ def _check_one_split(named: AnyPath, files: list[AnyPath]) -> None:
             f"{named} holds {splits[split]} as well as training files, and it would be trained on. "
             f"Pass it with --{split}, or name the training files."
         )
-
-
-def _natural_order(path: AnyPath) -> list[tuple[str, int, str]]:
-    """`part-2` comes before `part-10`."""
-    return [(text, int(n or 0), n) for text, n in re.findall(r"([^0-9]*)([0-9]*)", str(path))]

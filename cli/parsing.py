@@ -1,12 +1,28 @@
-"""A flag that is given twice with two values is refused. The parser would keep the last."""
+"""Two changes to Typer: how `--help` shows a switch, and what a repeated flag does."""
 
 from copy import copy
 from typing import Any
 
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 
-class StrictCommand(TyperCommand):
+class _PlainSwitches:
+    """Shows no value beside a flag that takes none. Typer would show `<bool>`."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        params: list[Any] = super().get_params(ctx)  # type: ignore[misc]
+        for switch in (x for x in params if isinstance(x, TyperOption) and x.is_flag):
+            switch.metavar = ""
+        return params
+
+
+class CommandGroup(_PlainSwitches, TyperGroup):
+    pass
+
+
+class StrictCommand(_PlainSwitches, TyperCommand):
+    """Refuses a flag that is given twice with two values. Typer would keep the last."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         single = [x for x in self.params if isinstance(x, TyperOption) and not x.multiple]
         collecting = copy(self)

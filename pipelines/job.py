@@ -1,0 +1,49 @@
+"""What every task of a build is given."""
+
+import re
+from contextlib import suppress
+
+from gramshard.pipelines.engine.job import Job
+from gramshard.schemas.manifest import Columns, Manifest
+from gramshard.schemas.settings import BuildSettings, ReadSettings
+from gramshard.storage.files import UNFINISHED, remove_unfinished
+from gramshard.storage.output import data_folders, folders_in_use
+from gramshard.storage.paths import children
+from gramshard.text.tokenizers.spacy.rules import installed_rules
+
+_DATA_FILE = re.compile(
+    r"(train|valid|test)-(b\d+-\d+\.(arrow|tar)|index\.arrow)"
+    rf"|(tokenizer|statistics)\.json|vocab\.arrow|rejects\.jsonl|{UNFINISHED}"
+)
+
+
+class BuildJob(Job):
+    settings: BuildSettings
+    reading: ReadSettings
+    columns: Columns  # of the first file; the others take them where they can
+    partitions: list[str]  # the keys of folders that are columns
+    labels_are_detected: bool  # from the first rows, as `--labels` was not given
+    may_change_tokenizer: bool  # it was chosen from the first rows, and the rest may differ
+    has_vocabulary: bool  # from `--vocab-from`
+    part_chars: int
+    shard_bytes: int
+
+    def warm_up(self) -> None:
+        if self.settings.uses_spacy:
+            installed_rules(self.settings.tokenizer)
+
+    def discard_output(self, key: str) -> None:
+        root = self.output.root
+        in_use = folders_in_use(root, Manifest)
+        if not in_use and Manifest.stands_in(root):  # it is unreadable, so any folder may be in use
+            return
+        for data in {*data_folders(root, key)} - in_use:
+            for path in children(data):
+                if _DATA_FILE.fullmatch(path.name):
+                    path.unlink(missing_ok=True)
+            with suppress(OSError):
+                data.rmdir()
+
+    def tidy_output(self) -> None:
+        for folder in (self.output.root, *folders_in_use(self.output.root, Manifest)):
+            remove_unfinished(folder)

@@ -1,0 +1,44 @@
+"""Listing a folder's data files, without what other programs leave beside them."""
+
+import re
+from collections.abc import Iterator
+
+from gramshard.schemas.manifest import Manifest
+from gramshard.schemas.model_manifest import ModelManifest
+from gramshard.storage.files import DATA_FOLDER
+from gramshard.storage.paths import AnyPath
+
+# What systems, Excel, Spark, Hugging Face and gramshard itself leave beside data.
+_CLUTTER = re.compile(
+    r"\..*|~\$.*|thumbs\.db|desktop\.ini|__macosx|_success|_(common_)?metadata|_temporary"
+    rf"|dataset_(infos?|dict)\.json|state\.json|{DATA_FOLDER}",
+    re.IGNORECASE,
+)
+_NOTES = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)  # as folders, they are classes
+_SPLIT_WORDS = {"train": "train|training", "valid": "valid|validation|val|dev", "test": "test"}
+
+
+def visible_files(folder: AnyPath) -> Iterator[AnyPath]:
+    for path in sorted(folder.iterdir(), key=natural_order):
+        if not is_clutter(path):
+            yield from visible_files(path) if path.is_dir() else [path]
+
+
+def is_clutter(path: AnyPath) -> bool:
+    if _CLUTTER.fullmatch(path.name):
+        return True
+    if path.is_dir():
+        return Manifest.stands_in(path) or ModelManifest.stands_in(path)
+    return bool(_NOTES.fullmatch(path.name))
+
+
+def split_named_by(name: str) -> str | None:
+    for split, words in _SPLIT_WORDS.items():
+        if re.search(rf"(?<![a-z])({words})(?![a-z])", name.lower()):
+            return split
+    return None
+
+
+def natural_order(path: AnyPath) -> list[tuple[str, int, str]]:
+    """`part-2` comes before `part-10`."""
+    return [(text, int(n or 0), n) for text, n in re.findall(r"([^0-9]*)([0-9]*)", str(path))]
