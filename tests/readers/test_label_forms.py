@@ -91,7 +91,7 @@ def test_held_out_rows_that_join_what_training_lists_are_told_the_flag(tmp_path)
     with pytest.raises(GramshardError, match=r"test split joins.*--label-separator '\|'"):
         build_directly(tmp_path / "refused", lists, test=joined)
     train(build_directly(tmp_path / "d", lists).root, tmp_path / "m", epochs=1)
-    with pytest.raises(GramshardError, match="--label-separator"):
+    with pytest.raises(GramshardError, match=r"`label_separator=.\|.`"):
         evaluate(tmp_path / "m", joined)
     scores = evaluate(tmp_path / "m", joined, label_separator="|")
     assert scores.counts == evaluate(tmp_path / "m", lists).counts

@@ -157,7 +157,7 @@ def test_a_full_gpu_is_an_error_with_advice(datasets, tmp_path):
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(1e-6)
     try:
-        with pytest.raises(GramshardError, match=r"memory is full\. Lower --batch-size"):
+        with pytest.raises(GramshardError, match=r"memory is full\. Lower `batch_size`"):
             train(datasets["words"].root, tmp_path, model="bilstm", width=2_048, device="cuda")
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
