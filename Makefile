@@ -6,7 +6,7 @@ CORPUS := demo/docstrings.csv
 # Quotes a path for the shell, whatever it holds.
 quote = '$(subst ','\'',$(1))'
 
-.PHONY: setup demo test test-bounds test-oldest gpu-check lint format bench constraints clean
+.PHONY: setup demo test test-bounds test-oldest gpu-check lint format docs bench constraints clean
 
 setup: $(READY)
 
@@ -65,6 +65,9 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: $(READY)
+	$(BIN)/python docs/generate_settings.py > docs/settings.md
 
 # make bench TRAIN=file.tsv TEST=file.tsv [FLAGS='--rounds 1 --only epoch predict']
 bench: $(READY)

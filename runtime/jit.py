@@ -1,4 +1,4 @@
-"""Loops that numba compiles: on first use, once for each installation, and without the GIL.
+"""Loops that numba compiles on first use, caches on disk, and runs without the GIL.
 
 numba takes a third of a second to import, so only a process that calls such a loop imports it.
 """
@@ -18,12 +18,14 @@ T = TypeVar("T")
 
 
 class ArrayType(NamedTuple):
+    """The type of a compiled loop's array argument, which is always contiguous."""
+
     dtype: type
     dimensions: int = 1
     writable: bool = False
 
 
-# A loop's annotations are its one signature. What it only reads is converted to that if need be.
+# A loop's annotations are its only signature. A read-only argument is converted to fit it.
 Bools = Annotated[Array, ArrayType(np.bool_)]
 Bytes = Annotated[Array, ArrayType(np.uint8)]
 Ints = Annotated[Array, ArrayType(np.int32)]
@@ -48,9 +50,9 @@ os.register_at_fork(
 
 
 class compiled(Generic[P, T]):
-    """A decorator. The loop checks no bounds, and may call other loops of its own file.
+    """Decorates a loop, which checks no bounds, and may call the other loops in its own file.
 
-    Only a change to its own file renews the cache, so what it takes from others must not change.
+    numba recompiles it only when that file changes, so constants from other files must not change.
     """
 
     def __init__(self, function: Callable[P, T]) -> None:
@@ -73,7 +75,7 @@ class compiled(Generic[P, T]):
 
     @property
     def _numba_type_(self) -> Any:
-        """What numba asks of a name that it meets in another loop."""
+        """numba looks this up when another compiled loop calls this one."""
         return self._load()._numba_type_
 
     def _load(self) -> Any:
@@ -89,10 +91,10 @@ def prefetch(array: Array, at: Any) -> None:
 
 
 def word_at(data: Array, at: Any) -> np.uint64:
-    """Eight bytes as one number, the first of them lowest. All eight must lie in `data`."""
+    """Read eight bytes as one little-endian number. All eight must lie in `data`."""
     return np.uint64(int.from_bytes(data[at : at + 8].tobytes(), "little"))
 
 
 def add_scaled(target: Array, source: Array, scale: np.float32) -> None:
-    """In a compiled loop, with vector instructions, however short the two are."""
+    """Add `scale * source` to `target`, with vector instructions however short the two are."""
     target += scale * source

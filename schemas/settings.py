@@ -24,13 +24,14 @@ Precision = Literal["fp32", "bf16"]
 Schedule = Literal["linear", "cosine", "constant"]
 ShardFormat = Literal["arrow", "webdataset"]
 PathName = str | PathLike[str]
-_TOKENIZER_NAMES, _MODEL_NAMES = ["auto", *TOKENIZERS], [*MODELS, "FILE.py:CLASS"]
+_TOKENIZER_NAMES = ", ".join(["auto", *TOKENIZERS])
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadSettings(Settings):
     """How to read a file. What is left unset is detected from the file."""
 
+    TITLE = "Reading files"
     text: Sequence[str] = setting((), "COL", "A text column, by name or by position from 1.")
     label: str | Sequence[str] | None = setting(
         None, "COL", "The label column, or each of several, such as 0/1 columns."
@@ -80,7 +81,7 @@ class ReadSettings(Settings):
 class TextSettings(Settings):
     """How a text becomes ids. A model stores these, so that serving matches training."""
 
-    tokenizer: str = setting("auto", "NAME", f"One of {', '.join(_TOKENIZER_NAMES)}.")
+    tokenizer: str = setting("auto", "NAME", f"One of {_TOKENIZER_NAMES}.")
     clean: CleanMode = setting("standard", "MODE", "How to clean the text (none for hf:NAME).")
     lowercase: bool = setting(True, None, "Whether to lower-case the tokens.", off="--keep-case")
     ngrams: Literal[1, 2, 3] = setting(2, "N", "The longest word n-gram in the vocabulary.")
@@ -95,7 +96,7 @@ class TextSettings(Settings):
         super().__post_init__()
         require(
             self.tokenizer == "auto" or tokenizer_path(self.tokenizer),
-            f"--tokenizer cannot be {self.tokenizer}. Choose from: {', '.join(_TOKENIZER_NAMES)}.",
+            f"--tokenizer cannot be {self.tokenizer}. Choose from: {_TOKENIZER_NAMES}.",
         )
         if self.pretrained:  # it adds a special token at each end
             require_at_least("--max-length", self.max_length, 3)
@@ -121,6 +122,7 @@ class TextSettings(Settings):
 class BuildSettings(TextSettings):
     """Everything that shapes a dataset's content, given its rows."""
 
+    TITLE = "Building the dataset"
     valid_fraction: float | None = setting(
         None, "F", "The share of training rows to validate on. Without --valid: up to 0.05."
     )
@@ -163,6 +165,7 @@ class BuildSettings(TextSettings):
 class BuildFiles(Settings):
     """What a build reads besides its training files."""
 
+    TITLE = "Other inputs"
     valid: PathName | Sequence[PathName] = setting((), "FILE", "Validation rows.")
     test: PathName | Sequence[PathName] = setting((), "FILE", "Test rows.")
     label_names: PathName | None = setting(
@@ -177,6 +180,7 @@ class BuildFiles(Settings):
 class RunnerSettings(Settings):
     """Where a Beam job runs. These change no byte of its output."""
 
+    TITLE = "Running the job"
     workers: int | None = setting(None, "N", "Worker processes. By default, one a core.", least=1)
     work_dir: PathName | None = setting(
         None, "DIR", "The folder for temporary files. By default, the output's parent."
@@ -189,7 +193,8 @@ class RunnerSettings(Settings):
 class TrainSettings(Settings):
     """Everything that shapes a model's weights. What is left unset is chosen for the dataset."""
 
-    model: str = setting("fasttext", "NAME", f"One of {', '.join(_MODEL_NAMES)}.")
+    TITLE = "Training"
+    model: str = setting("fasttext", "NAME", f"One of {', '.join(MODELS)}, or FILE.py:CLASS.")
     epochs: int | None = setting(None, "N", "Epochs. All run, unless --patience is given.", least=1)
     batch_size: int | None = setting(None, "N", "Rows in a step, over all processes.", least=1)
     lr: float | None = setting(None, "RATE", "The learning rate. With fasttext's SGD, per row.")
@@ -231,7 +236,7 @@ class TrainSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not re.fullmatch(r".+\.py:\w+", self.model):
-            require_choice("--model", self.model, _MODEL_NAMES)
+            require_choice("--model", self.model, [*MODELS, "FILE.py:CLASS"])
         self._normalize("vectors", self.vectors and str(self.vectors))
         for flag, value in (("--lr", self.lr), ("--clip", self.clip)):
             require(value is None or 0 < value <= 1e38, f"{flag} must be above 0 and at most 1e38.")
@@ -245,6 +250,7 @@ class TrainSettings(Settings):
 class LaunchSettings(Settings):
     """Where training runs. These change a model by rounding at most."""
 
+    TITLE = "Running the training"
     nproc: int | None = setting(
         None, "N", "Processes on this machine. By default one, or the GPUs that help.", least=1
     )
