@@ -1,1 +1,1 @@
-"""Users' files as Arrow batches of text and label, for building, evaluating and predicting."""
+"""Read users' files as Arrow batches of text and labels, to build, evaluate or predict."""

@@ -1,4 +1,4 @@
-"""Arrow columns of any type, as types that Arrow's kernels and Python can both take."""
+"""Convert Arrow columns of any type to types that both Arrow's kernels and Python support."""
 
 import base64
 import json
@@ -10,13 +10,8 @@ from pyarrow import types
 
 from gramshard.runtime.ragged import offsets_of
 
-_LISTS = (
-    pa.ListType,
-    pa.LargeListType,
-    pa.FixedSizeListType,
-    pa.ListViewType,
-    pa.LargeListViewType,
-)
+_LIST_VIEWS = (pa.ListViewType, pa.LargeListViewType)
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, *_LIST_VIEWS)
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -24,9 +19,10 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def plain(column: pa.Array) -> pa.Array:
-    """Without dictionaries, views or extensions, at any depth, and with times as ISO 8601 text.
+    """Return the column without dictionaries, views or extension types, at any depth.
 
-    Python's `datetime` holds no nanoseconds, and Arrow cannot decode a dictionary of views.
+    Times become ISO 8601 text, because Python's `datetime` holds no nanoseconds. Dictionary values
+    are converted before they are decoded, because Arrow cannot decode a dictionary of views.
     """
     kind = column.type
     if isinstance(kind, pa.BaseExtensionType):
@@ -42,15 +38,15 @@ def plain(column: pa.Array) -> pa.Array:
         return pa.StructArray.from_arrays(fields, [x.name for x in kind], mask=column.is_null())
     if is_list(kind):
         offsets = offsets_of(pc.list_value_length(column).fill_null(0).to_numpy())
-        return pa.LargeListArray.from_arrays(
-            offsets, plain(column.flatten()), mask=column.is_null()
-        )
+        items = plain(column.flatten())
+        return pa.LargeListArray.from_arrays(offsets, items, mask=column.is_null())
     if types.is_string_view(kind) or (types.is_temporal(kind) and not types.is_interval(kind)):
         return column.cast(pa.large_string())
     return column.cast(pa.large_binary()) if types.is_binary_view(kind) else column
 
 
 def python_rows(table: pa.Table) -> list[dict[str, Any]]:
+    """Return each row as a dictionary of plain Python values."""
     columns = [plain(column.combine_chunks()) for column in table.columns]
     return list(pa.table(columns, table.schema.names).to_pylist())
 

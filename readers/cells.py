@@ -1,4 +1,4 @@
-"""What every format is read into: the chosen columns as Arrow strings, a batch at a time."""
+"""The batch type that every format is read into: the chosen columns as Arrow strings."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,60 +15,62 @@ from gramshard.readers.limits import MAX_ROW_CHARS, row_too_long
 from gramshard.readers.rejects import Reject
 from gramshard.runtime.ragged import Array
 
-_HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _ROW_OVERHEAD = 16  # so that empty rows fill a batch too
 
 
 @dataclass(frozen=True)
 class Cells:
+    """A batch of rows, with their record numbers and the malformed rows found among them."""
+
     records: Array
-    columns: Mapping[int, pa.StringArray]  # by position; a missing value is ""
+    columns: Mapping[int, pa.StringArray]  # keyed by column position; a missing value is ""
     malformed: list[Reject]
-    content: Callable[[int], str]  # a row as it stands in the file, should it be rejected
-    source: Any = None  # with the file's own types: an Arrow table, or `Row`s and `Reject`s
+    content: Callable[[int], str]  # returns a row's original text, to report a rejected row
+    source: Any = None  # the rows in their original types: an Arrow table, or `Row`s and `Reject`s
 
 
 class Row(NamedTuple):
     """A row of a format that Python parses."""
 
     record: int
-    values: Sequence[Any]  # by position
+    values: Sequence[Any]  # one for each column
     content: str
 
 
 def string_array(texts: list[str]) -> pa.StringArray:
-    """Half an emoji, which JSON and Python can hold and UTF-8 cannot, becomes a space."""
-    whole = [text if text.isascii() else _HALF_CHARACTER.sub(" ", text) for text in texts]
-    return pa.array(whole, pa.string())
+    """Return the texts as an Arrow array, with a space in place of each lone surrogate.
+
+    JSON and Python can hold a lone surrogate, such as half an emoji, but UTF-8 cannot.
+    """
+    valid = [text if text.isascii() else _SURROGATE.sub(" ", text) for text in texts]
+    return pa.array(valid, pa.string())
 
 
 def batch_rows(
     rows: Iterable[Row | Reject], layout: FileLayout, wanted: list[int], batch_chars: int
 ) -> Iterator[Cells]:
-    held: list[Row | Reject] = []
+    """Yield the `wanted` columns of the rows, in batches of about `batch_chars` characters."""
+    pending: list[Row | Reject] = []
     size = 0
     for row in rows:
         if len(row.content) > MAX_ROW_CHARS:
             raise row_too_long(layout.path, row.content)
-        held.append(row)
+        pending.append(row)
         size += len(row.content) + _ROW_OVERHEAD
         if size >= batch_chars:
-            yield _to_cells(held, wanted, layout.columns.label)
-            held, size = [], 0
-    if held:
-        yield _to_cells(held, wanted, layout.columns.label)
+            yield _to_cells(pending, wanted, layout.columns.label)
+            pending, size = [], 0
+    if pending:
+        yield _to_cells(pending, wanted, layout.columns.label)
 
 
-def _to_cells(held: list[Row | Reject], wanted: list[int], label: int | None) -> Cells:
-    rows = [row for row in held if isinstance(row, Row)]
-    return Cells(
-        records=np.array([row.record for row in rows], np.int64),
-        columns={
-            at: string_array([as_cell(row.values[at]) for row in rows])
-            for at in wanted
-            for as_cell in [label_cell if at == label else cell_text]
-        },
-        malformed=[row for row in held if isinstance(row, Reject)],
-        content=lambda at: rows[at].content,
-        source=held,
-    )
+def _to_cells(pending: list[Row | Reject], wanted: list[int], label: int | None) -> Cells:
+    rows = [row for row in pending if isinstance(row, Row)]
+    malformed = [row for row in pending if isinstance(row, Reject)]
+    records = np.array([row.record for row in rows], np.int64)
+    columns = {}
+    for at in wanted:
+        as_cell = label_cell if at == label else cell_text
+        columns[at] = string_array([as_cell(row.values[at]) for row in rows])
+    return Cells(records, columns, malformed, lambda at: rows[at].content, source=pending)

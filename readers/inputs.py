@@ -1,4 +1,4 @@
-"""From the names that a user gives, which may be folders or globs, to files."""
+"""Expand the input names that a user gives, which may be folders or globs, into files."""
 
 import glob
 from collections.abc import Mapping, Sequence
@@ -13,14 +13,14 @@ _TABLE_SUFFIXES = {suffix for each in FORMATS.values() for suffix in each.suffix
 
 
 def expand_splits(named: Mapping[str, Sequence[AnyPath]]) -> dict[str, list[list[AnyPath]]]:
-    """Each name's files. No folder or glob brings in rows that are meant to be held out."""
+    """Return the files of each name in each split.
+
+    Validation and test files are left out of any training folder or glob, to prevent leakage.
+    """
     found = {split: {path: expand(path) for path in paths} for split, paths in named.items()}
-    held_out = {
-        file.resolve()
-        for split in found.keys() - {"train"}
-        for files in found[split].values()
-        for file in files
-    }
+    other_splits = found.keys() - {"train"}
+    other_inputs = (files for split in other_splits for files in found[split].values())
+    held_out = {file.resolve() for files in other_inputs for file in files}
     for path, files in found.get("train", {}).items():
         if files != [path]:
             files[:] = [file for file in files if file.resolve() not in held_out]
@@ -29,7 +29,7 @@ def expand_splits(named: Mapping[str, Sequence[AnyPath]]) -> dict[str, list[list
 
 
 def expand(path: AnyPath) -> list[AnyPath]:
-    """Files in the order of their names. A folder of class folders counts as one file."""
+    """Return the files in natural order. A folder of class folders counts as one file."""
     if path.is_dir():
         return _files_in(path) or [path]
     if path.exists() or not glob.has_magic(str(path)):
@@ -41,12 +41,12 @@ def expand(path: AnyPath) -> list[AnyPath]:
 
 
 def _files_in(folder: AnyPath) -> list[AnyPath]:
-    """The folder's data files; or none, if it is rather a folder of class folders."""
+    """Return the folder's data files, or an empty list if it is a folder of class folders."""
     files = list(visible_files(folder))
     tables = [file for file in files if suffix_of(file) in _TABLE_SUFFIXES]
     others = [file for file in files if suffix_of(file) not in _TABLE_SUFFIXES]
     classes = {file.parts[len(folder.parts)] for file in others if file.parent != folder}
-    classes = {name for name in classes if "=" not in name}  # a partition's files hold rows
+    classes = {name for name in classes if "=" not in name}  # a partition is not a class
     if len(classes) > 1 or (classes and not tables):
         return []
     if tables and others:
@@ -58,11 +58,13 @@ def _files_in(folder: AnyPath) -> list[AnyPath]:
 
 
 def _check_one_split(named: AnyPath, files: list[AnyPath]) -> None:
+    """Raise an error if a training folder or glob is empty, or seems to hold other splits."""
     if not files:
-        raise GramshardError(f"{named} holds no file but those of --test and --valid.")
-    depth = next(
-        (at for at, part in enumerate(named.parts) if glob.has_magic(part)), len(named.parts)
-    )
+        raise GramshardError(
+            f"{named} holds only files that are also passed to --test and --valid."
+        )
+    wildcards = (at for at, part in enumerate(named.parts) if glob.has_magic(part))
+    depth = next(wildcards, len(named.parts))
     splits = {split_named_by("/".join(file.parts[depth:])): file for file in files}
     if "train" in splits and (other := {"test", "valid"} & splits.keys()):
         split = min(other)

@@ -1,4 +1,4 @@
-"""The one step from a label's cell, in whatever form, to the set of labels that it stands for."""
+"""Parse a label cell, in any of its forms, into the labels that it holds."""
 
 import json
 import re
@@ -13,8 +13,8 @@ from gramshard.runtime.errors import GramshardError
 from gramshard.schemas.manifest import LabelForm
 
 FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
-ITEM_END = LABEL_JOINER  # in the cell of a typed list, which needs no quotes that way
-DISPUTED = f"<{ITEM_END}annotations differ>"  # in place of several annotators' lists
+ITEM_END = LABEL_JOINER  # ends each item in the cell of a typed list, so items need no quotes
+DISPUTED = f"<{ITEM_END}annotations differ>"  # replaces annotators' lists that disagree
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
 _BRACKETED = re.compile(r"\[.*\]|\(.*\)|\{.*\}|<.*>", re.DOTALL)
 _BRACKETED_WORD = re.compile(r".[^\W\d][^,'\"<]*", re.DOTALL)  # `[POS]` need not be a list
@@ -23,16 +23,17 @@ _ITEM = re.compile(rf"{_QUOTED}|[^,\s][^,]*")
 _ENTRY = re.compile(rf"({_QUOTED})\s*:\s*+(?!{{)({_QUOTED}|[^,}}]*)")
 _NUMBERS = re.compile(r"[-+\d.\s,;|]+")
 _BITS = re.compile(r"[01]{5,}")
-_USUAL_MARKS = "|;#,/+&~、\uff0c\uff1b\n\t"
-SEPARATORS = f"{_USUAL_MARKS} "  # those that are taken unasked
-_MOST_COMPARED, _LONGEST_COMPARED = 5_000, 100
+_USUAL_SEPARATORS = "|;#,/+&~、\uff0c\uff1b\n\t"
+SEPARATORS = f"{_USUAL_SEPARATORS} "  # these are detected without --label-separator
+_MAX_COMPARED, _MAX_COMPARED_CHARS = 5_000, 100
 
 
 class UnreadableLabel(Exception):
-    """Its message is the reason for which the row is rejected."""
+    """A label cell cannot be parsed. The message is the reason for rejecting its row."""
 
 
 def label_cell(value: Any) -> str:
+    """Return a typed label value as text, keeping the items of a list separate."""
     if isinstance(value, list):
         return f"[{''.join(cell_text(item) + ITEM_END for item in value)}]"
     return cell_text(value)
@@ -41,15 +42,17 @@ def label_cell(value: Any) -> str:
 def labels_in(
     cell: str, form: LabelForm, separator: str | None, names: Sequence[str]
 ) -> list[str] | None:
-    """None if the label is missing, and empty if none applies. `names` go by number or place."""
+    """Return the cell's labels: None if they are missing, or an empty list if none applies.
+
+    `names` gives the name for each label number, or for each position in a vector of flags.
+    """
     if not (cell := cell.strip(LABEL_PADDING)):
         return None
     if cell == DISPUTED:
         raise UnreadableLabel("annotations differ")
     if form.bracketed and cell[0] == "{" and (entries := _ENTRY.findall(cell)):
-        return _flagged(
-            [_unquoted(name) for name, _ in entries], [_unquoted(x) for _, x in entries]
-        )
+        flags = [_unquoted(flag) for _, flag in entries]
+        return _flagged([_unquoted(name) for name, _ in entries], flags)
     items = _items(cell, form.bracketed, form.flags > 0)
     if not items:
         return []
@@ -65,12 +68,12 @@ def labels_in(
 
 
 def detect_label_form(cells: Sequence[str], column: str, like: LabelForm) -> LabelForm:
-    """From a column's first cells, and from the form of a related file."""
+    """Detect how labels are written, from a column's first cells and a related file's form."""
     filled = [cell for raw in cells if (cell := raw.strip(LABEL_PADDING))]
     printed = [cell for cell in filled if ITEM_END not in cell and cell != "[]"]
-    bracketed = 2 * sum(bool(_BRACKETED.fullmatch(cell)) for cell in printed) > len(printed) and (
-        like.bracketed or not all(map(_BRACKETED_WORD.fullmatch, filled))
-    )
+    is_mostly_bracketed = 2 * sum(bool(_BRACKETED.fullmatch(x)) for x in printed) > len(printed)
+    may_be_lists = like.bracketed or not all(map(_BRACKETED_WORD.fullmatch, filled))
+    bracketed = is_mostly_bracketed and may_be_lists
     if bracketed and (entries := [x for cell in printed for x in _ENTRY.findall(cell)]):
         if 2 * sum(_is_fraction(label_key(_unquoted(x))) for _, x in entries) > len(entries):
             raise _scores_refused(column, printed[0][:60])
@@ -81,10 +84,9 @@ def detect_label_form(cells: Sequence[str], column: str, like: LabelForm) -> Lab
         return LabelForm(bracketed=bracketed)
     keys = [list(map(label_key, items)) for items in lists if len(items) == length]
     is_list = any(_BRACKETED.fullmatch(cell) for cell in filled)
+    are_flags = sum({*items} <= FLAGS.keys() for items in keys) >= 0.9 * rows
     # Without brackets, `1,0` and `0,0` may be numbers with a decimal comma.
-    if sum({*items} <= FLAGS.keys() for items in keys) >= 0.9 * rows and (
-        is_list or length > 2 or any(FLAGS.get(items[1]) for items in keys)
-    ):
+    if are_flags and (is_list or length > 2 or any(FLAGS.get(items[1]) for items in keys)):
         return LabelForm(bracketed=bracketed, flags=length)
     has_fractions = any(_is_fraction(key) for items in keys for key in items)
     if is_list and (has_fractions or sum(len({*items}) < length for items in keys) > rows / 4):
@@ -93,47 +95,51 @@ def detect_label_form(cells: Sequence[str], column: str, like: LabelForm) -> Lab
 
 
 def joining_marks(values: Collection[str]) -> list[str]:
-    """Whatever stands, again and again, between two values that also stand alone."""
-    keys = {key for key in map(label_key, values) if len(key) <= _LONGEST_COMPARED}
-    marks: Counter[str] = Counter()
-    for key in sorted(keys, key=lambda key: (len(key), key))[:_MOST_COMPARED]:
+    """Return up to three strings that repeatedly join two values which also appear alone."""
+    keys = {key for key in map(label_key, values) if len(key) <= _MAX_COMPARED_CHARS}
+    separators: Counter[str] = Counter()
+    for key in sorted(keys, key=lambda key: (len(key), key))[:_MAX_COMPARED]:
         edges = [] if is_number(key) else [gap.span() for gap in re.finditer(r"[\W_]+", key)]
         starts = [start for start, _ in edges if key[:start] in keys]
         ends = [end for _, end in edges if key[end:] in keys]
-        marks.update(key[start:end] for start in starts for end in ends if start < end)
-    return [mark for mark, count in marks.most_common(3) if count >= 3]
+        separators.update(key[start:end] for start in starts for end in ends if start < end)
+    return [separator for separator, count in separators.most_common(3) if count >= 3]
 
 
-def find_separator(values: Collection[str], marks: Iterable[str] = SEPARATORS) -> str | None:
-    """The mark that joins labels in these distinct values, if one does.
+def find_separator(values: Collection[str], separators: Iterable[str] = SEPARATORS) -> str | None:
+    """Return the separator that joins labels in these distinct values, or None.
 
-    In a list, a label that follows another also comes first or alone, and the other way round.
-    In `LOC:other`, `Food, fresh` or `very good`, each piece keeps its place.
+    In a list, a label that follows another also appears first or alone, and vice versa. In single
+    labels such as `LOC:other`, `Food, fresh` or `very good`, each piece keeps its position.
     """
-    for mark in (mark for mark in marks if any(mark in value for value in values)):
-        lists = [[key for x in value.split(mark) if (key := label_key(x))] for value in values]
+    for separator in (x for x in separators if any(x in value for value in values)):
+        lists = [[key for x in value.split(separator) if (key := label_key(x))] for value in values]
         lists = list(filter(None, lists))
         joined = [pieces for pieces in lists if len(pieces) > 1]
         if not joined or sum(len({*pieces}) < len(pieces) for pieces in joined) > len(joined) / 20:
             continue
-        if mark == "," and all(pieces[1:] in (["0"], ["5"]) for pieces in joined):
-            continue  # ratings in halves, with a decimal comma
+        if separator == "," and all(pieces[1:] in (["0"], ["5"]) for pieces in joined):
+            continue  # these are ratings such as `3,5`, with a decimal comma
         firsts, lasts = ({pieces[end] for pieces in lists} for end in (0, -1))
         later = [piece in firsts for pieces in joined for piece in pieces[1:]]
         earlier = [piece in lasts for pieces in joined for piece in pieces[:-1]]
-        if min(sum(later), sum(earlier)) > (0.5 if mark in _USUAL_MARKS else 0.75) * len(later):
-            return mark
+        threshold = 0.5 if separator in _USUAL_SEPARATORS else 0.75
+        if min(sum(later), sum(earlier)) > threshold * len(later):
+            return separator
     return None
 
 
 def refuse_joined(source: str, spellings: Iterable[str], known: Container[str]) -> None:
-    """Held-out rows may join labels that the training rows list. `known` are those labels' keys."""
+    """Raise an error if a held-out label is several training labels joined by a separator.
+
+    `known` holds the keys of the training labels.
+    """
     for spelling in (x for x in spellings if label_key(x) not in known):
-        for mark in (mark for mark in _USUAL_MARKS if mark in spelling):
-            if all(label_key(piece) in known for piece in spelling.split(mark)):
+        for separator in (x for x in _USUAL_SEPARATORS if x in spelling):
+            if all(label_key(piece) in known for piece in spelling.split(separator)):
                 raise GramshardError(
                     f'{source} joins labels, as in "{spelling[:60]}". '
-                    f"Pass --label-separator {shlex.quote(mark)}."
+                    f"Pass --label-separator {shlex.quote(separator)}."
                 )
 
 
@@ -144,11 +150,12 @@ def _is_fraction(key: str) -> bool:
 def _scores_refused(column: str, example: str) -> GramshardError:
     return GramshardError(
         f"{column} holds scores or votes for each row, as in {example}, and not its labels. "
-        "Settle each row's labels first, or pass another --label."
+        "Reduce them to labels first, or pass another --label."
     )
 
 
 def _items(cell: str, bracketed: bool, may_be_flags: bool) -> list[str]:
+    """Split a cell that holds a typed or printed list into its items. Any other is one item."""
     if ITEM_END in cell and cell[0] == "[":
         return cell[1:].split(ITEM_END)[:-1]
     if "__label__" in cell:
@@ -170,12 +177,13 @@ def _items(cell: str, bracketed: bool, may_be_flags: bool) -> list[str]:
 def _unquoted(item: str) -> str:
     if not re.fullmatch(_QUOTED, item):
         return item.strip()
-    with suppress(ValueError):  # JSON's escapes, which are Python's too but for a quote
+    with suppress(ValueError):  # Python's escapes are JSON's, except for an escaped single quote
         return str(json.loads(item))
     return re.sub(r"\\(.)", r"\1", item[1:-1])
 
 
 def _flagged(names: Sequence[str], flags: Sequence[str]) -> list[str] | None:
+    """Return the names whose flag is set, or None if any flag is missing."""
     keys = list(map(label_key, flags))
     if not {*keys}.isdisjoint(("", "-1", "null", "none", "nan")):
         return None
@@ -185,7 +193,7 @@ def _flagged(names: Sequence[str], flags: Sequence[str]) -> list[str] | None:
 
 
 def _named(label: str, names: Sequence[str]) -> str:
-    """Hugging Face gives -1 to a row that has no label."""
+    """Return the name of a numbered label, or "" for -1, Hugging Face's missing label."""
     if names and label.isdecimal() and len(label) < 10 and int(label) < len(names):
         return names[int(label)]
     return "" if names and label == "-1" else label

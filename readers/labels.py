@@ -1,4 +1,4 @@
-"""Labels as people type them: `Pos`, ` pos` and `pos` are one label, and so are `1` and `1.0`."""
+"""Normalize labels, so that `Pos`, ` pos` and `pos` are one label, and so are `1` and `1.0`."""
 
 import json
 import re
@@ -17,31 +17,19 @@ from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.ragged import Array
 from gramshard.storage.paths import AnyPath
 
-# Whitespace, the marks of no width that come with pasted text, and what old tools end a file with.
-LABEL_PADDING = (
-    "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\ufeff\0\x1a"
-)
-LABEL_JOINER = "\x1f"  # between the labels of a row that has several
-NO_LABEL = "unlabelled"  # of every row of a dataset that is built without labels
-_PLACEHOLDERS = (
-    "-1",
-    "-100",
-    "?",
-    "-",
-    "n/a",
-    "nan",
-    "none",
-    "null",
-    "unknown",
-    NO_LABEL,
-    "unlabeled",
-)
+_WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
+# Pasted text brings zero-width characters, and old tools end a file with NUL or Ctrl-Z.
+LABEL_PADDING = _WHITESPACE + "\u200b\u200e\u200f\ufeff\0\x1a"
+LABEL_JOINER = "\x1f"  # separates the labels of a multi-label row
+NO_LABEL = "unlabelled"  # the label of every row in a dataset that is built without labels
+_NULL_WORDS = ("n/a", "nan", "none", "null", "unknown", NO_LABEL, "unlabeled")
+_PLACEHOLDERS = ("-1", "-100", "?", "-", *_NULL_WORDS)
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # as a CJK keyboard types ASCII
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
 
 
 def cell_text(value: Any) -> str:
-    """A typed value as a CSV file would hold it."""
+    """Return a typed value as the text that a CSV file would hold."""
     match value:
         case str():
             return value
@@ -59,14 +47,14 @@ def cell_text(value: Any) -> str:
 
 
 def tidy_label(spelling: str) -> str:
+    """Return the label without padding, a `__label__` prefix, or an integer's trailing `.0`."""
     label = unicodedata.normalize("NFC", " ".join(spelling.strip(LABEL_PADDING).split()))
-    return re.sub(
-        r"^(-?[0-9]+)(?:\.0+)?(?:[eE]\+0+)?$", r"\1", re.sub(r"^__label__(?=.)", "", label)
-    )
+    label = re.sub(r"^__label__(?=.)", "", label)
+    return re.sub(r"^(-?[0-9]+)(?:\.0+)?(?:[eE]\+0+)?$", r"\1", label)
 
 
 def label_key(spelling: str) -> str:
-    """Equal for the spellings of one label."""
+    """Return a key that is equal for all spellings of one label."""
     return tidy_label(spelling.translate(_FULL_WIDTH)).casefold()
 
 
@@ -75,17 +63,16 @@ def is_number(cell: str) -> bool:
 
 
 def sort_labels(labels: Iterable[str]) -> list[str]:
-    """Numbers first, by value; then the rest, whatever their letter case."""
-    return sorted(
-        labels,
-        key=lambda label: (
-            (0, Decimal(label), label) if is_number(label) else (1, 0, label.casefold())
-        ),
-    )
+    """Return the numeric labels by value, followed by the rest in case-insensitive order."""
+
+    def order(label: str) -> tuple[int, Decimal | int, str]:
+        return (0, Decimal(label), label) if is_number(label) else (1, 0, label.casefold())
+
+    return sorted(labels, key=order)
 
 
 def commonest_spellings(rows_by_spelling: Mapping[str, int]) -> dict[str, str]:
-    """Each label's key, mapped to the spelling that the most rows use."""
+    """Map each label's key to the spelling that the most rows use."""
     rows: Counter[str] = Counter()
     for spelling, count in rows_by_spelling.items():
         rows[tidy_label(spelling)] += count
@@ -94,7 +81,10 @@ def commonest_spellings(rows_by_spelling: Mapping[str, int]) -> dict[str, str]:
 
 
 def refuse_placeholder(source: str, spellings: Iterable[str], known: Container[str]) -> None:
-    """Benchmarks hide their test labels behind one value. `known` are the trained labels' keys."""
+    """Raise an error if every row has one placeholder label, as in a benchmark's hidden test set.
+
+    `known` holds the keys of the training labels.
+    """
     keys = set(map(label_key, spellings))
     if len(keys) == 1 and (key := keys.pop()) in _PLACEHOLDERS and key not in known:
         raise GramshardError(
@@ -104,13 +94,14 @@ def refuse_placeholder(source: str, spellings: Iterable[str], known: Container[s
 
 
 def read_label_names(path: AnyPath) -> list[str]:
+    """Return the label names in a file that has one on each line."""
     with open_text(path, None) as source:
         return [line.strip() for line in source if line.strip()]
 
 
-def split_labels(cells: pa.StringArray, several: bool) -> tuple[pa.StringArray, Array]:
-    """The labels of all these rows, and the row of each. An empty one is left out."""
-    if not several:
+def split_labels(cells: pa.StringArray, multi_label: bool) -> tuple[pa.StringArray, Array]:
+    """Return all the rows' labels, and the row index of each. Empty labels are left out."""
+    if not multi_label:
         return cells, np.arange(len(cells))
     lists = pc.split_pattern(cells, LABEL_JOINER)
     labels = pc.utf8_trim(lists.flatten(), LABEL_PADDING)

@@ -1,4 +1,4 @@
-"""What is known of a file before its rows are read, and what is asked of it."""
+"""A request to read a file, and the layout that is detected before its rows are read."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -15,24 +15,34 @@ from gramshard.storage.paths import AnyPath, PathField
 
 @dataclass(frozen=True)
 class ReadRequest:
+    """A file whose layout is to be detected, with the user's settings and other hints."""
+
     path: AnyPath
     settings: ReadSettings
-    like: Columns | None  # of a related file, to be preferred where this one has them
-    answers: Collection[str] | None  # if the file is read without labels: those a model can give
+    like: Columns | None  # a related file's columns, which are preferred if this file has them
+    known_labels: Collection[str] | None  # a model's labels, if only the texts are to be read
 
     @property
     def labelled(self) -> bool:
-        return self.answers is None
+        return self.known_labels is None
 
     @property
     def expected_names(self) -> set[str]:
-        """Names that, if a row holds them, mark it as the header."""
+        """The keys of the column names that identify a row as the header."""
         chosen = (*self.settings.text, *self.settings.label_columns)
         names = [name for name in chosen if name and not name.isdecimal()]
         if self.like and self.like.names:
             places = (*self.like.text, *self.like.labels)
             names += [self.like.names[at] for at in places]
         return {name_key(name) for name in names if not name.isdecimal()}
+
+    def layout(
+        self, name: str, columns: Columns, header_record: int = 0, **fields: object
+    ) -> "FileLayout":
+        """Return this file's layout in the text format `name`, with the requested encoding."""
+        source = {"path": self.path, "format": name, "encoding": self.settings.encoding}
+        table = {"columns": columns, "header_record": header_record}
+        return FileLayout.model_validate(source | table | fields)
 
 
 class Piece(NamedTuple):
@@ -42,6 +52,7 @@ class Piece(NamedTuple):
     total: int
 
     def of(self, units: int) -> range:
+        """Return this piece's share of `range(units)`."""
         return range(units * self.number // self.total, units * (self.number + 1) // self.total)
 
 
@@ -49,11 +60,13 @@ class RowsAt(Struct):
     """Where a JSON document keeps its rows."""
 
     keys: list[str]
-    by_column: bool = False  # each member there is a column, and not a row
-    names: Sequence[str] = ()  # of the places in rows that are arrays
+    by_column: bool = False  # whether each member is a column instead of a row
+    names: Sequence[str] = ()  # the column names, if the rows are arrays
 
 
 class FileLayout(Struct):
+    """Everything that is needed to read a file's rows: its format, dialect and columns."""
+
     path: PathField
     format: str
     columns: Columns
@@ -63,21 +76,24 @@ class FileLayout(Struct):
     header_record: int = 0  # counted from 1; 0 without a header
     sample_labels: Sequence[str] = ()
     class_names: Sequence[str] = ()  # from the file's metadata, by label number
-    remarks: Sequence[PathText] = ()  # on what was left out, for the summary
+    remarks: Sequence[PathText] = ()  # notes for the summary on what was not read
     rows_at: RowsAt | None = None
     has_array_rows: bool = False
-    has_line_rows: bool = False  # of class folders: a row is a line, and not a file
+    has_line_rows: bool = False  # in class folders, whether a row is a line instead of a file
     quote: str | None = None
-    label: str | None = None  # of every row, from the file's name
-    labels: str = Field(default="one", exclude=True)  # to a row: one, several or none
+    label: str | None = None  # the label of every row, if the file's name gives one
+    labels: str = Field(default="one", exclude=True)  # labels per row: one, several or none
     label_separator: str | None = Field(default=None, exclude=True)
-    # To read less than the file. Its records then count from the start of that.
+    # These select a part of the file. Records are then numbered from the start of that part.
     piece: Piece = Field(default=Piece(0, 1), exclude=True)
-    excerpt: bytes | None = Field(default=None, exclude=True)  # of a text file: whole lines
-    quoted: bool | None = Field(default=None, exclude=True)  # as judged at the start of a CSV file
+    excerpt: bytes | None = Field(default=None, exclude=True)  # whole lines of a text file
+    quoted: bool | None = Field(default=None, exclude=True)  # detected at the start of a CSV file
 
     def identity(self) -> dict[str, Any]:
-        """For a build's key. A field that 0.3.0 lacked counts only where it is in use."""
+        """Return the fields that go into a build's key.
+
+        A field that version 0.3.0 lacked is included only if it is set, so that stored keys match.
+        """
         fields = self.model_dump(mode="json", exclude={"path"})
         if self.columns.label_form == LabelForm():
             del fields["columns"]["label_form"]
@@ -86,7 +102,7 @@ class FileLayout(Struct):
 
     @property
     def label_names(self) -> Sequence[str]:
-        """By number, or by place among flags."""
+        """The name for each label number, or for each position in a vector of flags."""
         names, form = self.columns.names, self.columns.label_form
         if not (form.flags and form.columns and names):
             is_named = not form.flags or len(self.class_names) == form.flags

@@ -16,6 +16,7 @@ def check_width(file: AnyPath | str, columns: int) -> None:
 
 
 def row_too_long(file: AnyPath | str, start: str) -> GramshardError:
+    """Return the error for an overlong row that begins with `start`."""
     return GramshardError(
         f"{file} has a row of over {MAX_ROW_CHARS:,} characters, which is the limit, or a quote "
         f"or bracket that is never closed. It begins: {start[:60]}"

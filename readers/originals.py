@@ -1,4 +1,4 @@
-"""A file's rows with every field and type as the file has them, for writing them out again."""
+"""Read rows with all their original fields and types, so that they can be written out again."""
 
 import json
 from collections import Counter
@@ -19,17 +19,17 @@ from gramshard.readers.sniffing.sample import take_sample
 
 
 class ColumnKey(NamedTuple):
-    """Tells apart the columns of one name."""
+    """A column's name, with a number that distinguishes columns of the same name."""
 
     name: str
-    repeat: int = 0  # how many before it have that name
+    repeat: int = 0  # the number of earlier columns with the same name
 
 
 Column: TypeAlias = pa.Array | list[Any]  # a list if the file gives each value its own type
 
 
 class SpelledFloat(float):
-    """A JSON number that keeps its digits, so that `1.10` stays apart from `1.1` in a cell."""
+    """A JSON number that keeps its digits, so that `1.10` is not written back as `1.1`."""
 
     def __init__(self, spelling: str) -> None:
         self.spelling = spelling
@@ -40,13 +40,15 @@ _decode = json.JSONDecoder(parse_float=SpelledFloat, strict=False).raw_decode
 
 @dataclass(frozen=True)
 class OriginalRows:
-    texts: list[pa.StringArray]  # to be answered
+    """A batch of rows: the texts for the model, and every column in its original type."""
+
+    texts: list[pa.StringArray]  # the texts to predict labels for
     columns: dict[ColumnKey, Column]
-    objects: list[str] | None = None  # of a JSON file: each row as it was written
+    objects: list[str] | None = None  # for a JSON file, each row as it was written
 
 
 def read_originals(layout: FileLayout) -> Iterator[OriginalRows]:
-    """A malformed row has its whole content in the text column, as it has for its answer."""
+    """Yield the file's rows in batches. A malformed row's whole content becomes its text."""
     names = _names_of(layout)
     keys = list(_keys_of(names))
     wanted = sorted(layout.columns.text if _is_json(layout) else range(len(names)))
@@ -57,9 +59,8 @@ def read_originals(layout: FileLayout) -> Iterator[OriginalRows]:
             typed = (column.combine_chunks() for column in cells.source.columns)
             yield OriginalRows(rows.texts, dict(zip(keys, typed, strict=True)))
         elif _is_json(layout):
-            objects = [
-                _json_object(row.content, isinstance(row, Row), layout) for row in cells.source
-            ]
+            parsed = cells.source
+            objects = [_json_object(row.content, isinstance(row, Row), layout) for row in parsed]
             yield OriginalRows(rows.texts, _json_columns(objects), objects)
         elif layout.format == "Excel":
             values = zip(*(row.values for row in cells.source if isinstance(row, Row)), strict=True)
@@ -69,7 +70,10 @@ def read_originals(layout: FileLayout) -> Iterator[OriginalRows]:
 
 
 def columns_for_schema(layout: FileLayout) -> Iterator[dict[ColumnKey, Column]]:
-    """Enough batches to show every name and type: all, where each value has its own."""
+    """Yield enough batches to show every column name and type.
+
+    That is the whole file for JSON and Excel, in which each value has its own type.
+    """
     if not _is_json(layout):
         count = None if layout.format == "Excel" else 1
         yield from (rows.columns for rows in islice(read_originals(layout), count))
@@ -81,6 +85,7 @@ def columns_for_schema(layout: FileLayout) -> Iterator[dict[ColumnKey, Column]]:
 
 
 def values_of(column: Column) -> list[Any]:
+    """Return the column as a list of Python values."""
     return column if isinstance(column, list) else list(plain(column).to_pylist())
 
 
@@ -102,6 +107,7 @@ def _json_columns(objects: list[str]) -> dict[ColumnKey, Column]:
 
 
 def _json_object(source: str, is_row: bool, layout: FileLayout) -> str:
+    """Return a row as the text of a JSON object. A malformed row goes in the text field."""
     if not is_row:
         fields = {_names_of(layout)[layout.columns.text[0]]: source}
     elif layout.has_array_rows:

@@ -1,7 +1,7 @@
-"""Reading one piece of a large file, so that many workers can share it.
+"""Read one piece of a large file, so that many workers can share the file.
 
-Text is cut at line ends. That is right only if no record spans lines, which each piece proves for
-its own lines, or else raises `ContextNeededError`.
+Text is split at line ends, which is correct only if no record spans lines. Each piece checks that
+for its own lines, and raises `ContextNeededError` if it cannot be certain.
 """
 
 import codecs
@@ -16,22 +16,26 @@ from gramshard.readers.layout import FileLayout, Piece
 from gramshard.readers.limits import MAX_ROW_CHARS
 from gramshard.readers.rows import BATCH_CHARS
 
-_CUTTABLE_CODECS = re.compile(r"utf-8(-sig)?|ascii|cp125\d|iso8859-\d+")
+_SPLITTABLE_CODECS = re.compile(r"utf-8(-sig)?|ascii|cp125\d|iso8859-\d+")
 _LONGEST_LINE = 4 * MAX_ROW_CHARS
 
 
 def layout_of_piece(layout: FileLayout, piece: Piece) -> FileLayout | None:
-    """The first piece of a file that cannot be cut is all of it, and the others are None."""
+    """Return the layout that reads only this piece of the file.
+
+    If the file cannot be split, the first piece is the whole file and the others are None.
+    """
     codec = None if piece.total == 1 else _plain_codec(layout)
-    if codec and FORMATS[layout.format].splits_by == "batches":
+    splits_by = FORMATS[layout.format].splits_by
+    if codec and splits_by == "batches":
         return layout.model_copy(update={"piece": piece})
-    if codec and FORMATS[layout.format].splits_by == "lines" and _CUTTABLE_CODECS.fullmatch(codec):
+    if codec and splits_by == "lines" and _SPLITTABLE_CODECS.fullmatch(codec):
         return _with_excerpt(layout, piece, codec)
     return layout if piece.number == 0 else None
 
 
 def records_in(layout: FileLayout, rows: int) -> range:
-    """The record numbers that a piece's own lines, or else its `rows`, were read under."""
+    """Return a piece's record numbers: one for each line of an excerpt, or else 1 to `rows`."""
     if (data := layout.excerpt) is None:
         return range(1, rows + 1)
     lines = data.count(b"\n")
@@ -41,7 +45,7 @@ def records_in(layout: FileLayout, rows: int) -> range:
 
 
 def _plain_codec(layout: FileLayout) -> str | None:
-    """None for a folder or a compressed file."""
+    """Return the name of the file's codec, or None for a folder or a compressed file."""
     if layout.path.is_dir():
         return None
     with open_raw(layout.path) as raw:
@@ -50,28 +54,23 @@ def _plain_codec(layout: FileLayout) -> str | None:
 
 
 def _with_excerpt(layout: FileLayout, piece: Piece, codec: str) -> FileLayout:
-    quoted = _judge_quotes(layout) if layout.format == "CSV" else None
+    quoted = _detect_quoting(layout) if layout.format == "CSV" else None
     with open_raw(layout.path) as raw:
         share = piece.of(raw.seek(0, 2))
         start, stop = _line_start(raw, share.start), _line_start(raw, share.stop)
         raw.seek(start)
-        # A later piece begins with a blank line, so that no mark is taken for the file's BOM.
+        # A later piece begins with a blank line, so that its start is never read as a BOM.
         data = (b"\n" if piece.number else b"") + raw.read(stop - start)
     if piece.number == 0 and data.count(b"\n") < layout.header_record:
         raise ContextNeededError
-    return layout.model_copy(
-        update={
-            "piece": piece,
-            "excerpt": data,
-            "quoted": quoted,
-            "encoding": codec.removesuffix("-sig").upper(),
-            "header_record": 0 if piece.number else layout.header_record,
-        }
-    )
+    encoding = codec.removesuffix("-sig").upper()
+    header_record = 0 if piece.number else layout.header_record
+    excerpt = {"piece": piece, "excerpt": data, "quoted": quoted, "encoding": encoding}
+    return layout.model_copy(update=excerpt | {"header_record": header_record})
 
 
 def _line_start(raw: BinaryIO, offset: int) -> int:
-    """The first at or after `offset`."""
+    """Return the offset of the first line that starts at or after `offset`."""
     if offset == 0:
         return 0
     raw.seek(offset - 1)
@@ -80,7 +79,7 @@ def _line_start(raw: BinaryIO, offset: int) -> int:
     return raw.tell()
 
 
-def _judge_quotes(layout: FileLayout) -> bool | None:
+def _detect_quoting(layout: FileLayout) -> bool | None:
     splitter = splitter_of(layout)
     if splitter.quoted is None:
         with open_text(layout.path, layout.encoding) as source:

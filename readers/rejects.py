@@ -1,4 +1,4 @@
-"""Rows that could not be read, and how many of them mean that a file is being misread."""
+"""Rejected rows, and the limit above which they suggest that a file is being misread."""
 
 import re
 from collections.abc import Mapping
@@ -15,6 +15,8 @@ _USUAL_REMEDY = "check --delimiter, --text and --label"
 
 
 class Reject(NamedTuple):
+    """A row that was left out, with the reason and its original text."""
+
     record: int  # counted from 1, as a spreadsheet numbers rows or an editor lines
     reason: str
     content: str
@@ -25,6 +27,7 @@ class Reject(NamedTuple):
 
 
 def is_malformed(reason: str) -> bool:
+    """Return whether rows rejected for this reason count towards --max-rejected."""
     return reason not in (NOT_ACCEPTED, TOO_SHORT)
 
 
@@ -32,17 +35,22 @@ def count_malformed(by_reason: Mapping[str, int]) -> int:
     return sum(rows for reason, rows in by_reason.items() if is_malformed(reason))
 
 
-def is_too_many(rejected: int, rows_read: int, most: float) -> bool:
-    """`most` is a share of the rows or, above 1, a number of them. At 0, none is tolerated."""
-    return rejected > (most if most == 0 or most > 1 else max(TOLERATED_ROWS, most * rows_read))
+def is_too_many(rejected: int, rows_read: int, limit: float) -> bool:
+    """Return whether the rejected rows exceed `limit`.
+
+    The limit is a fraction of the rows or, if it is above 1, a number of rows. A fraction always
+    allows `TOLERATED_ROWS`, except that 0 allows none.
+    """
+    return rejected > (limit if limit == 0 or limit > 1 else max(TOLERATED_ROWS, limit * rows_read))
 
 
-def check_rejected(rejected: int, rows_read: int, examples: list[str], most: float) -> None:
-    if is_too_many(rejected, rows_read, most):
+def check_rejected(rejected: int, rows_read: int, examples: list[str], limit: float) -> None:
+    """Raise an error that shows the first examples if too many rows are malformed."""
+    if is_too_many(rejected, rows_read, limit):
         shown = "; ".join(examples[:EXAMPLES])
-        are_sets = f"({SEVERAL_LABELS})" in shown or f"({NONE_APPLIES})" in shown
-        remedy = "build with --labels several" if are_sets else _USUAL_REMEDY
+        is_multi_label = f"({SEVERAL_LABELS})" in shown or f"({NONE_APPLIES})" in shown
+        remedy = "build with --labels several" if is_multi_label else _USUAL_REMEDY
         raise GramshardError(
-            f"{rejected:,} of {rows_read:,} rows are malformed. Mend them, {remedy}, "
+            f"{rejected:,} of {rows_read:,} rows are malformed. Fix them, {remedy}, "
             f"or raise --max-rejected. The first: {shown}"
         )

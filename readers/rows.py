@@ -1,4 +1,4 @@
-"""A file's rows, as Arrow batches. Each row is either in a batch or among its rejects."""
+"""Read a file's rows as Arrow batches. Every row is either kept or listed as rejected."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,11 @@ BATCH_CHARS = 4 * 2**20
 
 @dataclass(frozen=True)
 class RowBatch:
-    """Columns: `record`, `text0` and so on, and `label`; or, without labels, `cell0` and so on."""
+    """A batch of kept rows, and the rows that were rejected among them.
+
+    The columns are `record`, `text0`, `text1` and so on, and `label`. Rows that are read without
+    labels have `cell0`, `cell1` and so on in place of `label`.
+    """
 
     batch: pa.RecordBatch
     rejects: Sequence[Reject] = ()
@@ -38,7 +42,7 @@ class RowBatch:
         return self._columns("cell")
 
     def first(self, count: int) -> "RowBatch":
-        """The first `count` rows, kept or rejected."""
+        """Return the first `count` rows, whether kept or rejected."""
         if count >= len(self):
             return self
         kept = self.batch["record"].to_numpy()
@@ -53,11 +57,14 @@ class RowBatch:
 def read_rows(
     layout: FileLayout, limit: int | None = None, batch_chars: int = BATCH_CHARS
 ) -> Iterator[RowBatch]:
-    """Rows in file order. Read without labels, no row is rejected, so that each gets an answer."""
+    """Yield the rows in file order, up to `limit` of them.
+
+    When the file is read for prediction, no row is rejected, so that each gets a prediction.
+    """
     columns = layout.columns
     for cells in read_cells(layout, columns.used, batch_chars):
-        to_answer = columns.label is None and layout.label is None and layout.labels != "none"
-        rows = unlabelled_rows(cells, columns) if to_answer else _labelled(cells, layout)
+        to_predict = columns.label is None and layout.label is None and layout.labels != "none"
+        rows = unlabelled_rows(cells, columns) if to_predict else _labelled(cells, layout)
         if limit is not None:
             rows = rows.first(limit)
             limit -= len(rows)
@@ -74,27 +81,26 @@ def _labelled(cells: Cells, layout: FileLayout) -> RowBatch:
     }
     labels, faults = _labels_of(cells, layout)
     has_text = np.any([_is_filled(text) for text in texts.values()], axis=0)
-    needs = {NOT_ACCEPTED: _is_accepted(cells, layout.columns), **faults, "no text": has_text}
+    checks = {NOT_ACCEPTED: _is_accepted(cells, layout.columns), **faults, "no text": has_text}
     kept, rejects = np.ones(len(labels), bool), list(cells.malformed)
-    if layout.columns.width == 1:  # a blank line is no row
+    if layout.columns.width == 1:  # a blank line is not a row
         kept &= has_text
-    for reason, has_it in needs.items():
-        lacking = np.flatnonzero(kept & ~has_it).tolist()
-        rejects += [Reject(int(cells.records[at]), reason, cells.content(at)) for at in lacking]
-        kept &= has_it
+    for reason, passes in checks.items():
+        failing = np.flatnonzero(kept & ~passes).tolist()
+        rejects += [Reject(int(cells.records[at]), reason, cells.content(at)) for at in failing]
+        kept &= passes
     batch = pa.record_batch({"record": cells.records, "label": labels, **texts})
     return RowBatch(batch if kept.all() else batch.filter(kept), sorted(rejects))
 
 
 def _labels_of(cells: Cells, layout: FileLayout) -> tuple[pa.StringArray, dict[str, Array]]:
-    """Each row's labels, joined; and for each fault that a cell has, the rows without it."""
+    """Return each row's joined labels, and for each reject reason a mask of the rows that pass."""
     form, rows = layout.columns.label_form, len(cells.records)
     if layout.columns.label is None:
         column = pa.repeat(NO_LABEL if layout.label is None else layout.label, rows)
     elif form.columns:
-        flags = pc.binary_join_element_wise(
-            *(cells.columns[at] for at in form.columns), "", ITEM_END
-        )
+        label_columns = [cells.columns[at] for at in form.columns]
+        flags = pc.binary_join_element_wise(*label_columns, "", ITEM_END)
         column = pc.binary_join_element_wise("[", flags, "]", "")
     else:
         column = cells.columns[layout.columns.label]
@@ -106,7 +112,7 @@ def _labels_of(cells: Cells, layout: FileLayout) -> tuple[pa.StringArray, dict[s
 
 
 def _read_label(cell: str, layout: FileLayout, names: Sequence[str]) -> tuple[str, str]:
-    """The labels, joined; and the reason to reject the row, if there is one."""
+    """Return the cell's joined labels, and the reason to reject its row or else ""."""
     try:
         labels = labels_in(cell, layout.columns.label_form, layout.label_separator, names)
     except UnreadableLabel as error:
@@ -119,7 +125,10 @@ def _read_label(cell: str, layout: FileLayout, names: Sequence[str]) -> tuple[st
 
 
 def _is_accepted(cells: Cells, columns: Columns) -> Array:
-    """Where the verdict is itself the label, a rejection is one of the classes."""
+    """Return a mask of the rows that their annotator accepted.
+
+    If the verdict column is itself the label, "reject" is a class and its rows are kept.
+    """
     if (at := columns.label_form.verdict) is None:
         return np.ones(len(cells.records), bool)
     refusals = pa.array(["ignore"] if at == columns.label else ["ignore", "reject"])
@@ -128,7 +137,7 @@ def _is_accepted(cells: Cells, columns: Columns) -> Array:
 
 
 def unlabelled_rows(cells: Cells, columns: Columns) -> RowBatch:
-    """A malformed row's whole content stands in for its text."""
+    """Return every row, for prediction. A malformed row's whole content becomes its text."""
     contents = string_array([reject.content for reject in cells.malformed])
     blanks = pa.repeat("", len(contents))
     whole = {

@@ -1,4 +1,4 @@
-"""About how much text a file holds, judged by its start."""
+"""Estimate how much text a file holds from its first rows."""
 
 from contextlib import suppress
 
@@ -12,7 +12,7 @@ _SAMPLE_BYTES = 2**20
 
 
 def text_per_byte(layout: FileLayout) -> float:
-    """Bytes of the text columns for each byte of the file."""
+    """Return the estimated bytes of text for each byte of the file."""
     if FORMATS[layout.format].splits_by == "batches":
         return columnar.text_share(layout)
     if FORMATS[layout.format].splits_by is None:
@@ -21,13 +21,14 @@ def text_per_byte(layout: FileLayout) -> float:
         start = source.read(_SAMPLE_BYTES)
     lines = start[: start.rfind(b"\n") + 1] or start
     share = 0.5
-    with suppress(GramshardError):  # in UTF-16, that cut is within a character
+    with suppress(GramshardError):  # in UTF-16, the excerpt ends in the middle of a character
         batches = read_rows(layout.model_copy(update={"excerpt": lines}))
         share = sum(text.nbytes for rows in batches for text in rows.texts) / len(lines)
     return share * _expansion(layout)
 
 
 def _expansion(layout: FileLayout) -> float:
+    """Return the compression ratio of the file's start, or 1 if it is not compressed."""
     with open_raw(layout.path) as raw:
         opener = decompressor_of(raw)
         if opener is None:

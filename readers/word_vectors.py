@@ -1,4 +1,4 @@
-"""Word vectors as text, as GloVe, word2vec and fastText write them: a word, then its numbers."""
+"""Read word vectors in the text format of GloVe, word2vec and fastText."""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ _EXPECTED = "Each line must be a word and its numbers, as text and with spaces b
 
 
 def vector_width(path: AnyPath) -> int:
+    """Return the number of dimensions of the file's first vector."""
     for _, line in _lines(path):
         if width := len(list(takewhile(_NUMBER.fullmatch, reversed(line.split(" ")[1:])))):
             return width
@@ -25,19 +26,22 @@ def vector_width(path: AnyPath) -> int:
 
 
 def read_vectors(path: AnyPath, words: list[str]) -> tuple[Array, Array]:
-    """These words' vectors, and which were found. Failing its own spelling, any case will do."""
+    """Return the words' vectors, and a mask of the words that were found.
+
+    A word with no exact match takes the vector of a spelling that differs only in case.
+    """
     width = vector_width(path)
     by_case: dict[str, list[int]] = {}
     for at, word in enumerate(words):
         by_case.setdefault(word.lower(), []).append(at)
     vectors = np.zeros((len(words), width), np.float32)
-    fits = np.zeros(len(words), np.int8)  # 1 in another case, 2 as it is spelt
+    fits = np.zeros(len(words), np.int8)  # 0: not found, 1: found in another case, 2: exact match
     for number, line in _lines(path):
         spaces = line.count(" ")
         if spaces < width:
             raise GramshardError(f"{path}, line {number:,} has {spaces} numbers, not {width}.")
         word, _, numbers = line.partition(" ")
-        # A line with more is of a phrase, such as GloVe's `. . .`, which no token can be.
+        # A line with more spaces holds a phrase, such as GloVe's `. . .`, which is never a token.
         for at in by_case.get(word.lower(), ()) if spaces == width else ():
             if (fit := 1 + (words[at] == word)) > fits[at]:
                 vectors[at], fits[at] = _parse(numbers, f"{path}, line {number:,}"), fit
@@ -45,6 +49,7 @@ def read_vectors(path: AnyPath, words: list[str]) -> tuple[Array, Array]:
 
 
 def _lines(path: AnyPath) -> Iterator[tuple[int, str]]:
+    """Yield the numbered lines with single spaces, skipping blank lines and the header."""
     is_first = True
     try:
         for number, raw in numbered_lines(path, None):

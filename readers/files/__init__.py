@@ -1,1 +1,1 @@
-"""Finding a user's files and opening them, whatever their compression and encoding."""
+"""Find a user's files and open them, whatever their compression and encoding."""

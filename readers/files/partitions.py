@@ -1,4 +1,4 @@
-"""Labels that a file's name gives: `good=a.txt`, and partition folders such as `label=food/`."""
+"""Take labels from a file's name, as in `good=a.txt`, or its folder, as in `label=food/`."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -15,7 +15,10 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def labelled_path(name: StrPath) -> tuple[str | None, AnyPath]:
-    """The label, if this is `LABEL=FILE` and not itself the name of something."""
+    """Split `LABEL=FILE` into a label and a path.
+
+    The label is None if the name has another form, or if it matches an existing file as it is.
+    """
     given = isinstance(name, str) and re.fullmatch(r"((?:(?!://)[^=])+)=(.+)", name, re.DOTALL)
     if not given or Path(given[0]).exists() or any(matching(Path(given[0]))):
         return None, as_path(name)
@@ -24,14 +27,17 @@ def labelled_path(name: StrPath) -> tuple[str | None, AnyPath]:
 
 
 def partitions_of(file: AnyPath) -> dict[str, str]:
+    """Return the keys and values of the `key=value` folders above the file."""
     pairs = (folder.partition("=") for folder in file.parts[:-1])
-    return {
-        unquote(k): "" if x == _NULL else unquote(x) for k, is_pair, x in pairs if k and is_pair
-    }
+    values = {unquote(key): value for key, equals, value in pairs if key and equals}
+    return {key: "" if value == _NULL else unquote(value) for key, value in values.items()}
 
 
 def varying_partitions(files: Iterable[AnyPath]) -> list[str]:
-    """The keys that are columns. One that all files share, such as `seed=1`, tells nothing."""
+    """Return the partition keys whose values differ between the files, which count as columns.
+
+    A value that all files share, such as `seed=1`, says nothing about their rows.
+    """
     values: dict[str, set[str]] = {}
     for key, value in (pair for file in files for pair in partitions_of(file).items()):
         values.setdefault(key, set()).add(value)
@@ -44,7 +50,10 @@ def label_partition(
     varying: Sequence[str],
     describe: Callable[[ReadRequest], FileLayout],
 ) -> str | None:
-    """A folder's key competes with the file's own columns, by name."""
+    """Return the partition key that holds the label, or None if no key does.
+
+    The keys and the file's own label column are ranked together by name.
+    """
     like = request.like
     wanted = request.settings.label_columns or [(like.label_form.partition or "") if like else ""]
     if any(wanted):
@@ -53,7 +62,7 @@ def label_partition(
         return None
     ranks = {key: label_rank(key) for key in keys}
     if ranks[keys[0]] > 0:
-        # A key that is named like a label also wins over a file that is in doubt about its own.
+        # A key that is named like a label also wins if the file's own label column is ambiguous.
         losing = (NoLabelError, AmbiguousError) if ranks[keys[0]] < UNNAMED else (NoLabelError,)
         with suppress(*losing):
             own = describe(request).columns

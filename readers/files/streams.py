@@ -1,4 +1,4 @@
-"""A user's file as bytes, as text or as lines, whatever its compression."""
+"""Open a user's file as bytes, as text or as lines, whatever its compression."""
 
 import bz2
 import codecs
@@ -22,7 +22,7 @@ from gramshard.runtime.errors import AmbiguousError, GramshardError
 from gramshard.storage.paths import AnyPath
 
 COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
-# By their first bytes, since names mislead: pandas writes plain Parquet as `.parquet.gz`.
+# The keys are magic bytes, because names mislead: pandas writes plain Parquet as `.parquet.gz`.
 _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9](1AY|\x17rE)": bz2.open,
@@ -33,13 +33,14 @@ _HALF_EMOJI = re.compile(rb"\xf0\x9f[\x80-\xbf]?|\xed[\xa0-\xbf][\x80-\xbf]")
 
 
 def suffix_of(path: AnyPath) -> str:
-    """The file's extension in lower case, looking past that of any compression."""
+    """Return the file's extension in lower case, ignoring any compression suffix."""
     name = PurePath(path.name.lower())
     return (name.with_suffix("") if name.suffix in COMPRESSED_SUFFIXES else name).suffix
 
 
 @contextmanager
 def open_raw(path: AnyPath) -> Iterator[io.BufferedReader]:
+    """Open the file's bytes without decompressing them."""
     if not path.is_file():
         cause = "it is not a regular file" if path.exists() else "no such file"
         raise GramshardError(f"{path}: {cause}.")
@@ -48,11 +49,13 @@ def open_raw(path: AnyPath) -> Iterator[io.BufferedReader]:
 
 
 def decompressor_of(raw: io.BufferedReader) -> Callable[[BinaryIO], Any] | None:
+    """Return the function that decompresses this stream, or None if it is not compressed."""
     return next((f for magic, f in _DECOMPRESSORS.items() if re.match(magic, raw.peek(8))), None)
 
 
 @contextmanager
 def open_bytes(path: AnyPath) -> Iterator[io.BufferedReader]:
+    """Open the file as a stream of decompressed bytes."""
     with open_raw(path) as raw:
         opener = decompressor_of(raw)
         if opener is None:
@@ -66,7 +69,10 @@ def open_bytes(path: AnyPath) -> Iterator[io.BufferedReader]:
 
 @contextmanager
 def open_seekable(path: AnyPath) -> Iterator[BinaryIO]:
-    """For formats that keep their index at the end."""
+    """Open the file for random access, which formats with an index at the end need.
+
+    A compressed file is first decompressed to a temporary file.
+    """
     with open_raw(path) as raw:
         if decompressor_of(raw) is None:
             yield raw
@@ -81,7 +87,7 @@ def open_seekable(path: AnyPath) -> Iterator[BinaryIO]:
 def open_text(
     path: AnyPath, encoding: str | None, excerpt: bytes | None = None
 ) -> Iterator[TextIO]:
-    """The text of the file, or of an excerpt, with every kind of line end read as a line feed."""
+    """Open the file, or an excerpt of it, as text. Every line ending is read as a line feed."""
     with open_bytes(path) if excerpt is None else io.BufferedReader(io.BytesIO(excerpt)) as source:
         codec = codec_of(source.peek(4), encoding)
         with _explaining_encoding(str(path), codec):
@@ -91,7 +97,7 @@ def open_text(
 def numbered_lines(
     path: AnyPath, encoding: str | None, excerpt: bytes | None = None
 ) -> Iterator[tuple[int, str]]:
-    """Each line without its end, numbered from 1."""
+    """Yield each line's number, counted from 1, and its text without the line ending."""
     with open_text(path, encoding, excerpt) as source:
         for number, line in enumerate(iter(lambda: source.readline(MAX_ROW_CHARS + 2), ""), 1):
             if len(line) > MAX_ROW_CHARS + 1:
@@ -100,7 +106,7 @@ def numbered_lines(
 
 
 def arriving_lines(descriptor: int, encoding: str | None) -> Iterator[list[str]]:
-    """A pipe's lines, in batches of those that have arrived, so that none waits for a later one."""
+    """Yield a pipe's lines in batches as they arrive, so that no line waits for a later one."""
     data = os.read(descriptor, 2**20)
     codec = codec_of(data, encoding)
     bytes_decoder = codecs.getincrementaldecoder(codec)("gramshard.half_emoji")
@@ -121,12 +127,13 @@ def arriving_lines(descriptor: int, encoding: str | None) -> Iterator[list[str]]
 
 
 def codec_of(start: bytes, encoding: str | None) -> str:
-    marks = {
+    """Return the codec that a byte order mark indicates, or else `encoding`, or else UTF-8."""
+    boms = {
         "utf-8-sig": (codecs.BOM_UTF8,),
         "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
         "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),  # Excel's "Unicode text"
     }
-    return next((name for name in marks if start.startswith(marks[name])), encoding or "UTF-8")
+    return next((name for name in boms if start.startswith(boms[name])), encoding or "UTF-8")
 
 
 @contextmanager
@@ -137,12 +144,15 @@ def _explaining_encoding(name: str, codec: str) -> Iterator[None]:
         raise AmbiguousError(
             f"{name} is not {codec.removesuffix('-sig')} text. "
             "Name its encoding, as in --encoding cp1252.",
-            encoding="latin-1",  # which takes any bytes
+            encoding="latin-1",  # it decodes any bytes, so detection can continue
         ) from error
 
 
 def _skip_half_emoji(error: UnicodeError) -> tuple[str, int]:
-    """What a column's length limit leaves of an emoji is no sign of another encoding."""
+    """Decode a truncated emoji as a space.
+
+    A column's length limit can split an emoji, so one does not indicate a different encoding.
+    """
     assert isinstance(error, UnicodeDecodeError)
     if error.encoding == "utf-8" and (half := _HALF_EMOJI.match(error.object, error.start)):
         return " ", half.end()

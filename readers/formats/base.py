@@ -1,4 +1,4 @@
-"""What an input format provides, and what it is recognized by."""
+"""The interface of an input format, and the file start that a format is recognized by."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _START_BYTES, _START_CHARS = 512, 2**16
 
 @dataclass(frozen=True)
 class FileStart:
-    """The start of a file, decompressed, and read only as far as a format asks."""
+    """The start of a file, decompressed, and read only when a format asks for it."""
 
     path: AnyPath
     settings: ReadSettings
@@ -29,7 +29,7 @@ class FileStart:
 
     @cached_property
     def text(self) -> str:
-        """The start as text. It raises if the file is of a binary format that we cannot read."""
+        """The start as text. Reading it raises an error if the file is in an unsupported format."""
         path, suffix = self.path, suffix_of(self.path)
         if self.data.startswith(b"\xd0\xcf\x11\xe0"):
             raise GramshardError(
@@ -40,7 +40,7 @@ class FileStart:
                 f"{path} is a tar archive. Unpack it, and name its files or folder."
             )
         if self.data and suffix in (".parquet", ".arrow", ".feather", ".xlsx"):
-            raise GramshardError(f"{path} is damaged, or is no {suffix} file.")
+            raise GramshardError(f"{path} is damaged, or is not a valid {suffix} file.")
         with open_text(path, self.settings.encoding) as source:
             text = source.read(_START_CHARS)
         if text.count("\0") > len(text) / 4:
@@ -56,7 +56,7 @@ class Format(NamedTuple):
     name: str  # as the manifest and `FileLayout.format` give it
     matches: Callable[[FileStart], bool]
     describe: Callable[[ReadRequest], FileLayout]
-    read: Callable[[FileLayout, list[int], int], Iterator[Cells]]  # these columns, in such batches
+    read: Callable[[FileLayout, list[int], int], Iterator[Cells]]  # called like `read_cells`
     settings: Sequence[str] = ("text", "label")  # the reading settings that apply to it
-    suffixes: Sequence[str] = ()  # those that mark a file in a folder as a table
+    suffixes: Sequence[str] = ()  # the extensions that identify a file in a folder as a table
     splits_by: Literal["lines", "batches"] | None = None  # how workers can share one large file

@@ -1,4 +1,4 @@
-"""Parquet, and Arrow in its file or its stream form. Only the chosen columns are read."""
+"""Read Parquet, and Arrow in its file or stream form. Only the chosen columns are read."""
 
 import json
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from gramshard.readers.arrow_values import as_json, is_list, plain, python_rows
 from gramshard.readers.cells import Cells, string_array
 from gramshard.readers.files.streams import open_seekable
-from gramshard.readers.formats.base import Format
+from gramshard.readers.formats.base import FileStart, Format
 from gramshard.readers.label_sets import ITEM_END
 from gramshard.readers.labels import cell_text
 from gramshard.readers.layout import FileLayout, Piece, ReadRequest
@@ -35,26 +35,25 @@ def read(layout: FileLayout, wanted: list[int], batch_chars: int) -> Iterator[Ce
 
 
 def text_share(layout: FileLayout) -> float:
-    """Of the bytes of the first rows."""
+    """Return the fraction of the first batch's bytes that are in the text columns."""
     with _open(layout.path) as source:
         first = next(filter(len, _batches(source, layout.format, None, Piece(0, 1))))
     return _bytes_of(first.select(layout.columns.text)) / max(_bytes_of(first), 1)
 
 
 def _describe(file_format: str, request: ReadRequest) -> FileLayout:
-    with _open(request.path) as source:
+    path = request.path
+    with _open(path) as source:
         first = next(filter(len, _batches(source, file_format, None, Piece(0, 1))), None)
         if first is None:
-            raise EmptyFileError(f"{request.path} has no rows.")
-        check_width(request.path, first.num_columns)
+            raise EmptyFileError(f"{path} has no rows.")
+        check_width(path, first.num_columns)
         sample = [_sample_values(column[:SAMPLE_ROWS]) for column in first.columns]
     rows = list(map(list, zip(*sample, strict=True)))
     names = first.schema.names
-    columns = choose_columns(SampleTable(str(request.path), names, rows, len(names)), request)
+    columns = choose_columns(SampleTable(str(path), names, rows, len(names)), request)
     class_names = [] if columns.label is None else _class_names(first.schema, names[columns.label])
-    return FileLayout(
-        path=request.path, format=file_format, columns=columns, class_names=class_names
-    )
+    return FileLayout(path=path, format=file_format, columns=columns, class_names=class_names)
 
 
 @contextmanager
@@ -96,20 +95,20 @@ def _arrow_batches(source: BinaryIO, piece: Piece) -> Iterator[pa.RecordBatch]:
 
 
 def _regroup(batches: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
-    """Tables of about `size` bytes, however the file's writer cut it."""
-    held: list[pa.RecordBatch] = []
-    held_bytes = 0.0
+    """Yield tables of about `size` bytes, whatever batch sizes the file was written with."""
+    pending: list[pa.RecordBatch] = []
+    pending_bytes = 0.0
     for batch in filter(len, batches):
         row_bytes = max(_bytes_of(batch), 1) / len(batch)
         step = max(1, int(size / row_bytes))
         for piece in (batch[at : at + step] for at in range(0, len(batch), step)):
-            held.append(piece)
-            held_bytes += len(piece) * row_bytes
-            if held_bytes >= size / 2:
-                yield pa.Table.from_batches(held)
-                held, held_bytes = [], 0
-    if held:
-        yield pa.Table.from_batches(held)
+            pending.append(piece)
+            pending_bytes += len(piece) * row_bytes
+            if pending_bytes >= size / 2:
+                yield pa.Table.from_batches(pending)
+                pending, pending_bytes = [], 0
+    if pending:
+        yield pa.Table.from_batches(pending)
 
 
 def _bytes_of(batch: pa.RecordBatch) -> int:
@@ -119,14 +118,11 @@ def _bytes_of(batch: pa.RecordBatch) -> int:
 
 
 def _to_cells(table: pa.Table, wanted: list[int], layout: FileLayout, done: int) -> Cells:
-    chosen = layout.columns
-    columns = {
-        at: (_label_cells if at == chosen.label else _as_strings)(
-            _readable(column.combine_chunks())
-        )
-        for at, column in zip(wanted, table.columns, strict=True)
-        if at in (*chosen.used, *chosen.constants)  # others may be images, say
-    }
+    chosen, columns = layout.columns, {}
+    for at, column in zip(wanted, table.columns, strict=True):
+        if at in (*chosen.used, *chosen.constants):  # the others may hold images, for example
+            convert = _label_cells if at == chosen.label else _as_strings
+            columns[at] = convert(_readable(column.combine_chunks()))
     for column in columns.values():
         if (lengths := pc.utf8_length(column).to_numpy()).max() > MAX_ROW_CHARS:
             raise row_too_long(layout.path, column[int(lengths.argmax())].as_py())
@@ -140,19 +136,16 @@ def _to_cells(table: pa.Table, wanted: list[int], layout: FileLayout, done: int)
 
 
 def _readable(column: pa.Array) -> pa.Array:
-    """A map is read as the JSON object that it stands for."""
+    """Return the `plain` column, with each map converted to the text of a JSON object."""
     if not pa.types.is_map(column.type):
         return plain(column)
-    return string_array(
-        [
-            "" if entries is None else as_json({str(k): v for k, v in map(dict.values, entries)})
-            for entries in plain(column).to_pylist()
-        ]
-    )
+    maps = plain(column).to_pylist()
+    objects = (None if x is None else {str(k): v for k, v in map(dict.values, x)} for x in maps)
+    return string_array(["" if x is None else as_json(x) for x in objects])
 
 
 def _label_cells(column: pa.Array) -> pa.StringArray:
-    """As `label_cell` gives for each value."""
+    """Return what `label_cell` gives for each value, using Arrow's kernels."""
     if not is_list(column.type):
         return _as_strings(column)
     items = pc.binary_join_element_wise(_as_strings(column.flatten()), "", ITEM_END)
@@ -161,19 +154,19 @@ def _label_cells(column: pa.Array) -> pa.StringArray:
 
 
 def _as_strings(column: pa.Array) -> pa.StringArray:
-    """Of a `plain` column."""
+    """Convert a `plain` column to strings, with "" for null and NaN."""
     if pa.types.is_floating(column.type):
         column = column.cast(pa.float32()) if column.type == pa.float16() else column
         column = pc.if_else(pc.is_nan(column), None, column)
     if pa.types.is_nested(column.type):
         return string_array(list(map(cell_text, column.to_pylist())))
     strings = column.cast(pa.string())
-    strings.validate(full=True)  # that they are UTF-8
+    strings.validate(full=True)  # this checks that they are UTF-8
     return strings.fill_null("")
 
 
 def _sample_values(column: pa.Array) -> list[Any]:
-    """A column of images, say, is no candidate for anything."""
+    """Return the column's values, or blanks if it cannot be text or labels, as with images."""
     with suppress(pa.ArrowException):
         column = _readable(column)
         return list((column if is_list(column.type) else _as_strings(column)).to_pylist())
@@ -181,7 +174,7 @@ def _sample_values(column: pa.Array) -> list[Any]:
 
 
 def _class_names(schema: pa.Schema, label: str) -> list[str]:
-    """The names of a Hugging Face `ClassLabel`."""
+    """Return the names of a Hugging Face `ClassLabel` column, or an empty list."""
     with suppress(AttributeError, LookupError, TypeError, ValueError):
         features: Any = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         classes = features[label].get("feature", features[label])  # a list of them, or one
@@ -190,15 +183,11 @@ def _class_names(schema: pa.Schema, label: str) -> list[str]:
 
 
 def _format(name: str, magic: tuple[bytes, ...], suffixes: list[str]) -> Format:
+    def matches(start: FileStart) -> bool:
+        return start.data.startswith(magic)
+
     describe = partial(_describe, name)
-    return Format(
-        name,
-        lambda x: x.data.startswith(magic),
-        describe,
-        read,
-        suffixes=suffixes,
-        splits_by="batches",
-    )
+    return Format(name, matches, describe, read, suffixes=suffixes, splits_by="batches")
 
 
 PARQUET = _format("Parquet", (b"PAR1\x15",), [".parquet", ".pq"])

@@ -1,7 +1,8 @@
-"""Cutting delimited text into blocks of whole records that Arrow parses without doubt.
+"""Split delimited text into blocks of whole records that Arrow can parse unambiguously.
 
-Arrow takes any quote at the start of a field as opening it, and reads on to the next quote, rows
-later if need be. Here a quote that opens no well-formed field is text, and costs no row.
+Arrow treats any quote at the start of a field as an opening quote, and reads on to the next quote
+even if that is many rows later. Here, a quote that does not open a well-formed field is ordinary
+text, so no row is lost.
 """
 
 import re
@@ -18,67 +19,72 @@ _VOTING_RECORDS = 200
 
 
 class ContextNeededError(Exception):
-    """What these lines mean may depend on the rest of their file."""
+    """These lines cannot be parsed alone, because their meaning may depend on the whole file."""
 
 
 class RecordBlock(NamedTuple):
+    """A run of whole records that can be parsed on its own."""
+
     text: str  # whole records, each ending in a line feed
     quoted: bool  # whether quotes in it enclose fields
 
 
 class ParsedRecord(NamedTuple):
+    """One record's cells, and the offset in the text at which it ends."""
+
     cells: list[str]
     end: int
-    bare_quote: bool  # a cell begins with a quote that is part of its text
+    bare_quote: bool  # whether a cell begins with a quote that is part of its text
 
 
 def row_pattern(delimiter: str, columns: Columns, labels: Sequence[str]) -> str:
-    """Matches a line that, quotes aside, has the table's width and one of these labels."""
+    """Return a regex for a line that has the table's width and one of these labels.
+
+    The regex treats quotes as ordinary text.
+    """
     if columns.label is None or not labels:
         return _NOTHING
-    mark = re.escape(delimiter)
-    cells = [rf"[^{mark}\n]*+"] * columns.width
+    separator = re.escape(delimiter)
+    cells = [rf"[^{separator}\n]*+"] * columns.width
     cells[columns.label] = f" *(?:{'|'.join(map(re.escape, labels))}) *"
-    return mark.join(cells) + r"\n"
+    return separator.join(cells) + r"\n"
 
 
 class RecordSplitter:
-    """Splits one file. A TSV's quotes are judged at the first block that holds any.
+    """Splits one file into records.
 
-    Two lines that each match `row` are two rows, even if a stray quote in one meets another later.
+    Whether a TSV file quotes its fields is detected at the first block that holds quotes. Two lines
+    that each match the regex `row` are two rows, even if stray quotes in them would pair up.
     """
 
     def __init__(self, delimiter: str, quote: str | None = None, row: str = _NOTHING) -> None:
         self._delimiter, self.quote = delimiter, quote if quote and quote != "none" else '"'
         self.quoted: bool | None = None if delimiter == "\t" and not quote else quote != "none"
         self._only_lines = False
-        mark, q = re.escape(delimiter), re.escape(self.quote)
+        sep, q = re.escape(delimiter), re.escape(self.quote)
         text, line = (rf"[^{q}{end}]*+(?:{q}{q}[^{q}{end}]*+)*+" for end in ("", r"\n"))
         pad = "" if delimiter == " " else " *+"
         two_rows = rf"{row}\n*+{row}"
-        one_line, many_lines = (
-            rf"{cell}(?:{mark}{cell})*+\n"
-            for inside in (line, text)
-            for cell in [rf"(?:{q}{inside}{q}|(?!{pad}{q})[^{mark}\n]*+)"]
-        )
-        self._sound_records = re.compile(rf"(?:{one_line}|(?!{two_rows}){many_lines})*+")
-        self._sound_lines = re.compile(rf"(?:{one_line})*+")
+        cells = (rf"(?:{q}{inside}{q}|(?!{pad}{q})[^{sep}\n]*+)" for inside in (line, text))
+        one_line, many_lines = (rf"{cell}(?:{sep}{cell})*+\n" for cell in cells)
+        self._valid_records = re.compile(rf"(?:{one_line}|(?!{two_rows}){many_lines})*+")
+        self._valid_lines = re.compile(rf"(?:{one_line})*+")
         self._two_rows = re.compile(two_rows)
-        self._cell = re.compile(rf"(?:{pad}{q}({text}){q}{pad}|([^{mark}\n]*+))([{mark}\n])")
+        self._cell = re.compile(rf"(?:{pad}{q}({text}){q}{pad}|([^{sep}\n]*+))([{sep}\n])")
         self._open_cell = re.compile(rf"{pad}{q}{text}(?:{q}{pad})?\Z")
 
     def expect_lines(self, quoted: bool | None) -> None:
-        """For an excerpt: raise `ContextNeededError` unless each line is a record beyond doubt."""
-        self.quoted, self._only_lines, self._sound_records = quoted, True, self._sound_lines
+        """Prepare for an excerpt: raise `ContextNeededError` unless each line is one record."""
+        self.quoted, self._only_lines, self._valid_records = quoted, True, self._valid_lines
 
     def blocks(self, source: TextIO, size: int, path: AnyPath) -> Iterator[RecordBlock]:
-        """Blocks of about `size` characters. Their bounds depend on the text alone."""
+        """Yield blocks of about `size` characters. Their boundaries depend only on the text."""
         pending = ""
         while True:
-            room = MAX_ROW_CHARS + 1 - len(pending)
-            if room <= 0:
+            capacity = MAX_ROW_CHARS + 1 - len(pending)
+            if capacity <= 0:
                 raise row_too_long(path, pending)
-            fresh = source.read(min(max(size, len(pending)), room))
+            fresh = source.read(min(max(size, len(pending)), capacity))
             text = pending + fresh
             if not text:
                 return
@@ -90,39 +96,39 @@ class RecordSplitter:
                 yield block
 
     def cells(self, block: RecordBlock) -> Iterator[list[str]]:
-        """Each record's cells. This is the plain, slow way, for samples and odd rows."""
+        """Yield each record's cells. This is slow, and is meant for samples and irregular rows."""
         if block.quoted:
             yield from (record.cells for record in self._records(block.text))
         else:
             yield from (line.split(self._delimiter) for line in block.text.split("\n")[:-1])
 
     def _take_records(self, text: str, final: bool) -> tuple[RecordBlock, int]:
+        """Return the whole records in `text`, with stray quotes escaped, and where they end."""
         if self.quoted is None:
             if self._only_lines and _opens_a_quote(text):
                 raise ContextNeededError
-            self.quoted = self._judge_quotes(text, final)
+            self.quoted = self._detect_quoting(text, final)
         if self.quoted is False:
             end = text.rfind("\n") + 1
             return RecordBlock(text[:end], quoted=False), end
         pieces, at = [], 0
         while True:
-            sound = self._sound_records.match(text, at)
-            assert sound  # it matches the empty string
-            pieces.append(sound[0])
-            record = self._record_at(text, sound.end(), final and not self._only_lines)
-            if self._only_lines and text.find("\n", sound.end()) + 1 != (
-                record.end if record else 0
-            ):
+            valid = self._valid_records.match(text, at)
+            assert valid  # it matches the empty string
+            pieces.append(valid[0])
+            record = self._record_at(text, valid.end(), final and not self._only_lines)
+            record_end = record.end if record else 0
+            if self._only_lines and text.find("\n", valid.end()) + 1 != record_end:
                 raise ContextNeededError
             if record is None:
-                return RecordBlock("".join(pieces), quoted=True), sound.end()
+                return RecordBlock("".join(pieces), quoted=True), valid.end()
             q = self.quote
             quoted = (q + cell.replace(q, 2 * q) + q for cell in record.cells)
             pieces.append(self._delimiter.join(quoted) + "\n")
             at = record.end
 
     def _record_at(self, text: str, at: int, final: bool) -> ParsedRecord | None:
-        """The record that starts at `at`, or None if the text ends before it does."""
+        """Return the record that starts at `at`, or None if the text ends before it does."""
         line_end = text.find("\n", at) + 1
         if not line_end:
             return None
@@ -149,8 +155,8 @@ class RecordSplitter:
             yield record
             at = record.end
 
-    def _judge_quotes(self, text: str, final: bool) -> bool | None:
-        """Whether a TSV's writer quoted fields, as pandas does, or wrote texts as they were."""
+    def _detect_quoting(self, text: str, final: bool) -> bool | None:
+        """Return whether a TSV file quotes its fields, as pandas does, or None if it is unknown."""
         if not _opens_a_quote(text):
             return None
         votes: list[bool] = []
@@ -173,6 +179,6 @@ def _opens_a_quote(text: str) -> bool:
 
 
 def _is_several_rows(source: str) -> bool:
-    """Whether what parses as one quoted TSV record is rather rows between two stray quotes."""
+    """Return whether one quoted TSV record is really several rows between two stray quotes."""
     tabs = [line.count("\t") for line in source.split("\n") if line]
     return len(tabs) > 1 and len(set(tabs)) == 1 and tabs[0] > 0 and '""' not in source

@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin, parsed by Arrow a block of whole records at a time."""
+"""Read CSV, TSV and similar files. Arrow parses them one block of whole records at a time."""
 
 from codecs import BOM_UTF8
 from collections import Counter
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from gramshard.readers.cells import Cells
-from gramshard.readers.files.streams import numbered_lines, open_text, suffix_of
+from gramshard.readers.files.streams import open_text, suffix_of
 from gramshard.readers.formats import lines
 from gramshard.readers.formats.base import Format
 from gramshard.readers.formats.csv_records import RecordBlock, RecordSplitter, row_pattern
@@ -21,20 +21,14 @@ from gramshard.readers.rejects import Reject
 from gramshard.readers.sniffing.columns import SampleTable, choose_columns
 from gramshard.readers.sniffing.dialect import choose_delimiter, read_sample
 from gramshard.readers.sniffing.header import find_named_header, split_header
-from gramshard.readers.sniffing.sample import (
-    KNOWN_TEXT_NAMES,
-    Sample,
-    name_key,
-    take_sample,
-    usual_width,
-)
+from gramshard.readers.sniffing.sample import KNOWN_TEXT_NAMES, Sample, name_key, usual_width
 from gramshard.runtime.errors import NoLabelError
 from gramshard.runtime.messages import listed
 from gramshard.runtime.ragged import Array
 from gramshard.schemas.manifest import Columns
 from gramshard.schemas.settings import ReadSettings
 
-_MOST_SAMPLE_LABELS = 100
+_MAX_SAMPLE_LABELS = 100
 
 
 def describe(request: ReadRequest) -> FileLayout:
@@ -45,36 +39,27 @@ def describe(request: ReadRequest) -> FileLayout:
     if delimiter == " " and _is_split_once(sample, request):
         return _describe_split_once(request)
     header, table = split_header([cells for _, cells in sample], request)
-    is_guessed = (
-        request.labelled
-        and header is None
-        and not (request.settings.delimiter or request.settings.label)
-    )
+    settings = request.settings
+    is_guessed = request.labelled and header is None and not (settings.delimiter or settings.label)
     if is_guessed and not any(column.could_be_label for column in table.columns):
-        _refuse_if_labels_lead(request, sample)  # the marks may be those of its sentences
+        _refuse_leading_labels(request, sample)  # the delimiter may only be punctuation
     columns = choose_columns(table, request)
     labels = Counter(() if columns.label is None else table.columns[columns.label].cells)
-    return FileLayout(
-        path=request.path,
-        format="CSV",
-        columns=columns,
-        encoding=request.settings.encoding,
-        delimiter=delimiter,
-        quote=request.settings.quote,
-        header_record=0 if header is None else sample[header][0],
-        sample_labels=[label for label, _ in labels.most_common(_MOST_SAMPLE_LABELS)],
-    )
+    common_labels = [label for label, _ in labels.most_common(_MAX_SAMPLE_LABELS)]
+    header_record = 0 if header is None else sample[header][0]
+    dialect = {"delimiter": delimiter, "quote": settings.quote}
+    return request.layout("CSV", columns, header_record, sample_labels=common_labels, **dialect)
 
 
 def read(layout: FileLayout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
     splitter, done = splitter_of(layout), 0
     with open_text(layout.path, layout.encoding, layout.excerpt) as source:
         for block in splitter.blocks(source, batch_chars, layout.path):
-            table, odd = _parse(block, layout, done)
-            done += len(table) + len(odd)
-            mended, malformed = _mend(odd, block.quoted, layout, splitter)
-            if mended:
-                table = pa.concat_tables([table, pa.Table.from_pylist(mended, table.schema)])
+            table, irregular = _parse(block, layout, done)
+            done += len(table) + len(irregular)
+            repaired, malformed = _repair(irregular, block.quoted, layout, splitter)
+            if repaired:
+                table = pa.concat_tables([table, pa.Table.from_pylist(repaired, table.schema)])
                 table = table.sort_by("record")
             if not (is_row := _is_row(table, layout)).all():
                 table = table.filter(is_row)
@@ -82,6 +67,7 @@ def read(layout: FileLayout, wanted: list[int], batch_chars: int) -> Iterator[Ce
 
 
 def splitter_of(layout: FileLayout) -> RecordSplitter:
+    """Return a record splitter for the file, or for the piece of it that the layout selects."""
     pattern = row_pattern(layout.delimiter, layout.columns, layout.sample_labels)
     splitter = RecordSplitter(layout.delimiter, layout.quote, pattern)
     if layout.piece.total > 1:
@@ -90,7 +76,10 @@ def splitter_of(layout: FileLayout) -> RecordSplitter:
 
 
 def _is_split_once(sample: Sample, request: ReadRequest) -> bool:
-    """A table with spaces between its fields has a header to match, or quotes its texts."""
+    """Return whether each line is a label and a text, and not a space-separated table.
+
+    Such a table has rows of even width, and has two columns, a header or quoted texts.
+    """
     records = [cells for _, cells in sample]
     width = usual_width(records)
     if sum(len(cells) == width for cells in records) < 0.9 * len(records):
@@ -101,20 +90,19 @@ def _is_split_once(sample: Sample, request: ReadRequest) -> bool:
 
 
 def _describe_split_once(request: ReadRequest) -> FileLayout:
-    settings, found = request.settings, numbered_lines(request.path, request.settings.encoding)
-    sample = take_sample((line for line in found if line[1].strip()), lambda line: len(line[1]))
-    first = name_key(sample[0][1].split()[0])
-    is_last = settings.label == "2" or settings.text == ("1",) or first in KNOWN_TEXT_NAMES
-    is_last &= settings.label != "1" and (
-        bool(settings.label or settings.text) or len(sample[0][1].split()) == 2
-    )
+    settings, sample = request.settings, lines.sample_lines(request)
+    words = sample[0][1].split()
+    is_last = settings.label == "2" or settings.text == ("1",)
+    is_last |= name_key(words[0]) in KNOWN_TEXT_NAMES
+    is_last &= settings.label != "1" and bool(settings.label or settings.text or len(words) == 2)
     header, table = split_header([lines.split_once(x, is_last) for _, x in sample], request)
     columns = ReadSettings(text=1 if is_last else 2, label=2 if is_last else 1)  # type: ignore[arg-type]
     chosen = choose_columns(table, replace(request, settings=columns))
-    return lines.describe_split_once(request, chosen, 0 if header is None else sample[header][0])
+    return request.layout("label and text", chosen, 0 if header is None else sample[header][0])
 
 
-def _refuse_if_labels_lead(request: ReadRequest, sample: Sample) -> None:
+def _refuse_leading_labels(request: ReadRequest, sample: Sample) -> None:
+    """Raise an error that suggests a space as the delimiter if lines seem to start with labels."""
     starts = [cells[0] for _, cells in sample]
     if lines.starts_with_labels(starts) and 2 * sum(" " in x for x in starts) > len(starts):
         examples = listed(list(dict.fromkeys(x.split()[0][:30] for x in starts if x)), 3)
@@ -128,7 +116,7 @@ def _refuse_if_labels_lead(request: ReadRequest, sample: Sample) -> None:
 def _describe_one_column(request: ReadRequest) -> FileLayout:
     path, settings = request.path, request.settings
     if request.labelled:
-        _refuse_if_labels_lead(request, read_sample(request, "\t"))
+        _refuse_leading_labels(request, read_sample(request, "\t"))
         raise NoLabelError(
             f"{path} has one column, or rows of uneven width. Each needs a text and a label. "
             "Quote the texts that hold the separator, or name it with --delimiter, and any other "
@@ -145,24 +133,18 @@ def _describe_one_column(request: ReadRequest) -> FileLayout:
         table.positions_of(choice, "--text")
     header_record = 0 if header is None else sample[0][0]
     if delimiter is None:
-        return lines.describe_plain(request, header_record)
-    return FileLayout(
-        path=path,
-        format="CSV",
-        columns=Columns(width=1, names=table.names, text=[0], label=None),
-        encoding=settings.encoding,
-        delimiter=delimiter,
-        quote=settings.quote,
-        header_record=header_record,
-    )
+        columns = Columns(width=1, names=["text"], text=[0], label=None)
+        return request.layout("lines", columns, header_record)
+    columns = Columns(width=1, names=table.names, text=[0], label=None)
+    return request.layout("CSV", columns, header_record, delimiter=delimiter, quote=settings.quote)
 
 
 def _parse(block: RecordBlock, layout: FileLayout, done: int) -> tuple[pa.Table, dict[int, str]]:
-    """The records that have the table's width, and the source of the others, by their number."""
-    odd: dict[int, str] = {}
+    """Return a table of the records with the expected width, and the others' text by number."""
+    irregular: dict[int, str] = {}
 
     def set_aside(row: csv.InvalidRow) -> str:
-        odd[done + row.number] = row.text
+        irregular[done + row.number] = row.text
         return "skip"
 
     data = block.text.encode()
@@ -175,51 +157,64 @@ def _parse(block: RecordBlock, layout: FileLayout, done: int) -> tuple[pa.Table,
             delimiter=layout.delimiter,
             quote_char=(layout.quote or '"') if block.quoted else False,
             newlines_in_values=block.quoted,
-            ignore_empty_lines=False,  # they have a number, as in a spreadsheet
+            ignore_empty_lines=False,  # blank lines are numbered too, as in a spreadsheet
             invalid_row_handler=set_aside,
         ),
         csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
-    records = np.arange(len(table) + len(odd)) + done + 1
-    return table.append_column("record", pa.array(records[~np.isin(records, list(odd))])), odd
+    records = np.arange(len(table) + len(irregular)) + done + 1
+    return table.append_column(
+        "record", pa.array(records[~np.isin(records, list(irregular))])
+    ), irregular
 
 
 def _cut_even_lines(data: bytes, delimiter: str, names: list[str]) -> pa.Table | None:
-    """Five times as fast as Arrow's parser. None unless every line has the table's width."""
+    """Split unquoted lines into a table, or return None unless all have the table's width.
+
+    This is five times as fast as Arrow's parser.
+    """
     codes = np.frombuffer(data, np.uint8)
     ends = np.flatnonzero((codes == ord(delimiter)) | (codes == ord("\n")))
     line = (delimiter * (len(names) - 1) + "\n").encode()
     if codes[ends].tobytes() != line * (len(ends) // len(line)) or data.startswith(BOM_UTF8):
         return None
-    bounds = np.zeros(2 * len(ends), np.int32)  # of each cell, and of the mark after it
+    bounds = np.zeros(2 * len(ends), np.int32)  # offsets of each cell and the separator after it
     bounds[1::2], bounds[2::2] = ends, ends[:-1] + 1
     pieces = pa.StringArray.from_buffers(len(bounds) - 1, pa.py_buffer(bounds), pa.py_buffer(data))
     places = np.arange(0, len(bounds), 2).reshape(-1, len(names)).T
     return pa.table([pieces.take(column) for column in places], names)
 
 
-def _mend(
-    odd: dict[int, str], quoted: bool, layout: FileLayout, splitter: RecordSplitter
+def _repair(
+    irregular: dict[int, str], quoted: bool, layout: FileLayout, splitter: RecordSplitter
 ) -> tuple[list[dict[str, object]], list[Reject]]:
-    """Sort records of another width: those with only blank cells to spare, and the malformed."""
+    """Return the records of the wrong width that can be repaired, and rejects for the rest.
+
+    A record can be repaired if its extra cells are blank, or if it is a title or a blank line.
+    """
     columns = layout.columns
-    mended: list[dict[str, object]] = []
+    repaired: list[dict[str, object]] = []
     malformed = []
-    for record, source in odd.items():
+    for record, source in irregular.items():
         cells = next(splitter.cells(RecordBlock(source + "\n", quoted)))
         filled = max((at + 1 for at, cell in enumerate(cells) if cell.strip()), default=0)
         if record <= layout.header_record or not filled or filled <= columns.width < len(cells):
             cells += [""] * columns.width
-            mended.append({str(at): cells[at] for at in range(columns.width)} | {"record": record})
+            repaired.append(
+                {str(at): cells[at] for at in range(columns.width)} | {"record": record}
+            )
         else:
             malformed.append(Reject(record, "wrong number of fields", source))
-    return mended, malformed
+    return repaired, malformed
 
 
 def _is_row(table: pa.Table, layout: FileLayout) -> Array:
-    """False for a title, the header, a blank record, and the headers of files joined by `cat`."""
+    """Return a mask of the data rows.
+
+    It excludes titles, the header, blank records, and the repeated headers of concatenated files.
+    """
     is_row: Array = table["record"].to_numpy() > layout.header_record
-    if layout.columns.width == 1:  # in a lone column, a blank line is how an empty text is saved
+    if layout.columns.width == 1:  # in a one-column file, a blank line is an empty text
         return is_row
     cells = [pc.utf8_trim_whitespace(column) for column in table.columns[:-1]]
     is_row &= np.asarray(reduce(pc.or_, (pc.not_equal(column, "") for column in cells)))
@@ -230,7 +225,9 @@ def _is_row(table: pa.Table, layout: FileLayout) -> Array:
 
 
 def _as_array(column: pa.ChunkedArray) -> pa.StringArray:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # which copies
+    return (
+        column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    )  # combining copies
 
 
 def _to_cells(
@@ -246,9 +243,8 @@ def _to_cells(
 
 _SETTINGS = ["text", "header", "delimiter", "encoding"]
 _SUFFIXES = [".csv", ".tsv", ".tab"]
-CSV = Format(
-    "CSV", lambda _: True, describe, read, [*_SETTINGS, "label", "quote"], _SUFFIXES, "lines"
-)
-# `describe` gives these two where it finds no table.
+_CSV_SETTINGS = [*_SETTINGS, "label", "quote"]
+CSV = Format("CSV", lambda _: True, describe, read, _CSV_SETTINGS, _SUFFIXES, "lines")
+# `describe` chooses one of these two formats when the file is not a table.
 LINES = CSV._replace(name="lines", read=lines.read, settings=_SETTINGS)
 LABEL_AND_TEXT = LINES._replace(name="label and text", settings=[*_SETTINGS, "label"])

@@ -1,4 +1,4 @@
-"""Finding the rows of a JSON document: at any key, row by row or column by column."""
+"""Find the rows of a JSON document, which may be under any key, and stored by row or by column."""
 
 import json
 from collections import defaultdict
@@ -15,27 +15,29 @@ from gramshard.runtime.errors import AmbiguousError, GramshardError
 from gramshard.runtime.messages import listed
 from gramshard.storage.paths import AnyPath
 
-_DEEPEST = 6  # keys on the way to the rows
+_MAX_KEY_DEPTH = 6  # the most keys on the path to the rows
 
 
 class _Shape(NamedTuple):
+    """A summary of a JSON value's structure."""
+
     opening: str  # `{`, `[`, or the start of a plain value
     size: int
-    members: dict[Any, "_Shape"]  # an object's first ones, and an array's first
-    values: list[Any]  # the first ones, of an array of plain values
+    members: dict[Any, "_Shape"]  # an object's first members, or an array's first element
+    values: list[Any]  # the first elements of an array of plain values
 
 
 def find_rows(request: ReadRequest) -> RowsAt | None:
-    """None unless the file is one object that holds the rows."""
+    """Return where the rows are, if the file is one object that holds them, or else None."""
     path, wanted = request.path, request.settings.rows
-    shape, is_all = _Shape("", 0, {}, []), False
-    # A broken or overlong first row is for the reader of rows to report.
-    passed_over = () if wanted else (GramshardError,)
-    with open_text(path, request.settings.encoding) as source, suppress(*passed_over):
+    shape, is_whole_file = _Shape("", 0, {}, []), False
+    # A broken or overlong first row is reported later, when the rows are read.
+    ignored = () if wanted else (GramshardError,)
+    with open_text(path, request.settings.encoding) as source, suppress(*ignored):
         if (cursor := Cursor(source, path)).peek() == "{":
-            shape, is_all = _survey(cursor, 0), not cursor.peek()
+            shape, is_whole_file = _survey(cursor, 0), not cursor.peek()
     is_row = shape.members.get("text", shape).opening == '"'
-    if not wanted and (is_row or not is_all):
+    if not wanted and (is_row or not is_whole_file):
         return None
     found = {".".join(rows.keys): rows for rows in _tables(shape, [], bool(wanted))}
     if wanted:
@@ -48,21 +50,22 @@ def find_rows(request: ReadRequest) -> RowsAt | None:
     if not (choices := chosen or list(filter(None, found))):
         raise GramshardError(f"{path} has no key that holds rows. Leave --rows out.")
     cause = f'no rows are under "{wanted}"' if wanted else "several keys could hold the rows"
-    raise AmbiguousError(
-        f"{path}: {cause}. Pass --rows one of: {listed(choices)}.", rows=choices[0]
-    )
+    message = f"{path}: {cause}. Pass --rows one of: {listed(choices)}."
+    raise AmbiguousError(message, rows=choices[0])
 
 
 def document_values(path: AnyPath, encoding: str | None, rows: RowsAt | None) -> Iterator[Value]:
-    """With no `rows`, the elements of an array, or values that follow each other as jq's do."""
+    """Yield the values at `rows`.
+
+    If `rows` is None, yield the elements of a top-level array, or consecutive values as jq writes.
+    """
     records = count(1)
+    keys, by_column = (rows.keys, rows.by_column) if rows else ([], False)
     with open_text(path, encoding) as source:
         cursor = Cursor(source, path)
         while opening := cursor.peek():
             if rows or opening == "[":
-                found = _rows_below(
-                    cursor, rows.keys if rows else [], bool(rows and rows.by_column)
-                )
+                found = _rows_below(cursor, keys, by_column)
             else:
                 found = iter([cursor.value()])
             yield from (Value(next(records), *value) for value in found)
@@ -70,7 +73,7 @@ def document_values(path: AnyPath, encoding: str | None, rows: RowsAt | None) ->
 
 def _rows_below(cursor: Cursor, keys: Sequence[str], by_column: bool) -> Iterator[tuple[Any, str]]:
     if cursor.peek() not in "[{":
-        yield cursor.value()  # which is no row, and is rejected
+        yield cursor.value()  # this is not a row, so it will be rejected
     elif keys:
         for key in cursor.members():
             if key == keys[0]:
@@ -90,9 +93,9 @@ def _rows_below(cursor: Cursor, keys: Sequence[str], by_column: bool) -> Iterato
 
 
 def _survey(cursor: Cursor, depth: int) -> _Shape:
-    """Passes over a value of any size."""
+    """Skip over a value of any size, and return its shape."""
     opening, members, values, size = cursor.peek(), {}, list[Any](), 0
-    if opening not in ("[", "{") or depth > _DEEPEST:
+    if opening not in ("[", "{") or depth > _MAX_KEY_DEPTH:
         cursor.value()
         return _Shape(opening, 0, {}, [])
     for size, key in enumerate(cursor.members(), 1):
@@ -102,12 +105,13 @@ def _survey(cursor: Cursor, depth: int) -> _Shape:
         if size == 1:
             members[key] = _Shape(cursor.peek(), 0, {}, [])
         parsed, _ = cursor.value()
-        values += [parsed] if isinstance(parsed, str) and size <= SAMPLE_ROWS else []
+        if isinstance(parsed, str) and size <= SAMPLE_ROWS:
+            values.append(parsed)
     return _Shape(opening, size, members, values)
 
 
 def _tables(shape: _Shape, keys: list[str], any_array: bool) -> Iterator[RowsAt]:
-    """Every place at or below this value that could hold rows."""
+    """Yield every place at or below this value that could hold rows."""
     inner = list(shape.members.values())
     if shape.opening != "{" or not inner:
         return
@@ -123,9 +127,8 @@ def _tables(shape: _Shape, keys: list[str], any_array: bool) -> Iterator[RowsAt]
         elif shape.size > 1:
             yield RowsAt(keys=keys)
     for key, member in shape.members.items():
-        has_rows = (
-            member.size > 1 and not member.values and member.members.get(0, member).opening in "[{"
-        )
+        is_nested = member.members.get(0, member).opening in "[{"
+        has_rows = member.size > 1 and not member.values and is_nested
         if member.opening == "[" and (has_rows or any_array):
             names = shape.members["columns"].values if "columns" in shape.members else []
             yield RowsAt(keys=[*keys, key], names=names)  # as pandas' `orient="split"` has them

@@ -1,8 +1,9 @@
-"""JSON's rows, which are objects or arrays. A nested key is named by its path, as in `a.b`."""
+"""Read JSON rows, which are objects or arrays. A nested key is named by its path, as in `a.b`."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -27,8 +28,8 @@ _JSON_START = re.compile(r'\s*((\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*\[\s*")')
 _key_of = lru_cache(maxsize=1_024)(name_key)
 
 
-def _has_a_row_a_line(start: str) -> bool:
-    """False for one array, and for objects that are spread over lines."""
+def _has_one_row_per_line(start: str) -> bool:
+    """Return False if the text is one array, or holds objects that span several lines."""
     if re.match(r"\s*\[\s*[^\s\[{].*\]\s*\n\s*\[", start):
         return True
     return not re.match(r"\s*(\[|\{[ \t]*\n|\{.*[{\[,][ \t]*\n\s+\")", start)
@@ -41,16 +42,17 @@ def read(layout: FileLayout, wanted: list[int], batch_chars: int) -> Iterator[Ce
 
 
 def values_in(layout: FileLayout) -> Iterator[Value]:
+    """Yield the file's JSON values, one for each row after any header."""
     if layout.format == "JSON":
         values = document_values(layout.path, layout.encoding, layout.rows_at)
     else:
         values = line_values(layout.path, layout.encoding, layout.excerpt)
-    return (
-        (x for x in values if x.record > layout.header_record) if layout.header_record else values
-    )
+    header_record = layout.header_record
+    return (x for x in values if x.record > header_record) if header_record else values
 
 
 def fault_of(value: Value, layout: FileLayout) -> str | None:
+    """Return the reason to reject this value, or None if it is a valid row."""
     if value.parsed is BROKEN:
         return "broken JSON"
     if layout.has_array_rows:
@@ -61,16 +63,10 @@ def fault_of(value: Value, layout: FileLayout) -> str | None:
 
 def _describe(json_format: str, request: ReadRequest) -> FileLayout:
     path, rows_at = request.path, find_rows(request)
-    layout = FileLayout(
-        path=path,
-        format="JSON" if rows_at else json_format,
-        columns=Columns(width=0, names=None, text=[], label=None),
-        encoding=request.settings.encoding,
-        rows_at=rows_at,
-        remarks=[f"its rows are under {'.'.join(rows_at.keys)}"]
-        if rows_at and rows_at.keys
-        else [],
-    )
+    name = "JSON" if rows_at else json_format
+    remarks = [f"its rows are under {'.'.join(rows_at.keys)}"] if rows_at and rows_at.keys else []
+    no_columns = Columns(width=0, names=None, text=[], label=None)
+    layout = request.layout(name, no_columns, rows_at=rows_at, remarks=remarks)
     values = take_sample(values_in(layout), lambda value: len(value.source))
     if not values:
         raise EmptyFileError(f"{path} is empty.")
@@ -91,17 +87,14 @@ def _describe_arrays(request: ReadRequest, layout: FileLayout, values: list[Valu
         header, table = None, SampleTable(str(request.path), names, rows, len(names))
     else:
         header, texts = split_header([list(map(cell_text, row)) for row in rows], request)
-        table = SampleTable(
-            texts.file, texts.names, rows[0 if header is None else header + 1 :], texts.width
-        )
-    found = {"columns": choose_columns(table, request), "has_array_rows": True}
-    return layout.model_copy(
-        update=found | {"header_record": 0 if header is None else values[header].record}
-    )
+        table = replace(texts, rows=rows if header is None else rows[header + 1 :])
+    header_record = 0 if header is None else values[header].record
+    found = {"columns": choose_columns(table, request), "header_record": header_record}
+    return layout.model_copy(update=found | {"has_array_rows": True})
 
 
 def _names_in(values: list[Value], request: ReadRequest) -> list[str]:
-    """An object is a column too where it may be the label, as spaCy's `cats` is."""
+    """Return the column names. An object that may hold labels, like spaCy's `cats`, is one."""
     names: dict[str, str] = {}
     inner_keys: dict[str, set[str]] = defaultdict(set)
     fields = [field for value in values for field in _fields(value.parsed)]
@@ -114,9 +107,8 @@ def _names_in(values: list[Value], request: ReadRequest) -> list[str]:
         elif not any(isinstance(x, dict | list) or _is_word(x) for x in field.values()):
             inner_keys[name] |= field.keys()
     for name, keys in inner_keys.items():
-        if name_key(name) in request.expected_names or (
-            label_rank(name) < UNNAMED and len(keys) > 1
-        ):
+        looks_like_labels = label_rank(name) < UNNAMED and len(keys) > 1
+        if looks_like_labels or name_key(name) in request.expected_names:
             names.setdefault(name_key(name), name)
     check_width(request.path, len(names))
     starts_broken = values[0].parsed is BROKEN
@@ -134,7 +126,8 @@ def _is_word(value: Any) -> bool:
 
 
 def _fields(parsed: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(parsed, str):  # a list of texts to be labelled
+    """Yield the path and the value of each field of a row, at any depth."""
+    if isinstance(parsed, str):  # the file is a list of texts to predict labels for
         yield "text", parsed
     elif isinstance(parsed, dict):
         for name, value in parsed.items():
@@ -147,11 +140,14 @@ def _fields(parsed: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _fields_through(objects: list[Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    """Each path's plain values as one list. Lists are whole answers, and so have to agree."""
+    """Yield each path through a list of objects, with its plain values collected in a list.
+
+    A value that is itself a list or an object is a whole annotation. If those of one path differ,
+    its value is `DISPUTED`.
+    """
     found: dict[str, list[Any]] = defaultdict(list)
-    for name, value in (
-        x for item in objects if isinstance(item, dict) for x in _fields(item, prefix)
-    ):
+    fields = (x for item in objects if isinstance(item, dict) for x in _fields(item, prefix))
+    for name, value in fields:
         found[name].append(value)
     for name, values in found.items():
         if not isinstance(values[0], list | dict):
@@ -183,7 +179,7 @@ _SETTINGS = ["text", "label", "header", "encoding", "rows"]
 JSON = Format("JSON", _is_json, partial(_describe, "JSON"), read, _SETTINGS, _SUFFIXES)
 JSON_LINES = JSON._replace(
     name="JSON Lines",
-    matches=lambda start: _is_json(start) and _has_a_row_a_line(start.text),
+    matches=lambda start: _is_json(start) and _has_one_row_per_line(start.text),
     describe=partial(_describe, "JSON Lines"),
     splits_by="lines",
 )

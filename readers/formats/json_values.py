@@ -1,4 +1,4 @@
-"""Parsing JSON one row at a time, so that a broken row costs no other and no file is held whole."""
+"""Parse JSON one row at a time, so that a broken row affects no other and memory is bounded."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from gramshard.runtime.errors import GramshardError
 from gramshard.storage.paths import AnyPath
 
 BROKEN = object()
-# Numbers keep their spelling, so `1.10` stays apart from `1.1`. pandas writes NaN for a gap.
+# Numbers keep their spelling, so `1.10` differs from `1.1`. pandas writes NaN if one is missing.
 _DECODER = json.JSONDecoder(
     parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
 )
@@ -22,33 +22,36 @@ _NUMBER_END = 3  # `1e+` parses as a number too
 
 
 class Value(NamedTuple):
-    record: int  # a line's number, or a place in the array, from 1
+    """One row's JSON, both parsed and as written. `parsed` is `BROKEN` if it is invalid."""
+
+    record: int  # the line number or the position in the array, counted from 1
     parsed: Any
     source: str
 
 
 def line_values(path: AnyPath, encoding: str | None, excerpt: bytes | None) -> Iterator[Value]:
+    """Yield a value for each non-blank line of a JSON Lines file."""
     for number, line in numbered_lines(path, encoding, excerpt):
         if source := line.strip().removesuffix(","):
             yield Value(number, _parse(source, path), source)
 
 
 class Cursor:
-    """A place in a JSON text, from which a value is parsed whole or its members are visited."""
+    """A position in a JSON stream, from which a value is parsed whole or member by member."""
 
     def __init__(self, source: TextIO, path: AnyPath) -> None:
         self._source, self._path = source, path
         self._text, self._at, self._values = "", 0, 0
 
     def peek(self) -> str:
-        """The first character of what comes next, or "" at the end."""
+        """Return the first character of the next token, or "" at the end of the stream."""
         while True:
             self._at = _SEPARATORS.match(self._text, self._at).end()  # type: ignore[union-attr]
             if self._at < len(self._text) or not self._read_more():
                 return self._text[self._at : self._at + 1]
 
     def value(self) -> tuple[Any, str]:
-        """Parsed, and as it is written."""
+        """Consume the next value, and return it both parsed and as written."""
         self.peek()
         while True:
             found = _next_value(self._text, self._at, self._path)
@@ -60,7 +63,7 @@ class Cursor:
         return found[0], self._text[start : self._at]
 
     def members(self) -> Iterator[Any]:
-        """The keys of the next object, or an array's positions. Take the value of each."""
+        """Yield the next object's keys or array's indices. The caller must consume each value."""
         closing, count = "}" if self.peek() == "{" else "]", 0
         self._at += 1
         while (following := self.peek()) != closing:
@@ -94,12 +97,12 @@ def _parse(source: str, path: AnyPath) -> Any:
 
 
 def _next_value(text: str, start: int, path: AnyPath) -> tuple[Any, int] | None:
-    """The value at `start` and where it ends, or None if the text may end before it does."""
+    """Return the value at `start` and where it ends, or None if the text may end before it does."""
     try:
         value, end = _DECODER.raw_decode(text, start)
     except (ValueError, RecursionError):
         for depth, end in _depths(text, start, path):
-            if depth <= 0:  # a comma, or the array's own bracket, is no part of the row
+            if depth <= 0:  # a comma, or the array's own bracket, is not part of the row
                 return BROKEN, max(start + 1, end - (depth < 0 or text[end - 1] == ","))
         return None
     _check_depth(text[start:end], path)
@@ -113,7 +116,7 @@ def _check_depth(source: str, path: AnyPath) -> None:
 
 
 def _depths(text: str, start: int, path: AnyPath) -> Iterator[tuple[int, int]]:
-    """The depth after each bracket or comma that stands outside a string, and its end."""
+    """Yield the depth and the end offset of each bracket or comma that is outside a string."""
     depth = 0
     for token in _TOKEN.finditer(text, start):
         if token[0][0] != '"':

@@ -1,4 +1,4 @@
-"""Excel workbooks. One sheet is read, as its values and never its formulas."""
+"""Read one sheet of an Excel workbook, taking its cells' values and never their formulas."""
 
 import warnings
 import zipfile
@@ -25,14 +25,10 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, LookupError, ValueError,
 
 def describe(request: ReadRequest) -> FileLayout:
     with _open(request.path) as workbook:
-        samples = {
-            sheet.title: take_sample(
-                ((n, _texts(x)) for n, x in _filled_rows(sheet)), lambda row: sum(map(len, row[1]))
-            )
-            for sheet in workbook.worksheets
-            if sheet.sheet_state == "visible" or request.settings.sheet
-        }
-    samples = {title: sample for title, sample in samples.items() if sample}
+        sheets = workbook.worksheets
+        if not request.settings.sheet:
+            sheets = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+        samples = {sheet.title: sample for sheet in sheets if (sample := _sample(sheet))}
     title = _choose_sheet(request, samples)
     header, table = split_header(_padded(samples[title]), request)
     others = ", ".join(other for other in samples if other != title)
@@ -74,14 +70,11 @@ def _open(path: AnyPath) -> Iterator[Any]:
 
 
 def _check_archive(path: AnyPath, archive: zipfile.ZipFile) -> None:
-    if (
-        "[Content_Types].xml" not in archive.namelist()
-        or "xl/workbook.xml" not in archive.namelist()
-    ):
+    if not {"[Content_Types].xml", "xl/workbook.xml"} <= set(archive.namelist()):
         raise GramshardError(
             f"{path} is a zip archive, not a workbook. Unpack it, or save it as .xlsx or CSV."
         )
-    # Sheets are streamed. All else, and above all the table of strings, is loaded whole.
+    # Sheets are streamed. Everything else, notably the shared strings, is loaded whole.
     loaded = (part for part in archive.infolist() if not part.filename.startswith("xl/worksheets/"))
     if sum(part.file_size for part in loaded) > MAX_WORKBOOK_STRING_BYTES:
         raise GramshardError(
@@ -90,14 +83,20 @@ def _check_archive(path: AnyPath, archive: zipfile.ZipFile) -> None:
         )
 
 
+def _sample(sheet: Any) -> Sample:
+    rows = ((number, _texts(cells)) for number, cells in _filled_rows(sheet))
+    return take_sample(rows, lambda row: sum(map(len, row[1])))
+
+
 def _texts(values: Iterable[Any]) -> list[str]:
     return [cell_text(value).strip() for value in values]
 
 
 def _filled_rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
+    """Yield the number and cells of each non-blank row, without its trailing blank cells."""
     from openpyxl.utils.escape import unescape
 
-    sheet.reset_dimensions()  # writers often state them wrongly
+    sheet.reset_dimensions()  # programs often record the wrong dimensions
     for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
         # Excel writes a control character, and a carriage return, as `_x000D_`.
         cells = [unescape(value) if isinstance(value, str) else value for value in row]
@@ -108,7 +107,7 @@ def _filled_rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
 
 
 def _with_gaps(rows: Iterator[tuple[int, list[Any]]]) -> Iterator[tuple[int, list[Any]]]:
-    """In a lone column, an empty cell above a filled one is an empty text."""
+    """Restore the blank rows above each filled one. In a one-column sheet they are empty texts."""
     last = 0
     for number, cells in rows:
         yield from ((gap, []) for gap in range(last + 1, number))
@@ -130,9 +129,7 @@ def _choose_sheet(request: ReadRequest, samples: dict[str, Sample]) -> str:
         grids = {title: _padded(sample) for title, sample in samples.items()}
         tables = [title for title, grid in grids.items() if len(grid) > 2 and len(grid[0]) > 1]
         expected = request.expected_names
-        headed = [
-            title for title in tables if find_named_header(grids[title], expected) is not None
-        ]
+        headed = [x for x in tables if find_named_header(grids[x], expected) is not None]
         found = headed or tables or list(samples)
     if len(found) != 1:
         cause = "several sheets could hold the rows" if found else f'no filled sheet is "{wanted}"'

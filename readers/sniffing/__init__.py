@@ -1,1 +1,1 @@
-"""Detecting a table's delimiter, header, and text and label columns from its first rows."""
+"""Detect a table's delimiter, header, and text and label columns from its first rows."""

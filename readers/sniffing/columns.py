@@ -1,4 +1,4 @@
-"""Choosing a table's text and label columns. Where there is doubt, the user is asked."""
+"""Choose a table's text and label columns, or raise an error that asks the user to choose."""
 
 import re
 import shlex
@@ -17,7 +17,6 @@ from gramshard.readers.sniffing.sample import (
     KNOWN_TEXT_NAMES,
     TITLE_NAMES,
     UNNAMED,
-    VERDICTS,
     ColumnSample,
     columns_of,
     label_rank,
@@ -27,15 +26,18 @@ from gramshard.runtime.errors import AmbiguousError, GramshardError, NoLabelErro
 from gramshard.schemas.manifest import Columns, LabelForm
 
 _LONGEST_PHRASE_LABEL = 25
-_MOST_LISTED = 30
-_HINTED = UNNAMED - 1
+_MAX_LISTED = 30
+_HINTED = UNNAMED - 1  # the rank of a name that only ends in a word such as `label`
+_VERDICTS = ("accept", "reject", "ignore")  # the values of Prodigy's `answer` column
 
 
 @dataclass(frozen=True)
 class SampleTable:
+    """A table's header, if it has one, and its first rows."""
+
     file: str
     names: list[str] | None
-    rows: Sequence[Sequence[Any]]  # the first ones
+    rows: Sequence[Sequence[Any]]  # only the first rows
     width: int
 
     @cached_property
@@ -50,10 +52,11 @@ class SampleTable:
         return positions
 
     def named(self, *wanted: str) -> list[int]:
+        """Return the positions of the columns that have any of these names."""
         return sorted(at for name in wanted for at in self._positions.get(name_key(name), ()))
 
     def name_of(self, at: int) -> str:
-        """As a flag takes it."""
+        """Return the column's name for use in a flag, or its position if the name is unusable."""
         name = self.names[at] if self.names else ""
         return name if len(name) <= 40 and self.named(name) == [at] and name else str(at + 1)
 
@@ -61,6 +64,7 @@ class SampleTable:
         return [label_cell(row[at]) for row in self.rows if len(row) == self.width]
 
     def positions_of(self, choice: str, flag: str) -> list[int]:
+        """Return the positions that a flag's value selects: a name, a number or a range."""
         numbered = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", choice)
         if numbered and 1 <= int(numbered[1]) <= int(numbered[2] or numbered[1]) <= self.width:
             return list(range(int(numbered[1]) - 1, int(numbered[2] or numbered[1])))
@@ -78,38 +82,36 @@ class SampleTable:
         )
 
     def listed(self, positions: Sequence[int]) -> str:
-        shown = ", ".join(map(self.name_of, positions[:_MOST_LISTED]))
-        return f"{shown}, ..." if len(positions) > _MOST_LISTED else shown
+        shown = ", ".join(map(self.name_of, positions[:_MAX_LISTED]))
+        return f"{shown}, ..." if len(positions) > _MAX_LISTED else shown
 
     def as_flags(self, flag: str, positions: list[int]) -> str:
+        """Return the command-line flags that select these columns."""
         if len(positions) > 4 and positions == list(range(positions[0], positions[-1] + 1)):
             return f"{flag} {positions[0] + 1}-{positions[-1] + 1}"
-        return " ".join(
-            f"{flag} {shlex.quote(self.name_of(at))}" for at in positions[:_MOST_LISTED]
-        )
+        names = map(self.name_of, positions[:_MAX_LISTED])
+        return " ".join(f"{flag} {shlex.quote(name)}" for name in names)
 
 
 def text_and_label(labelled: bool) -> Columns:
-    """For formats that have just those two."""
+    """Return the columns of a format that has only a text and a label."""
     return Columns(width=2, names=["text", "label"], text=[0], label=1 if labelled else None)
 
 
 def choose_columns(table: SampleTable, request: ReadRequest) -> Columns:
-    """The user's choice, else the columns of a related file if they fit, else our own."""
+    """Return the columns that the user chose, or else a related file's, or else detected ones."""
     settings, like = request.settings, request.like
     text = [at for choice in settings.text for at in table.positions_of(choice, "--text")]
-    labels = [
-        at for choice in settings.label_columns for at in table.positions_of(choice, "--label")
-    ]
-    labels = list(dict.fromkeys(labels))
+    chosen = (at for name in settings.label_columns for at in table.positions_of(name, "--label"))
+    labels = list(dict.fromkeys(chosen))
     if {*labels} & {*text}:
         raise GramshardError(f"{table.file}: --text and --label name the same column.")
-    if not (text or table.names or request.answers is None):
-        text = [at for at in _unnamed_texts(table, like, request.answers) if at not in labels]
+    if not (text or table.names or request.known_labels is None):
+        text = [at for at in _unnamed_texts(table, like, request.known_labels) if at not in labels]
     same_text, same_labels = _columns_like(table, like) if like else ([], [])
     if not text and not {*labels} & {*same_text}:
         text = same_text
-    verdict = next((x for x in table.named("answer") if table.columns[x].holds(VERDICTS)), None)
+    verdict = next((x for x in table.named("answer") if table.columns[x].holds(_VERDICTS)), None)
     constants: list[int] = []
     if not labels and request.labelled:
         is_same = same_labels and not {*same_labels} & {*text}
@@ -117,7 +119,7 @@ def choose_columns(table: SampleTable, request: ReadRequest) -> Columns:
     return Columns(
         width=table.width,
         names=table.names,
-        text=text or _find_text(table, [*labels, verdict]),  # a label kept out even when not read
+        text=text or _find_text(table, [*labels, verdict]),  # an unread label is not text either
         label=labels[0] if request.labelled else None,
         label_form=_form_of(table, labels, verdict, like) if request.labelled else LabelForm(),
         constants=constants,
@@ -143,6 +145,7 @@ def _form_of(
 
 
 def _columns_like(table: SampleTable, like: Columns) -> tuple[list[int], list[int]]:
+    """Return the text and label columns that correspond to those of a related file."""
     if table.names and like.names:
         names = like.names
         text, labels = ([table.named(names[at]) for at in x] for x in (like.text, like.labels))
@@ -152,7 +155,7 @@ def _columns_like(table: SampleTable, like: Columns) -> tuple[list[int], list[in
         )
     if like.label is None:
         return [], []
-    # With a header on one side or neither, positions serve if the values bear them out.
+    # Unless both files have a header, match columns by position, provided that the values fit.
     if table.width == like.width and not table.named(*KNOWN_LABEL_NAMES, *KNOWN_TEXT_NAMES):
         longest_text = max(table.columns[at].mean_length for at in like.text)
         label_column = table.columns[like.label]
@@ -162,15 +165,19 @@ def _columns_like(table: SampleTable, like: Columns) -> tuple[list[int], list[in
     return [], []
 
 
-def _unnamed_texts(table: SampleTable, like: Columns | None, answers: Collection[str]) -> list[int]:
-    """With no header and no need of a label, only numbers, codes and labels are left out."""
-    keys = set(map(label_key, answers))
-    wordy = [
-        at
-        for at, column in enumerate(table.columns)
-        if column.could_be_text and 2 * sum(column.values[key] for key in keys) <= len(column.cells)
-    ]
-    if not keys:  # with no label known, a column of a few repeated words is taken for one
+def _unnamed_texts(
+    table: SampleTable, like: Columns | None, known_labels: Collection[str]
+) -> list[int]:
+    """Return the text columns of a table that has no header and needs no label.
+
+    Only the columns that hold numbers, ids or labels are left out.
+    """
+    keys = set(map(label_key, known_labels))
+    wordy = []
+    for at, column in enumerate(table.columns):
+        if column.could_be_text and 2 * sum(column.values[x] for x in keys) <= len(column.cells):
+            wordy.append(at)
+    if not keys:  # with no known labels, assume that a column of a few repeated words is the label
         wordy = [at for at in wordy if not table.columns[at].could_be_label] or wordy
     if like and like.label is not None and like.width - table.width in (0, 1):
         lacks_label = table.width < like.width
@@ -183,7 +190,7 @@ def _unnamed_texts(table: SampleTable, like: Columns | None, answers: Collection
 def _find_labels(
     table: SampleTable, text: list[int], verdict: int | None
 ) -> tuple[list[int], list[int]]:
-    """The label's columns; and those that lost to it only because their first rows are alike."""
+    """Return the label columns, and those ruled out only because their first rows are constant."""
     ranks = [label_rank(name) for name in table.names or [""] * table.width]
     others = [at for at in range(table.width) if at not in text]
     if (best := min((ranks[at] for at in others), default=UNNAMED)) < _HINTED:
@@ -236,7 +243,10 @@ def _only_label(table: SampleTable, candidates: list[int]) -> list[int]:
 
 
 def _numbered_alike(table: SampleTable, first: int) -> list[int]:
-    """`label1`, `label2` and so on, if they share values. The later ones are mostly blank."""
+    """Return columns such as `label1` and `label2` that share values with the column `first`.
+
+    The later columns of such a series are mostly blank.
+    """
     stems = [re.sub(r"[0-9]+$", "#", name_key(name)) for name in table.names or ()]
     values = table.columns[first].values
     alike = (at for at, stem in enumerate(stems) if stem == stems[first] and stem.endswith("#"))
@@ -244,7 +254,7 @@ def _numbered_alike(table: SampleTable, first: int) -> list[int]:
 
 
 def _is_text(table: SampleTable, at: int) -> bool:
-    """For a column whose values repeat: whether it is text all the same."""
+    """Return whether a column is text even though its values repeat."""
     column = table.columns[at]
     others = (other for other in table.columns if other is not column and other.could_be_text)
     if all(cell.startswith('{"') for cell in column.cells):
@@ -260,20 +270,17 @@ def _find_text(table: SampleTable, taken: Collection[int | None]) -> list[int]:
         for names in (TITLE_NAMES, BODY_NAMES, ("text",))
     )
     if bodies:
-        # A `subject` may be a message's title, or a category that gives the label away.
+        # A `subject` may be a message's title, or a category that leaks the label.
         subjects = table.named("subject")
         titles = [at for at in titles if at not in subjects or table.columns[at].is_prose]
         return [*titles[:1], _only_text(table, exact or bodies)]
-    free = [
-        at
-        for at, column in enumerate(table.columns)
-        if at not in (*taken, *table.named(*KNOWN_LABEL_NAMES, "id", "uuid")) and column.has_content
-    ]
+    excluded = {*taken, *table.named(*KNOWN_LABEL_NAMES, "id", "uuid")}
+    free = [at for at in range(table.width) if at not in excluded and table.columns[at].has_content]
     wordy = [at for at in free if table.columns[at].could_be_text]
     prose = [at for at in wordy if table.columns[at].is_prose]
     prose = [at for at in prose if len(table.columns[at].values) > 1] or prose
     varied = [at for at in prose if not table.columns[at].could_be_label]
-    # Under a header, a second text column may well give the label away, so none is joined unasked.
+    # With a header, a second text column may leak the label, so only --text joins columns.
     if table.names is None and prose:
         return varied or prose
     return [_only_text(table, prose or wordy or free)]

@@ -1,4 +1,4 @@
-"""Which character separates a file's fields, judged by its first records."""
+"""Detect which character separates a file's fields, from its first records."""
 
 from typing import NamedTuple
 
@@ -15,27 +15,25 @@ _BLOCK_CHARS = 2**19
 
 
 class _Score(NamedTuple):
+    """How well a delimiter fits a sample. Scores are compared field by field."""
+
     has_header: bool
     tenths_that_fit: int
     has_labels: bool
 
 
 def choose_delimiter(request: ReadRequest) -> tuple[str, Sample] | None:
-    """The delimiter and the sample that it gives.
+    """Return the delimiter and the sample that it gives.
 
-    None if nothing divides the records, as in a file of unlabelled texts.
+    Return None if no delimiter splits the records, as in a file of unlabelled texts.
     """
     if given := request.settings.delimiter:
         return given, read_sample(request, given)
-    samples = {mark: read_sample(request, mark) for mark in _DELIMITERS}
-    scores = {
-        mark: score
-        for mark, sample in samples.items()
-        if (score := _score([cells for _, cells in sample], mark, request))
-    }
+    samples = {delimiter: read_sample(request, delimiter) for delimiter in _DELIMITERS}
+    scores = {x: score for x in _DELIMITERS if (score := _score(samples[x], x, request))}
     if not request.labelled and _is_one_named_column(samples[","], request):
         return None
-    best = [mark for mark, score in scores.items() if score == max(scores.values())]
+    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if len(best) > 1 and "\t" not in best:
         raise AmbiguousError(
             f'{request.path} could be separated by "{best[0]}" or "{best[1]}". Pass --delimiter.',
@@ -45,6 +43,7 @@ def choose_delimiter(request: ReadRequest) -> tuple[str, Sample] | None:
 
 
 def read_sample(request: ReadRequest, delimiter: str) -> Sample:
+    """Return the file's first non-blank records, split at this delimiter."""
     splitter = RecordSplitter(delimiter, request.settings.quote)
     with open_text(request.path, request.settings.encoding) as source:
         blocks = splitter.blocks(source, _BLOCK_CHARS, request.path)
@@ -57,23 +56,24 @@ def read_sample(request: ReadRequest, delimiter: str) -> Sample:
     return sample
 
 
-def _score(records: list[list[str]], mark: str, request: ReadRequest) -> _Score | None:
+def _score(sample: Sample, delimiter: str, request: ReadRequest) -> _Score | None:
+    records = [cells for _, cells in sample]
     header = find_named_header(records, request.expected_names)
     width = usual_width(records) if header is None else len(records[header])
     rows = records[header or 0 :]
     fit = sum(len(row) == width for row in rows) / len(rows)
-    if width < 2 or (header is None and not _is_plausible(fit, mark, request)):
+    if width < 2 or (header is None and not _is_plausible(fit, delimiter, request)):
         return None
     has_labels = any(column.could_be_label for column in columns_of(rows, width))
     # A word between commas in prose can pass for a header, but then other rows do not fit it.
     return _Score(header is not None and fit > 0.5, round(10 * fit), has_labels)
 
 
-def _is_plausible(fit: float, mark: str, request: ReadRequest) -> bool:
+def _is_plausible(fit: float, delimiter: str, request: ReadRequest) -> bool:
     if request.labelled:
         return fit >= 0.6
-    # Commas in lines of plain text are no columns, however regular they happen to be.
-    is_table = mark == "\t" or suffix_of(request.path) == ".csv" or bool(request.settings.text)
+    # Commas in lines of plain text do not make columns, however regular they happen to be.
+    is_table = delimiter == "\t" or suffix_of(request.path) == ".csv" or bool(request.settings.text)
     return is_table and fit >= 0.9
 
 

@@ -1,4 +1,4 @@
-"""Finding a table's header, which may stand below a title, or be absent."""
+"""Find a table's header, which may come after a title or be absent."""
 
 from collections.abc import Collection
 
@@ -17,11 +17,11 @@ from gramshard.readers.sniffing.sample import (
 from gramshard.runtime.errors import AmbiguousError, EmptyFileError, NoLabelError
 
 _TITLE_RECORDS = 20
-_ROWS_TO_JUDGE_BY = 4
+_MIN_EVIDENCE_ROWS = 4
 
 
 def split_header(records: list[list[str]], request: ReadRequest) -> tuple[int | None, SampleTable]:
-    """The header's position among a file's first filled records, and the table that they form."""
+    """Return the header's index among the first non-blank records, and the table that they form."""
     file, declared = str(request.path), request.settings.header
     header = None if declared is False else find_named_header(records, request.expected_names)
     if header is None and declared is not False:
@@ -38,12 +38,12 @@ def split_header(records: list[list[str]], request: ReadRequest) -> tuple[int | 
 
 
 def find_named_header(records: list[list[str]], expected: Collection[str]) -> int | None:
-    """The position of a record that holds usual column names, or the `expected` ones."""
+    """Return the index of a record that holds common column names or `expected` ones, or None."""
     names = KNOWN_LABEL_NAMES | KNOWN_TEXT_NAMES | {*expected}
     below_title = True
     for at, record in enumerate(records[:_TITLE_RECORDS]):
         named = [place for place, cell in enumerate(record) if cell and name_key(cell) in names]
-        if len(named) > 1 and not _stands_among_rows(records, at):
+        if len(named) > 1 and not _is_among_data_rows(records, at):
             return at
         if len(named) == 1 and below_title and _heads_a_column(records[at:], named[0]):
             return at
@@ -52,7 +52,7 @@ def find_named_header(records: list[list[str]], expected: Collection[str]) -> in
 
 
 def _find_other_header(records: list[list[str]], declared: bool, name: str) -> int | None:
-    """The position of a header with names of its own, if the rows below set it apart."""
+    """Return the index of a header with unfamiliar names, if it differs from the rows below."""
     width = usual_width(records)
     full = (at for at, record in enumerate(records) if sum(map(bool, record)) >= min(2, width))
     at = next((at for at in full if len(records[at]) == width), None)
@@ -69,30 +69,29 @@ def _find_other_header(records: list[list[str]], declared: bool, name: str) -> i
         return None
     if any(label_key(cell) in column.values for cell, column in labels):
         return None
-    # Where many labels stand once, one more is no sign of a header.
-    cell, column = min(labels, key=lambda pair: pair[1].lone_share)
+    # If many labels appear only once, one more unseen value does not indicate a header.
+    cell, column = min(labels, key=lambda pair: pair[1].singleton_share)
     reads_as_names = any(_names_its_column(*pair) for pair in pairs)
-    is_telling = len(column.cells) >= _ROWS_TO_JUDGE_BY and column.lone_share <= 0.25
-    if reads_as_names and is_telling and not any(_is_sentence(*pair) for pair in pairs):
+    is_distinctive = len(column.cells) >= _MIN_EVIDENCE_ROWS and column.singleton_share <= 0.25
+    if reads_as_names and is_distinctive and not any(_is_sentence(*pair) for pair in pairs):
         return at
-    if reads_as_names or (is_telling and column.lone_share <= 0.02):
+    if reads_as_names or (is_distinctive and column.singleton_share <= 0.02):
         raise AmbiguousError(
-            f'{name}: its first row could be a header or not, as "{cell[:60]}" stands in no other. '
-            "Pass --header or --no-header.",
+            f'{name}: its first row could be a header or not, as "{cell[:60]}" appears in no other '
+            "row. Pass --header or --no-header.",
             header=True,
         )
     return None
 
 
-def _stands_among_rows(records: list[list[str]], at: int) -> bool:
-    """Whether a record of column names is a row after all, or has rows above it and no title."""
+def _is_among_data_rows(records: list[list[str]], at: int) -> bool:
+    """Return whether a record of column names is really a data row, or has data rows above it."""
     names = records[at]
     columns = columns_of([record for record in records[at + 1 :] if record != names], len(names))
-
     labels = [(place, column) for place, column in enumerate(columns) if column.could_be_label]
 
     def reads_as_row(record: list[str]) -> bool:
-        # In every such column: `Title` may well repeat under `title`, beside a true `label`.
+        # All label columns must agree: `Title` may repeat under `title`, beside a real `label`.
         return bool(labels) and all(c.values[label_key(record[place])] > 1 for place, c in labels)
 
     full_rows = (record for record in records[:at] if len(record) == len(names) and all(record))
@@ -100,7 +99,10 @@ def _stands_among_rows(records: list[list[str]], at: int) -> bool:
 
 
 def _heads_a_column(records: list[list[str]], place: int) -> bool:
-    """False for a title such as `Reviews`, and for a row whose label or text is `comment`."""
+    """Return whether the first record, which has one known column name, is a header.
+
+    It is not if it is a title such as `Reviews`, or a row whose label or text is `comment`.
+    """
     first, rest = records[0], [record for record in records[1:] if record != records[0]]
     if not rest:
         return True

@@ -1,4 +1,4 @@
-"""A file's first records, and what each of their columns looks like."""
+"""Sample a file's first records, and describe the values in each column."""
 
 import re
 from collections import Counter
@@ -12,7 +12,7 @@ from typing import TypeVar
 from gramshard.readers.label_sets import FLAGS
 from gramshard.readers.labels import label_key
 
-# Header names, best first. A name outside these lists is judged by its column's values.
+# Common column names, best first. A column with any other name is classified by its values.
 LABEL_NAMES = (
     ("label", "labels"),
     ("class", "category", "sentiment", "target", "intent", "topic", "polarity", "class index"),
@@ -29,8 +29,7 @@ _LABEL_WORDS = KNOWN_LABEL_NAMES | {
     *("classes", "categories", "cats", "intents", "topics", "tags", "emotion", "emotions"),
     *("choices", "accept"),
 }
-UNNAMED = len(LABEL_NAMES) + 1
-VERDICTS = ("accept", "reject", "ignore")  # of a suggested label, in Prodigy's `answer`
+UNNAMED = len(LABEL_NAMES) + 1  # the rank of a name that does not suggest a label
 
 T = TypeVar("T")
 Sample = list[tuple[int, list[str]]]  # record numbers and cells, without blank records
@@ -38,7 +37,7 @@ SAMPLE_ROWS, _USEFUL_ROWS, _SAMPLE_CHARS = 1_000, 30, 2**19
 _LONGEST_CELL = 1_000  # the rest of a cell tells nothing more about its column
 _LONGEST_USUAL_LABEL = 60
 _MONTH = "(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*"
-# A number, an amount, a date or a time.
+# This matches a number, an amount, a date or a time.
 _FIGURE = re.compile(
     r"[-+\d\s.,:/%$€£¥()]+(?:[ap]m)?|\d{4}-\d\d-\d\d[ T].*"
     rf"|(?:[a-z]{{3,9}},? )?(?:\d+[- ])?{_MONTH}[-.,\s]+\d[-+\d\s,:]*(?:[a-z]{{2,3}})?",
@@ -48,7 +47,7 @@ _CODE = re.compile(r"(?=[!-~]*\d)[!-~]+|https?://\S+")  # a link, or a word with
 
 
 def take_sample(records: Iterable[T], size_of: Callable[[T], int]) -> list[T]:
-    """The first records: a thousand, or fewer if they are long."""
+    """Return the first thousand records, or fewer if they are long."""
     sample, size = [], 0
     for record in islice(records, SAMPLE_ROWS):
         sample.append(record)
@@ -59,25 +58,30 @@ def take_sample(records: Iterable[T], size_of: Callable[[T], int]) -> list[T]:
 
 
 def name_key(name: str) -> str:
-    """Equal for `Review_Text` and ` review text`."""
+    """Return a key that is equal for column names such as `Review_Text` and ` review text`."""
     return " ".join(name[:_LONGEST_CELL].replace("_", " ").split()).casefold()
 
 
 def label_rank(name: str) -> int:
-    """How surely a column of this name is the label: from 0, down to `UNNAMED`."""
+    """Rank how strongly a column name suggests the label, from 0 (most) to `UNNAMED` (least)."""
     key = name_key(name)
-    tier = next((at for at, names in enumerate(LABEL_NAMES) if key in names), None)
+    for rank, names in enumerate(LABEL_NAMES):
+        if key in names:
+            return rank
     last_word = re.split(r"[ .-]", key)[-1]
-    return tier if tier is not None else UNNAMED - (last_word in _LABEL_WORDS)
+    return UNNAMED - 1 if last_word in _LABEL_WORDS else UNNAMED
 
 
 @dataclass(frozen=True)
 class ColumnSample:
-    cells: list[str]  # the filled ones, stripped
+    """One column's cells in a sample of `rows` rows."""
+
+    cells: list[str]  # the non-blank cells, stripped
     rows: int
 
     @cached_property
     def values(self) -> Counter[str]:
+        """The number of cells with each label key."""
         return Counter(map(label_key, self.cells))
 
     @cached_property
@@ -85,8 +89,8 @@ class ColumnSample:
         return fmean(map(len, self.cells)) if self.cells else 0.0
 
     @cached_property
-    def lone_share(self) -> float:
-        """Of its cells, those whose value no other has."""
+    def singleton_share(self) -> float:
+        """The fraction of cells whose value appears only once."""
         return sum(count == 1 for count in self.values.values()) / len(self.cells)
 
     @cached_property
@@ -98,7 +102,7 @@ class ColumnSample:
         )
 
     def holds(self, keys: Collection[str]) -> bool:
-        """Whether nearly all its cells are among these."""
+        """Return whether nearly all the cells are among these label keys."""
         return sum(self.values[key] for key in keys) >= 0.95 * len(self.cells) > 0
 
     @cached_property
@@ -107,12 +111,11 @@ class ColumnSample:
 
     @cached_property
     def has_content(self) -> bool:
-        """False if it is nearly empty, or holds figures, or a few words over and over."""
+        """False if the column is nearly empty, holds numbers or dates, or repeats a few words."""
         is_category = len(self.values) <= len(self.cells) / 10 and not self.is_prose
         figures = sum(bool(_FIGURE.fullmatch(cell)) for cell in self.cells)
-        return (
-            len(self.cells) > self.rows / 10 and figures < 0.9 * len(self.cells) and not is_category
-        )
+        is_filled = len(self.cells) > self.rows / 10
+        return is_filled and figures < 0.9 * len(self.cells) and not is_category
 
     @cached_property
     def could_be_text(self) -> bool:
@@ -121,12 +124,13 @@ class ColumnSample:
 
     @cached_property
     def is_prose(self) -> bool:
-        """Whether its cells are mostly several words. Not every script puts spaces between them."""
+        """Whether most cells hold several words, allowing for scripts that use no spaces."""
         phrases = sum(" " in cell or (len(cell) > 8 and not cell.isascii()) for cell in self.cells)
         return self.could_be_text and 2 * phrases > len(self.cells)
 
 
 def columns_of(records: list[list[str]], width: int) -> list[ColumnSample]:
+    """Return a sample of each column, taken from the records that have this width."""
     rows = [record for record in records if len(record) == width]
     return [
         ColumnSample([cell for row in rows if (cell := row[at][:_LONGEST_CELL].strip())], len(rows))
@@ -135,5 +139,5 @@ def columns_of(records: list[list[str]], width: int) -> list[ColumnSample]:
 
 
 def usual_width(records: list[list[str]]) -> int:
-    """The commonest number of cells. Of equally common ones, the first met."""
+    """Return the most common number of cells in a record. A tie goes to the first seen."""
     return Counter(len(record) for record in records).most_common(1)[0][0]

@@ -127,7 +127,7 @@ def test_a_label_that_is_also_a_column_name_makes_no_header(tmp_path):
     ],
     ids=["text", "named label", "label", "header", "delimiter", "cp1252", "UTF-16 with no mark"],
 )
-def test_doubt_names_the_flag_that_settles_it(tmp_path, content, message, flags):
+def test_an_ambiguous_file_names_the_flag_to_pass(tmp_path, content, message, flags):
     path = save(tmp_path, content)
     with pytest.raises(GramshardError, match=message):
         read_file(path)
@@ -249,10 +249,10 @@ def test_a_label_column_of_mostly_distinct_values_is_refused(tmp_path):
 def test_a_file_without_its_label_column_keeps_the_models_text_column(tmp_path):
     like = Columns(width=3, names=None, text=[2], label=0)
     path = save(tmp_path, "the title,the body\nanother title,more body\n")
-    assert detect_layout(path, ReadSettings(), like, answers=["x"]).columns.text == [1]
+    assert detect_layout(path, ReadSettings(), like, known_labels=["x"]).columns.text == [1]
 
 
-def test_a_related_file_lends_its_columns(tmp_path):
+def test_a_related_files_columns_are_preferred(tmp_path):
     def columns(content, **flags):
         return detect_layout(save(tmp_path, content, "train.csv"), ReadSettings(**flags)).columns
 
