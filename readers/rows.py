@@ -51,7 +51,9 @@ class RowBatch:
         return RowBatch(self.batch.filter(kept < stop), rejects)
 
     def _columns(self, prefix: str) -> list[pa.StringArray]:
-        return [self.batch[name] for name in self.batch.schema.names if name.startswith(prefix)]
+        """Return the columns that are named `prefix` and a number."""
+        names = self.batch.schema.names
+        return [self.batch[name] for name in names if name.removeprefix(prefix).isdecimal()]
 
 
 def read_rows(

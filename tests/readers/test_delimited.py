@@ -242,7 +242,7 @@ def test_too_many_malformed_rows_fail_with_examples(tmp_path, good, bad, flags, 
 
 def test_a_label_column_of_mostly_distinct_values_is_refused(tmp_path):
     path = save(tmp_path, table(("id", "text", "label"), lambda *row: row))
-    with pytest.raises(GramshardError, match='12 different labels for 12 rows stand in "id"'):
+    with pytest.raises(GramshardError, match='12 different labels for 12 rows appear in "id"'):
         build_directly(tmp_path / "out", path, label="id")
 
 
