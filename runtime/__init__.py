@@ -1,1 +1,1 @@
-"""What every part uses: errors, processes, threads, compiled loops, arrays and hashing."""
+"""Shared utilities: errors, processes, threads, compiled loops, arrays and hashing."""

@@ -16,7 +16,7 @@ class UnknownKeywordError(UsageError, TypeError):
 
 
 class RetryableError(GramshardError):
-    """The same command may well succeed later, so its work is kept."""
+    """The same command may succeed later, so the work done so far is kept."""
 
 
 class StorageError(RetryableError):
@@ -36,15 +36,19 @@ class NoLabelError(GramshardError):
 
 
 class AmbiguousError(GramshardError):
-    """A file needs a flag. With the likely `settings` for it, the next such need can be found."""
+    """A file cannot be read without a flag.
+
+    `settings` holds the likely value, so that detection can go on and find any other missing flags.
+    """
 
     def __init__(self, message: str, **settings: object) -> None:
         super().__init__(message)
         self.settings = settings
 
 
-def require(holds: object, message: str) -> None:
-    if not holds:
+def require(condition: object, message: str) -> None:
+    """Raise `UsageError` with this message unless the condition is true."""
+    if not condition:
         raise UsageError(message)
 
 
@@ -53,7 +57,7 @@ def flag_of(setting: str) -> str:
 
 
 def refuse_given(settings: Mapping[str, object], why: str) -> None:
-    """For settings that would have no effect. One that is None was not given."""
+    """Raise `UsageError` if any of these settings, which would have no effect, is not None."""
     for name, value in settings.items():
         require(value is None, f"{flag_of(name)} {why}. Leave it out.")
 

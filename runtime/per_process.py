@@ -8,21 +8,23 @@ T = TypeVar("T")
 
 
 class _ByProcess(dict[int, T]):
+    """Values by process id. A copy or a pickle of it is empty."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _ByProcess, ()
 
 
 class per_process(Generic[T]):
-    """As `cached_property`, but a forked child, a deep copy and a pickle each compute their own.
+    """Like `cached_property`, but a forked child, a deep copy and a pickle each recompute it.
 
-    Threads that ask at once may each compute it, and all get the first result.
+    Threads that ask at the same time may each compute it, and all get the first result.
     """
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute, self._key = compute, f"_cached_{compute.__name__}"
 
     def __get__(self, instance: object, _: type) -> T:
-        if instance is None:  # as `help` asks
+        if instance is None:  # accessed on the class, as by `help`
             return self  # type: ignore[return-value]
         cached: _ByProcess[T] = vars(instance).setdefault(self._key, _ByProcess())
         if (pid := os.getpid()) not in cached:

@@ -41,7 +41,7 @@ def start_process(
 
 
 class ProcessPool:
-    """Workers for gramshard's own functions. One thread waits for each call in progress."""
+    """Worker processes for gramshard's own functions. One thread waits for each running call."""
 
     def __init__(self, workers: int) -> None:
         self._threads = ThreadPoolExecutor(workers, "gramshard-pool")
@@ -83,7 +83,7 @@ _started_early: list[ProcessPool] = []
 
 @contextmanager
 def process_pool(workers: int) -> Iterator[ProcessPool]:
-    """Yield a pool whose workers are killed on leaving."""
+    """Yield a pool whose workers are killed when the block ends."""
     pool = _started_early.pop() if workers == 1 and _started_early else ProcessPool(workers)
     try:
         yield pool

@@ -12,7 +12,10 @@ _logger = logging.getLogger(__name__)
 
 
 class Progress:
-    """One bar for each phase of a job. In a log, a line now and then, and the bars at the end."""
+    """One bar for each phase of a job.
+
+    When stderr is not a terminal, it prints an occasional line instead, and the bars at the end.
+    """
 
     def __init__(self, visible: bool) -> None:
         self._bars = progress.Progress(
@@ -36,12 +39,13 @@ class Progress:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._finish_bar()
-        self._bars.live.transient = error is not None  # an error's message stands alone
+        self._bars.live.transient = error is not None  # on an error, show only its message
         self._bars.live.stop()
         if self._bars.tasks and not (error or self._bars.console.is_interactive):
             self._bars.console.print(self._bars)
 
     def start(self, description: str, total: float | None, unit: str) -> None:
+        """Add the bar for a new phase. `total` is None if it is not known."""
         _logger.info("%s%s", description, f": {total:,.0f} {unit}" if total else "")
         self._bars.add_task(description.ljust(14), total=total, unit=unit, rate="", note="")
 
@@ -56,6 +60,6 @@ class Progress:
             self._bars.console.print(self._bars.make_tasks_table([task]))
 
     def _finish_bar(self) -> None:
-        """A phase may end early, or have had no known total."""
+        """Fill the last bar, since its phase may have ended early or had no known total."""
         for task in self._bars.tasks[-1:]:
             self._bars.update(task.id, total=task.completed)

@@ -13,31 +13,31 @@ Array = NDArray[Any]
 
 
 def offsets_of(lengths: Array) -> Array:
-    """Where each row starts, followed by where the last one ends."""
+    """Return where each row starts, followed by where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
 def run_starts(keys: Array) -> Array:
-    """Where each run of equal keys begins."""
+    """Return the position at which each run of equal keys starts."""
     return np.flatnonzero(np.concatenate([[len(keys) > 0], keys[1:] != keys[:-1]]))
 
 
 class GrowingArray:
-    """An array to append to. What `values` gave earlier stays as it was."""
+    """An array that can be appended to. Earlier results of `values` stay unchanged."""
 
     def __init__(self, dtype: type, first: Sequence[int] = ()) -> None:
-        self._room: Array = np.array(first, dtype)
-        self.values = self._room
+        self._buffer: Array = np.array(first, dtype)
+        self.values = self._buffer
 
     def extend(self, values: Array) -> None:
         size, needed = len(self.values), len(self.values) + len(values)
-        if needed > len(self._room):
-            self._room = np.empty(2 * needed, self._room.dtype)
-            self._room[:size] = self.values
-        self._room[size:needed] = values
-        self.values = self._room[:needed]
+        if needed > len(self._buffer):
+            self._buffer = np.empty(2 * needed, self._buffer.dtype)
+            self._buffer[:size] = self.values
+        self._buffer[size:needed] = values
+        self.values = self._buffer[:needed]
 
 
 @dataclass(frozen=True)
@@ -67,24 +67,24 @@ class Ragged:
         return self.offsets[1:] - self.offsets[:-1]
 
     def value_rows(self) -> Array:
-        """The row that each value belongs to."""
+        """Return the row that each value belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def with_values(self, values: Array) -> "Ragged":
         return Ragged(values, self.offsets)
 
     def keep_values(self, mask: Array) -> "Ragged":
-        """The same rows without the values that `mask` leaves out."""
+        """Return the same rows with only the values where `mask` is true."""
         kept = np.flatnonzero(mask)
         return Ragged(self.values[kept], np.searchsorted(kept, self.offsets))
 
     def joined(self, other: "Ragged") -> "Ragged":
-        """Each row, followed by the same row of `other`."""
+        """Return each row followed by the same row of `other`."""
         ends = np.repeat(self.offsets[1:], other.lengths)
         return Ragged(np.insert(self.values, ends, other.values), self.offsets + other.offsets)
 
     def cut(self, longest: int, last_kept: int = 0) -> "Ragged":
-        """Rows of at most `longest` values: their first ones, and their `last_kept`."""
+        """Truncate rows to `longest` values, always keeping their final `last_kept` values."""
         lengths = np.repeat(self.lengths, self.lengths)
         places = np.arange(len(self.values)) - np.repeat(self.offsets[:-1], self.lengths)
         return self.keep_values((places < longest - last_kept) | (places >= lengths - last_kept))
@@ -100,7 +100,7 @@ class Ragged:
         return Ragged(np.frombuffer(data, self.values.dtype, bounds[-1]), bounds)
 
     def pad(self, rows: Array) -> tuple[Array, Array]:
-        """These rows as a matrix, at least one wide, filled up with zeros; and their lengths."""
+        """Return these rows as a zero-padded matrix of at least one column, and their lengths."""
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
         width = int(lengths.max(initial=1))
@@ -113,17 +113,13 @@ class Ragged:
         for row in np.flatnonzero(starts > last):
             matrix[row] = np.roll(matrix[row], last - starts[row])
         full = lengths.min(initial=width)
-        matrix[:, full:] *= (
-            np.arange(full, width, dtype=np.int32) < lengths.astype(np.int32)[:, None]
-        )
+        columns = np.arange(full, width, dtype=np.int32)
+        matrix[:, full:] *= columns < lengths.astype(np.int32)[:, None]
         return matrix, lengths
 
     @cached_property
     def _as_bytes(self) -> pa.LargeBinaryArray:
-        """Arrow copies a byte string whole, but a list value by value, which is slower."""
-        buffers = [
-            None,
-            pa.py_buffer(self.offsets * self.values.itemsize),
-            pa.py_buffer(self.values),
-        ]
+        """The rows as byte strings, which Arrow copies whole. It copies lists value by value."""
+        byte_offsets = self.offsets * self.values.itemsize
+        buffers = [None, pa.py_buffer(byte_offsets), pa.py_buffer(self.values)]
         return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)

@@ -13,18 +13,21 @@ class Interrupted(KeyboardInterrupt):
 
 @dataclass
 class StopRequest:
+    """Records whether a signal has asked the job to stop."""
+
     made: bool = False
 
 
 @contextmanager
 def catch_stop_requests() -> Iterator[StopRequest]:
-    """Note the signals rather than act on them. Launchers often send one twice."""
+    """Record Ctrl-C and SIGTERM without acting on them, since launchers often send one twice."""
     request = StopRequest()
     with _handling((signal.SIGINT, signal.SIGTERM), lambda *_: setattr(request, "made", True)):
         yield request
 
 
 def sigterm_as_ctrl_c() -> AbstractContextManager[None]:
+    """Make SIGTERM raise `KeyboardInterrupt` within the block."""
     return _handling((signal.SIGTERM,), signal.default_int_handler)
 
 
@@ -41,7 +44,7 @@ def _handling(numbers: Sequence[int], handler: Callable[..., object] | int) -> I
 
 @contextmanager
 def ctrl_c_blocked() -> Iterator[None]:
-    """A process started inside inherits the block, from its first instruction on."""
+    """Block SIGINT. A process started meanwhile inherits that from its first instruction on."""
     previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield
@@ -51,7 +54,7 @@ def ctrl_c_blocked() -> Iterator[None]:
 
 @contextmanager
 def ctrl_c_reserved() -> Iterator[None]:
-    """It reaches no process that is started inside, and no handler set inside stays."""
+    """Keep Ctrl-C from processes started in the block, and undo any handler that it installs."""
     handler = signal.getsignal(signal.SIGINT) or signal.SIG_DFL
     with ctrl_c_blocked(), _handling((signal.SIGINT,), handler):
         yield

@@ -1,4 +1,4 @@
-"""Work on other threads. It pays where the work is compiled loops or Arrow, which free the GIL."""
+"""Thread helpers. They pay off for compiled loops and Arrow, which release the GIL."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,14 +10,14 @@ R = TypeVar("R")
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, after affinity masks and container quotas."""
-    from loky import cpu_count  # which a lone prediction need not import
+    """Return how many cores this process may use, given affinity masks and container quotas."""
+    from loky import cpu_count  # imported late, since a single prediction does not need it
 
     return int(cpu_count())
 
 
 def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int, depth: int) -> Iterator[R]:
-    """`map` on this many threads, `depth` items ahead. An error comes where its item would have."""
+    """Work like `map` on threads, up to `depth` items ahead. Errors are raised in item order."""
     pool = ThreadPoolExecutor(threads, "gramshard-map")
     pending: deque[Future[R]] = deque()
     try:
@@ -34,6 +34,7 @@ def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int, depth: i
 def _submitted(
     pool: ThreadPoolExecutor, work: Callable[[T], R], items: Iterable[T]
 ) -> Iterator[Future[R]]:
+    """Yield a future for each item. An error from `items` becomes a final, failed future."""
     try:
         for item in items:
             yield pool.submit(work, item)
@@ -44,13 +45,14 @@ def _submitted(
 
 
 class ThreadTeam:
-    """Threads that share one short piece of work at a time with the caller."""
+    """Threads that split one short task at a time with the calling thread."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         self._pool = ThreadPoolExecutor(max(1, size - 1), "gramshard-team")
 
     def run(self, work: Callable[[int], object], shares: int) -> None:
+        """Call `work(i)` for each `i` in `range(shares)` in parallel, and wait for all of them."""
         others = [self._pool.submit(work, share) for share in range(1, shares)]
         work(0)
         for other in others:

@@ -15,22 +15,22 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def tune_process() -> None:
-    """Call it before NumPy is imported."""
+    """Tune OpenBLAS, malloc, the GIL and the garbage collector. Call it before importing NumPy."""
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # its idle threads spin for 2**n cycles
     # glibc would hand each large array back to the kernel, and pay page faults for the next.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
     sys.setswitchinterval(0.0002)  # a thread that leaves a compiled loop needs the GIL only briefly
-    # Imports make millions of lasting objects, and a fifth of their time went to searching those.
+    # Imports create millions of long-lived objects, and scanning those takes a fifth of their time.
     gc.set_threshold(10_000)
     atexit.register(gc.freeze)
 
 
 class _Blocker(MetaPathFinder, Loader):
-    """Fails the import of these modules, whoever asks.
+    """Makes every import of these modules fail.
 
-    `sys.modules[name] = None` would be plainer, but Cython hands that None to its caller, and Arrow
+    `sys.modules[name] = None` would be simpler, but Cython hands that None to its caller, and Arrow
     then crashes. The failure comes on loading, since callers of `find_spec` expect no error.
     """
 

@@ -1,6 +1,7 @@
-"""Checked blocks of a shard, from a disk, from object storage, or from a local copy of that."""
+"""Reading and verifying a shard's blocks, from disk, object storage or a local cache."""
 
 import os
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,19 +19,20 @@ from gramshard.storage.paths import AnyPath, open_arrow
 def read_run(
     root: AnyPath, shard: StoredFile, blocks: list[Block], cache: Path | None
 ) -> list[pa.Buffer]:
-    """Blocks that follow each other in the file, fetched in one read."""
+    """Return the bytes of blocks that are adjacent in the file, fetched in one read.
+
+    The cached copy of a remote shard is a sparse file that fills up as it is read. The checksums
+    distinguish a hole from a block, so the copy needs no lock and no crash can corrupt it.
+    """
     path = root / shard.path
     start, size = blocks[0].offset, blocks[-1].offset + blocks[-1].bytes - blocks[0].offset
     if isinstance(path, Path):
         check_size(path, shard)
         return _checked(path, _read_local(path, start, size), blocks)
-    # The copy is a sparse file that fills up as it is read. The checksums tell a hole from a block,
-    # so it needs no lock and no crash can spoil it.
     copy = cache and cache / f"{path.name}.{shard.checksum}"
     if copy and copy.exists():
-        held = _split(_read_local(copy, start, size), blocks)
-        if all(map(_is_sound, held, blocks)):
-            return held
+        with suppress(DamagedFileError):  # some block is not cached yet
+            return _checked(copy, _read_local(copy, start, size), blocks)
     with explaining_store(path):
         run = pa.py_buffer(_open_remote(path, shard, os.getpid()).read_at(size, start))
     pieces = _checked(path, run, blocks)
@@ -50,24 +52,17 @@ def _read_local(path: Path, start: int, size: int) -> pa.Buffer:
         return run.slice(0, source.readinto(run))
 
 
-@lru_cache(maxsize=4_096)  # opening costs a request, and holds no connection
+@lru_cache(maxsize=4_096)  # opening costs a request, and an open file holds no connection
 def _open_remote(path: ObjectPath, shard: StoredFile, _process: int) -> Any:
     check_size(path, shard)
     return open_arrow(path)
 
 
-def _split(run: pa.Buffer, blocks: list[Block]) -> list[pa.Buffer]:
-    return [run[block.offset - blocks[0].offset :][: block.bytes] for block in blocks]
-
-
-def _is_sound(data: pa.Buffer, block: Block) -> bool:
-    return xxh3_64_intdigest(data) == block.checksum
-
-
 def _checked(path: AnyPath, run: pa.Buffer, blocks: list[Block]) -> list[pa.Buffer]:
-    pieces = _split(run, blocks)
+    """Split a run into its blocks, and verify each block's checksum."""
+    pieces = [run[block.offset - blocks[0].offset :][: block.bytes] for block in blocks]
     for data, block in zip(pieces, blocks, strict=True):
-        if not _is_sound(data, block):
+        if xxh3_64_intdigest(data) != block.checksum:
             raise DamagedFileError(
                 f"{path} is damaged: the block at byte {block.offset:,} fails its checksum."
             )

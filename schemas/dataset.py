@@ -21,7 +21,7 @@ _LONGEST_READ = 4 * 2**20
 
 
 class Dataset:
-    """`cache_dir` keeps a local copy of the blocks that are read from object storage."""
+    """A built dataset. `cache_dir` keeps a local copy of blocks read from object storage."""
 
     def __init__(self, root: StrPath, cache_dir: StrPath | None = None) -> None:
         self.root = as_path(root)
@@ -44,14 +44,13 @@ class Dataset:
         return TokenizerRules.model_validate_json(read_stored(self.root, self.manifest.tokenizer))
 
     def blocks(self, split: str) -> Array:
-        """The split's index as a structured array: one entry for each block, shard by shard."""
+        """Return the split's index as a structured array: one entry per block, in shard order."""
         index = table_from_bytes(read_stored(self.root, self.split(split).index))
-        return np.rec.fromarrays(
-            [column.to_numpy() for column in index.columns], names=index.schema.names
-        ).view(np.ndarray)
+        columns = [column.to_numpy() for column in index.columns]
+        return np.rec.fromarrays(columns, names=index.schema.names).view(np.ndarray)
 
     def read_blocks(self, split: str, blocks: Array) -> Iterator[pa.RecordBatch]:
-        """The rows of these entries of the split's index, in the order given."""
+        """Yield the rows of these entries of the split's index, in the order given."""
         shards, shard_format = self.split(split).shards, self.manifest.settings.format
 
         def read(run: list[Block]) -> list[pa.Buffer]:
@@ -62,6 +61,7 @@ class Dataset:
 
 
 def _runs(blocks: Iterable[Block]) -> Iterator[list[Block]]:
+    """Group adjacent blocks of a shard into runs that can be fetched in one read."""
     run: list[Block] = []
     for block in blocks:
         if run and (

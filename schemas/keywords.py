@@ -22,9 +22,9 @@ _SWITCHES = {"-o": "`output`", "--overwrite": "`overwrite=True`"}
 _SWITCHES |= {x.flag: f"`{x.name}=True`" for x in SETTINGS.values() if bool in x.types}
 _SWITCHES |= {x.off: f"`{x.name}=False`" for x in SETTINGS.values() if x.off}
 _TAKE_A_WORD = "code|delimiter|encoding|label|label_separator|model|rows|split|text|tokenizer"
-# The words that follow such a flag in a sentence, and are no value of it.
+# Words that may follow such a flag in a sentence without being its value.
 _PROSE = "a|and|cannot|does|for|is|must|name|needs|one|or|out|takes|with"
-# Users' own text, which stands in double quotes, is passed over.
+# Text in double quotes is the user's own, so it is skipped.
 _FLAG = re.compile(
     r'"[^"]*"|(?<!\S)(?P<flag>-o|--[a-z-]+)(?![\w=])'
     r"(?P<value> '[^']*'| (?!--)\S+?(?=[.,;:]?(?:\s|$)))?"
@@ -50,8 +50,9 @@ def naming_keywords() -> Iterator[None]:
 def implemented_by(implementation: Callable[..., Any]) -> Callable[[F], F]:
     """Give a function of `**keywords` the signature and the docstring of the decorated one.
 
-    It receives only the arguments that the caller gave, since those override a recipe's settings
-    and defaults do not. None also stands for "not given", unless it is the setting's own default.
+    The implementation receives only the arguments that the caller gave, since those override a
+    recipe's settings and defaults do not. None also means "not given", unless it is the setting's
+    own default.
     """
 
     def decorate(declaration: F) -> F:
@@ -62,13 +63,12 @@ def implemented_by(implementation: Callable[..., Any]) -> Callable[[F], F]:
         def call(*arguments: Any, **keywords: Any) -> Any:
             for name in (name for name in keywords if name not in signature.parameters):
                 close = get_close_matches(name, signature.parameters, n=1)
-                advice = f"Did you mean `{close[0]}`?" if close else "`help` lists those it has."
+                advice = f"Did you mean `{close[0]}`?" if close else "`help` lists its keywords."
                 raise UnknownKeywordError(f"{call.__name__}() has no keyword `{name}`. {advice}")
             given = signature.bind(*arguments, **keywords).arguments
-            unset = {x for x, y in SETTINGS.items() if y.default is not None}
-            return implementation(
-                **{x: y for x, y in given.items() if y is not None or x not in unset}
-            )
+            defaulted = {name for name, each in SETTINGS.items() if each.default is not None}
+            given = {x: y for x, y in given.items() if y is not None or x not in defaulted}
+            return implementation(**given)
 
         return cast(F, call)
 

@@ -1,4 +1,4 @@
-"""Whole blocks in memory. Many batches draw on them."""
+"""Decoded blocks in memory."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,6 +12,8 @@ from gramshard.schemas.shards import ROW_SCHEMA
 
 @dataclass(frozen=True)
 class LoadedRows:
+    """The rows of whole blocks, from which many batches are taken. `numbers` are the row ids."""
+
     numbers: Array
     labels: Ragged
     tokens: Ragged

@@ -11,44 +11,48 @@ from gramshard.storage.document import Document
 from gramshard.storage.files import PathText, StoredFile, Struct
 
 EMPTY_LABEL_SETS = "empty-label-sets"
-FEATURES = (EMPTY_LABEL_SETS,)  # of format version 3: those that this release reads
+FEATURES = (EMPTY_LABEL_SETS,)  # the features of format version 3 that this release can read
 
 
 class LabelForm(Struct):
-    """How a file writes its labels, where that is not plain."""
+    """How a file encodes its labels, if not as one plain value in one column."""
 
-    bracketed: bool = False  # as a printed list or mapping
-    flags: int = 0  # the length of a vector of 0 and 1, with a place for each label
-    columns: list[int] = Field(default_factory=list)  # if several hold labels, or flags
+    bracketed: bool = False  # whether labels are written as a printed list or mapping
+    flags: int = 0  # the length of a multi-hot vector, which has a 0 or 1 for each label
+    columns: list[int] = Field(default_factory=list)  # if several hold labels or 0/1 flags
     verdict: int | None = None  # a column that accepts or rejects each row's label
     partition: str | None = None  # the key of the folder whose name holds the label
 
 
 class Columns(Struct):
-    """Where a table keeps its text and its label. Positions count from 0."""
+    """Which columns of a table hold its text and its label. Positions count from 0."""
 
     width: int
     names: list[str] | None  # the header, if there is one
     text: list[int]
     label: int | None
     label_form: LabelForm = LabelForm()
-    # Passed over as the label because their first rows are alike, which the rest must bear out.
+    # Columns ruled out as the label because their first rows are equal. The rest must be equal too.
     constants: list[int] = Field(default_factory=list, exclude=True)
 
     @property
     def labels(self) -> list[int]:
+        """The positions of the columns that hold labels."""
         return list(self.label_form.columns) or ([] if self.label is None else [self.label])
 
     @property
     def used(self) -> list[int]:
+        """The positions of all the columns that must be read."""
         verdict = self.label_form.verdict
         return sorted({*self.text, *self.labels, *([] if verdict is None else [verdict])})
 
     def describe(self, position: int) -> str:
+        """Return a column's name in quotes, or its number if it has no name."""
         name = self.names[position] if self.names else ""
         return f'"{name}"' if name else f"column {position + 1}"
 
     def summary(self) -> str:
+        """Return a phrase that says where the text and the label come from."""
         label = "" if self.label is None else f", label from {self.describe(self.label)}"
         if several := list(map(self.describe, self.label_form.columns)):
             kind = "0/1 columns" if self.label_form.flags else "columns"
@@ -59,25 +63,33 @@ class Columns(Struct):
 
 
 class InputFile(Struct):
+    """One input file, and how it was read."""
+
     path: PathText
     split: str
     bytes: int
     format: str
     columns: Columns
-    remarks: list[PathText]  # on what in it was not read
+    remarks: list[PathText]  # notes on the parts of the file that were not read
 
 
 class Shard(StoredFile):
+    """One shard file of a split."""
+
     rows: int
     bucket: int  # a position in the split's buckets
 
 
 class Bucket(Struct):
+    """A group of rows of similar length."""
+
     max_length: int
     rows: int
 
 
 class Split(Struct):
+    """A split's counts and files."""
+
     rows_read: int
     rows: int
     rejected: int
@@ -86,7 +98,7 @@ class Split(Struct):
     tokens: int
     unknown_tokens: int
     label_counts: dict[str, int]
-    rows_without_labels: int = 0  # to which none applies
+    rows_without_labels: int = 0  # multi-label rows to which no label applies
     padding_fraction: float
     buckets: list[Bucket]
     shards: list[Shard]
@@ -94,7 +106,9 @@ class Split(Struct):
 
 
 class VocabularyFile(StoredFile):
-    size: int  # all ids: the reserved, and then those counted below
+    """`vocab.arrow`, with the number of ids of each kind."""
+
+    size: int  # the number of ids: the reserved ones, and those counted below
     tokens: int
     bigrams: int
     trigrams: int = 0
@@ -106,23 +120,25 @@ class VocabularyFile(StoredFile):
 
 
 def version_needed(text: TextSettings, labels: str) -> int:
-    """A reader of version 1 would misread what the others hold."""
+    """Return the format version for these settings: 2 if a version 1 reader would misread them."""
     is_plain = text.clean != "letters" and text.ngrams < 3 and not text.char_ngrams
     return 1 if text.uses_spacy and is_plain and labels == "one" else 2
 
 
 class Manifest(Document):
+    """A dataset's settings, inputs, labels and files."""
+
     KIND: ClassVar[str] = "dataset"
     FILE_NAME: ClassVar[str] = "manifest.json"
     VERSION: ClassVar[int] = 3
 
     format: Literal["gramshard-dataset"] = "gramshard-dataset"
-    features: list[str] = Field(default_factory=list)  # all of which a reader must know
+    features: list[str] = Field(default_factory=list)  # a reader must support all of these
     fingerprint: str
     settings: BuildSettings
     inputs: list[InputFile]
     labels: list[str]  # the training labels, then those that only other splits hold
-    label_values: list[list[str]]  # for each, the values that stand for it in a file
+    label_values: list[list[str]]  # for each label, the values that represent it in a file
     label_separator: str | None = None
     tokenizer: StoredFile
     vocab: VocabularyFile
@@ -139,7 +155,7 @@ class Manifest(Document):
 
     @property
     def trained_labels(self) -> list[str]:
-        """A model's outputs. Under `--vocab-from`, some of them may have no training row."""
+        """The labels that a model predicts. With `--vocab-from`, some may have no training row."""
         counts = self.splits["train"].label_counts
         last = max(at for at, label in enumerate(self.labels) if counts[label])
         return self.labels[: last + 1]

@@ -10,12 +10,14 @@ from gramshard.storage.files import PathText, StoredFile, Struct
 
 
 class TrainingSummary(Struct):
+    """How the training run went."""
+
     steps: int
     epochs: int
     resumed_from_step: int
     loss: float  # the mean over the rows of the last epoch
     seconds: float
-    best_epoch: int  # the one whose weights were kept, counted from 1
+    best_epoch: int  # the epoch whose weights were kept, counted from 1
     valid_accuracy: float | None
     device: str
     nproc: int
@@ -23,12 +25,14 @@ class TrainingSummary(Struct):
 
 
 class Quantized(Struct):
-    """Of the model that `export --quantize` made this one from."""
+    """Identifies the full model from which `export --quantize` made this one."""
 
-    source_vocab: str  # its vocabulary's checksum
+    source_vocab: str  # the checksum of that model's vocabulary
 
 
 class ModelManifest(Document):
+    """Describes a saved model, and lists its files."""
+
     KIND: ClassVar[str] = "model"
     FILE_NAME: ClassVar[str] = "model.json"
     VERSION: ClassVar[int] = 3
@@ -36,11 +40,11 @@ class ModelManifest(Document):
     format: Literal["gramshard-model"] = "gramshard-model"
     dataset_fingerprint: str
     text: TextSettings
-    settings: TrainSettings  # as used: nothing is left to be chosen
+    settings: TrainSettings  # as used, with every automatic value resolved
     columns: Columns  # of the first training file
     labels: list[str]
     label_values: list[list[str]]
-    base_rates: list[float] | None = None  # the answer for a text with no known feature
+    base_rates: list[float] | None = None  # class priors, predicted if no feature is known
     labels_to_a_row: str = "one"
     label_separator: str | None = None
     config: dict[str, Any] | None = None  # what else the model needs to rebuild itself
@@ -52,11 +56,9 @@ class ModelManifest(Document):
     training: TrainingSummary
 
     def needs_torch(self, device: str) -> bool:
-        """Whether predicting takes torch. NumPy serves the fastText model's linear layer."""
-        return (self.settings.model, self.settings.loss) != (
-            "fasttext",
-            "softmax",
-        ) or device == "cuda"
+        """Return whether predicting needs torch. NumPy is enough for fastText's linear layer."""
+        is_linear = self.settings.model == "fasttext" and self.settings.loss == "softmax"
+        return device == "cuda" or not is_linear
 
     def files(self) -> list[StoredFile]:
         return [self.tokenizer, self.vocab, self.weights, *self.metrics]

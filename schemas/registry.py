@@ -47,4 +47,5 @@ def tokenizer_path(name: str) -> str | None:
 
 
 def import_class(path: str) -> Any:
+    """Import a class by its `module:name` path, relative to the gramshard package."""
     return resolve_name(f"gramshard.{path}")

@@ -47,6 +47,7 @@ class Setting(NamedTuple):
         return self.help + choices + (" Repeatable." if self.is_repeatable else "")
 
     def check(self, value: Any) -> None:
+        """Raise `UsageError` unless the value is among the choices and within the bounds."""
         if value is None and self.default is None:
             return
         if self.choices:
@@ -81,7 +82,7 @@ def setting(
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A group of settings, which are checked against their declarations when it is made."""
+    """A group of settings, which are checked against their declarations on construction."""
 
     def __post_init__(self) -> None:
         for each in self.declared():

@@ -25,7 +25,7 @@ ROW_SCHEMA = pa.schema(
         ("record", pa.int64()),
     ]
 )
-SEVERAL_LABELS = pa.field("labels", pa.list_(pa.int32()))  # `label` is then the first, or null
+_LABELS_FIELD = pa.field("labels", pa.list_(pa.int32()))  # `label` is then the first, or null
 INDEX_SCHEMA = pa.schema(
     [
         ("shard", pa.int32()),
@@ -38,15 +38,18 @@ INDEX_SCHEMA = pa.schema(
 ID_BYTES, ROW_BYTES = 4, 32  # in memory, as in an Arrow shard
 # Small enough that a rank reads little beyond its own rows; large enough to read efficiently.
 BLOCK_BYTES = 128 * 1024
-# What decoding raises on bytes that are no shard.
+# The errors that decoding raises on bytes that are not a valid shard.
 UNREADABLE = (pa.ArrowException, OSError, ValueError, LookupError, TypeError)
 
 
 def row_schema(labels_to_a_row: str) -> pa.Schema:
-    return ROW_SCHEMA.append(SEVERAL_LABELS) if labels_to_a_row == "several" else ROW_SCHEMA
+    """Return the schema of a shard. Multi-label datasets have one more column."""
+    return ROW_SCHEMA.append(_LABELS_FIELD) if labels_to_a_row == "several" else ROW_SCHEMA
 
 
 class Block(NamedTuple):
+    """One entry of a split's index: where a block lies, and its checksum."""
+
     shard: int  # a position in the split's shards
     offset: int
     bytes: int
@@ -57,16 +60,18 @@ class Block(NamedTuple):
 def write_shard(
     folder: AnyPath, stem: str, rows: pa.RecordBatch, order: Array, shard_format: str
 ) -> tuple[StoredFile, list[Block]]:
-    """The rows go in this order. The blocks' `shard` is 0 until the split's shards are listed."""
+    """Write the rows in this order, and return the file and its blocks.
+
+    Each block's `shard` is 0, since that position is known only once the split's shards are listed.
+    """
     bounds = list(pairwise([0, *_block_starts(rows, order).tolist(), len(order)]))
     rows = take_rows(rows, order)
-    # Joining trims each buffer, whose spare bytes would otherwise be written as padding.
+    # Concatenating trims each buffer, whose spare bytes would otherwise be written as padding.
     batches = (pa.concat_batches([rows[start:stop]]) for start, stop in bounds)
     sink = pa.BufferOutputStream()
     is_arrow = shard_format == "arrow"
-    spans = list(
-        _write_arrow(sink, batches, rows.schema) if is_arrow else _write_tar(sink, batches)
-    )
+    writing = _write_arrow(sink, batches, rows.schema) if is_arrow else _write_tar(sink, batches)
+    spans = list(writing)
     data = memoryview(sink.getvalue())
     blocks = [
         Block(0, end - size, size, stop - start, xxh3_64_intdigest(data[end - size : end]))
@@ -84,7 +89,7 @@ def decode_block(data: pa.Buffer, shard_format: str, schema: pa.Schema) -> pa.Re
 def _write_arrow(
     sink: pa.NativeFile, batches: Iterable[pa.RecordBatch], schema: pa.Schema
 ) -> Iterator[tuple[int, int]]:
-    """Yields where each block ends, and its size."""
+    """Write the batches, and yield the end offset and the size of each."""
     with pa.ipc.new_file(sink, schema) as writer:
         for batch in batches:
             writer.write_batch(batch)
@@ -99,7 +104,7 @@ def _write_tar(sink: pa.NativeFile, batches: Iterable[pa.RecordBatch]) -> Iterat
 
 
 def _block_starts(rows: pa.RecordBatch, order: Array) -> Array:
-    """Of all but the first."""
+    """Return the position in `order` at which each block starts, except the first block."""
     ids: Array = np.add(*(pc.list_value_length(rows[name]) for name in ("tokens", "bigrams")))
     blocks = np.cumsum(ids[order] * ID_BYTES + ROW_BYTES, dtype=np.int64) // BLOCK_BYTES
     return np.flatnonzero(np.diff(blocks)) + 1

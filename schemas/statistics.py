@@ -1,4 +1,4 @@
-"""`statistics.json`: what a build learnt of its rows. Its size does not grow with theirs."""
+"""`statistics.json`: a summary of a dataset's rows, whose size does not grow with their number."""
 
 from gramshard.schemas.manifest import Manifest
 from gramshard.storage.files import PathText, Struct, read_stored
@@ -6,25 +6,31 @@ from gramshard.storage.paths import AnyPath
 
 
 class Lengths(Struct):
-    """In tokens."""
+    """The distribution of a split's row lengths, in tokens."""
 
-    histogram: list[tuple[int, int]]  # each bin's longest length, and its rows
+    histogram: list[tuple[int, int]]  # each bin's maximum length, and its row count
     percentiles: dict[int, int]
     bucket_padding: list[float]
 
 
 class Ngram(Struct):
+    """An n-gram that is common in a class, or distinctive of it."""
+
     text: str
-    rows: int  # that hold it: of the class for a common one, and of all for a telling one
+    rows: int  # rows that hold it: in the class if it is common, and overall if it is distinctive
     contrast: float | None = None
 
 
 class ClassNgrams(Struct):
+    """A class's most common n-grams, and its most distinctive ones (`telling`)."""
+
     commonest: list[Ngram]
     telling: list[Ngram]
 
 
 class RowOrigin(Struct):
+    """Where a row came from."""
+
     file: PathText
     record: int
     split: str
@@ -34,34 +40,41 @@ class RowOrigin(Struct):
 class DuplicateExample(Struct):
     """A text, and two of the rows that have it."""
 
-    text: str  # its start
+    text: str  # only its beginning
     places: list[RowOrigin]
 
 
 class DuplicateCount(Struct):
+    """How many duplicates of one kind there are, with examples."""
+
     rows: int = 0
     examples: list[DuplicateExample] = []  # noqa: RUF012  (pydantic copies it)
 
 
 class Duplicates(Struct):
-    """In the rows as they were read, before any `--dedupe`."""
+    """The duplicates among the rows as they were read, before any `--dedupe`."""
 
-    within: dict[str, DuplicateCount]  # by split: rows whose text an earlier row of it has
+    within: dict[str, DuplicateCount]  # by split: rows that repeat an earlier row's text
     across: dict[str, DuplicateCount]  # such as "test in train": test rows whose text is in train
     conflicts: DuplicateCount  # texts, not rows, with more than one label
 
 
 class Statistics(Struct):
+    """The statistics that a build collects.
+
+    `fragile_share` is the share of training tokens that would be unknown with one row fewer. The
+    share of unknown tokens in new text of the same kind exceeds the training split's by about that
+    much.
+    """
+
     lengths: dict[str, Lengths]  # by split
     ngrams: dict[str, ClassNgrams]  # for the largest classes
     duplicates: Duplicates
-    # Of the training text, the tokens that would be unknown but for one row. New text of the same
-    # kind has about that many more unknown tokens than train has.
     fragile_share: float
 
 
 def load_statistics(root: AnyPath, manifest: Manifest) -> Statistics | None:
-    """None for a dataset that has none, as those of 0.1.0."""
+    """Return the dataset's statistics, or None if it has none, as when 0.1.0 built it."""
     if manifest.statistics is None:
         return None
     return Statistics.model_validate_json(read_stored(root, manifest.statistics))

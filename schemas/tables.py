@@ -1,4 +1,4 @@
-"""Arrow tables: as the bytes of IPC files, and in another order."""
+"""Serializing and reordering Arrow tables."""
 
 import pyarrow as pa
 
@@ -7,9 +7,8 @@ from gramshard.runtime.ragged import Array, Ragged
 
 def table_to_bytes(table: pa.Table, codec: pa.Codec | None = None) -> memoryview:
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(
-        sink, table.schema, options=pa.ipc.IpcWriteOptions(compression=codec)
-    ) as writer:
+    options = pa.ipc.IpcWriteOptions(compression=codec)
+    with pa.ipc.new_file(sink, table.schema, options=options) as writer:
         writer.write_table(table.combine_chunks())
     return memoryview(sink.getvalue())
 
@@ -21,7 +20,7 @@ def table_from_bytes(data: bytes) -> pa.Table:
 
 
 def take_rows(rows: pa.RecordBatch, order: Array) -> pa.RecordBatch:
-    """As `take`, for rows with no nulls, and three times as fast on lists of ids."""
+    """Return `rows.take(order)`, three times as fast on lists of ids. Rows must have no nulls."""
     columns = [
         Ragged.from_arrow(x).take(order).to_arrow() if pa.types.is_list(x.type) else x.take(order)
         for x in rows.columns

@@ -21,36 +21,34 @@ _ID = np.dtype("<i4")
 
 
 def encode_rows(rows: pa.RecordBatch) -> bytes:
-    """The members for these rows. They hold no time, owner or other fact of the machine."""
+    """Return the tar members for these rows, with no timestamp, owner or other machine detail."""
     tokens, bigrams = (Ragged.from_arrow(rows[name]) for name in ("tokens", "bigrams"))
     pieces = []
-    for at, facts in enumerate(rows.drop_columns(["tokens", "bigrams"]).to_pylist()):
-        label = facts.pop("label")
-        members = {
-            **({} if label is None else {"cls": str(label).encode()}),
-            "json": json.dumps(facts).encode(),
-            "tokens.npy": _to_npy(tokens.slice(at, at + 1).values),
-            "bigrams.npy": _to_npy(bigrams.slice(at, at + 1).values),
-        }
+    for at, metadata in enumerate(rows.drop_columns(["tokens", "bigrams"]).to_pylist()):
+        label = metadata.pop("label")
+        members = {} if label is None else {"cls": str(label).encode()}
+        members["json"] = json.dumps(metadata).encode()
+        members["tokens.npy"] = _to_npy(tokens.slice(at, at + 1).values)
+        members["bigrams.npy"] = _to_npy(bigrams.slice(at, at + 1).values)
         for extension, data in members.items():
-            header = tarfile.TarInfo(f"{facts['row']:012}.{extension}")
+            header = tarfile.TarInfo(f"{metadata['row']:012}.{extension}")
             header.size = len(data)
             pieces += [header.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % 512)]
     return b"".join(pieces)
 
 
 def decode_rows(data: bytes, schema: pa.Schema) -> pa.RecordBatch:
-    """Reads only what `encode_rows` wrote, several times faster than `tarfile` would."""
+    """Decode what `encode_rows` wrote, and nothing else, several times faster than `tarfile`."""
     members = list(_members(data))
-    facts = json.loads(b"[%s]" % b",".join(members[1::4]))
-    columns: dict[str, Any] = {key: [row[key] for row in facts] for key in facts[0]}
+    metadata = json.loads(b"[%s]" % b",".join(members[1::4]))
+    columns: dict[str, Any] = {key: [row[key] for row in metadata] for key in metadata[0]}
     columns["label"] = [int(label) if label else None for label in members[0::4]]
     columns["tokens"], columns["bigrams"] = _from_npy(members[2::4]), _from_npy(members[3::4])
     return pa.record_batch(columns, schema=schema)
 
 
 def _members(data: bytes) -> Iterator[bytes]:
-    """An empty one stands in for a missing `cls`."""
+    """Yield each member's bytes, with an empty member in place of a missing `cls`."""
     at, previous = 0, b""
     while at < len(data):
         if (kind := data[at + _KEY_BYTES : at + _KEY_BYTES + 4]) == b".jso" and previous != b".cls":

@@ -7,7 +7,7 @@ from gramshard.storage.files import Struct
 
 
 class TokenizerRules(Struct):
-    """The keys that mean the same for every tokenizer. Each tokenizer reads its own others."""
+    """The keys that all tokenizers share. Each tokenizer stores its own rules in extra keys."""
 
     model_config = ConfigDict(extra="allow")
 

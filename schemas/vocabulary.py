@@ -29,13 +29,13 @@ STATISTICS = SCHEMA.names[3:]
 
 
 def pack_pairs(left: Array, right: Array) -> Array:
-    """Two ids as one integer, which sorts by the left id and then the right."""
+    """Pack two ids into one integer, which sorts by the left id and then by the right."""
     pairs: Array = (left.astype(np.int64) << 32) | right
     return pairs
 
 
 class Subwords(NamedTuple):
-    """Character n-grams, which are hashed into the ids that follow the table's."""
+    """The settings of character n-grams, which are hashed into the ids after the table's."""
 
     shortest: int
     longest: int
@@ -44,6 +44,8 @@ class Subwords(NamedTuple):
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """The tokens and n-grams that have ids, with their statistics. An id is a row of `table`."""
+
     table: pa.Table
 
     @classmethod
@@ -51,53 +53,50 @@ class Vocabulary:
         return cls(table_from_bytes(data))
 
     @classmethod
-    def from_ranked(cls, tokens: pa.Table, *longer: pa.Table, **facts: Any) -> Self:
-        """Number n-grams in the order given. A table's `ngram` is a token, or a packed pair."""
+    def from_ranked(cls, tokens: pa.Table, *longer: pa.Table, **metadata: Any) -> Self:
+        """Assign ids in the order given. Each `ngram` column holds tokens or packed pairs."""
         reserved = {"token": RESERVED} | {name: [0] * len(RESERVED) for name in STATISTICS[:3]}
         pieces = [SCHEMA.empty_table()]
-        if "word_pieces" not in facts:
+        if "word_pieces" not in metadata:
             pieces.append(pa.table(reserved, pa.schema([SCHEMA.field(name) for name in reserved])))
         pieces.append(tokens.rename_columns({"ngram": "token"}))
         for ngrams in longer:
             left, right = np.divmod(ngrams["ngram"].to_numpy(), 1 << 32)
-            pieces.append(
-                ngrams.select(STATISTICS)
-                .append_column("left", pa.array(left, pa.int32()))
-                .append_column("right", pa.array(right, pa.int32()))
-            )
+            piece = ngrams.select(STATISTICS).append_column("left", pa.array(left, pa.int32()))
+            pieces.append(piece.append_column("right", pa.array(right, pa.int32())))
         table = pa.concat_tables(pieces, promote_options="default")
-        return cls(
-            table.replace_schema_metadata({"gramshard": json.dumps(facts)}) if facts else table
-        )
+        if metadata:
+            table = table.replace_schema_metadata({"gramshard": json.dumps(metadata)})
+        return cls(table)
 
     def __len__(self) -> int:
         return len(self.table)
 
     @property
     def size(self) -> int:
-        """All ids, with those of character n-grams."""
+        """The number of ids, including those of character n-grams."""
         return len(self) + (self.subwords.buckets if self.subwords else 0)
 
     @property
     def reserved(self) -> int:
-        """Word pieces keep their tokenizer's ids, so none is reserved."""
-        return 0 if "word_pieces" in self._facts else len(RESERVED)
+        """The number of reserved ids. It is 0 for word pieces, which keep their tokenizer's ids."""
+        return 0 if "word_pieces" in self._metadata else len(RESERVED)
 
     @property
     def subwords(self) -> Subwords | None:
-        return Subwords(*self._facts["subwords"]) if "subwords" in self._facts else None
+        return Subwords(*self._metadata["subwords"]) if "subwords" in self._metadata else None
 
     @property
     def trigrams(self) -> int:
         return int((self.table["left"][self.first_bigram :].to_numpy() >= self.first_bigram).sum())
 
     @cached_property
-    def _facts(self) -> dict[str, Any]:
+    def _metadata(self) -> dict[str, Any]:
         return dict(json.loads((self.table.schema.metadata or {}).get(b"gramshard", "{}")))
 
     @cached_property
     def first_bigram(self) -> int:
-        """Ids below this one can stand in a row's tokens."""
+        """The first id of an n-gram. Only lower ids appear in a row's tokens."""
         return int(self.table["left"].null_count)
 
     @cached_property
@@ -106,12 +105,12 @@ class Vocabulary:
         return self.table["token"][: self.first_bigram].combine_chunks()
 
     def text_of(self, at: int) -> str:
-        """A token, or an n-gram's tokens and markers with spaces between."""
+        """Return the text of an id. An n-gram's tokens and markers are joined by spaces."""
         if at < self.first_bigram:
             return str(self.tokens[at].as_py())
         return " ".join(self.text_of(self.table[side][at].as_py()) for side in ("left", "right"))
 
     def pairs(self) -> Array:
-        """The packed pair of each id from `first_bigram` on."""
+        """Return the packed pair of each id from `first_bigram` on."""
         bigrams = self.table[self.first_bigram :]
         return pack_pairs(bigrams["left"].to_numpy(), bigrams["right"].to_numpy())

@@ -1,1 +1,1 @@
-"""Paths on disks and in object storage, and outputs that appear whole or not at all."""
+"""Paths on disk and in object storage, and outputs that are written atomically."""

@@ -10,26 +10,29 @@ from gramshard.storage.files import StoredFile, Struct, atomic_file, checksum
 from gramshard.storage.paths import AnyPath
 
 
-def _seal(body: bytes) -> bytes:
+def _with_checksum(body: bytes) -> bytes:
+    """Prefix the body of a JSON object with its opening brace and a checksum of the body."""
     return b'{\n  "checksum": "%s",\n%s' % (checksum(body).encode(), body)
 
 
 class Document(Struct):
+    """The base class of the dataset and model manifests."""
+
     KIND: ClassVar[str]
     FILE_NAME: ClassVar[str]
     VERSION: ClassVar[int]
 
     format: str
-    format_version: int  # the lowest that a reader must know
+    format_version: int  # the lowest version that a reader must support
     key: str  # a hash of the inputs and settings
 
     def files(self) -> list[StoredFile]:
-        """Every file that the document points to."""
+        """Return every file that the document points to."""
         raise NotImplementedError
 
     @classmethod
     def stands_in(cls, root: AnyPath) -> bool:
-        """Whether `root` holds a document of this kind, be it damaged or of another version."""
+        """Return whether `root` holds this kind of document, even a damaged or newer one."""
         path = root / cls.FILE_NAME
         if not path.is_file():
             return False
@@ -38,12 +41,13 @@ class Document(Struct):
 
     @classmethod
     def load(cls, root: AnyPath) -> Self:
+        """Read the document in `root`, after checking its checksum and its format version."""
         path = root / cls.FILE_NAME
         if not path.is_file():
             cause = f"it holds no {cls.FILE_NAME}" if root.exists() else "it does not exist"
             raise GramshardError(f"{root} is not a gramshard {cls.KIND}: {cause}.")
         data = path.read_bytes()
-        if data != _seal(data.split(b"\n", 2)[-1]):
+        if data != _with_checksum(data.split(b"\n", 2)[-1]):
             raise DamagedFileError(
                 f"{path} is damaged, or is not gramshard's: its checksum does not match."
             )
@@ -63,4 +67,4 @@ class Document(Struct):
     def save(self, root: AnyPath) -> None:
         body = self.model_dump_json(indent=2).encode().removeprefix(b"{\n") + b"\n"
         with atomic_file(root / self.FILE_NAME, durable=True) as sink:
-            sink.write(_seal(body))
+            sink.write(_with_checksum(body))

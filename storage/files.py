@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and that are checked when read."""
+"""Files that are written atomically, and verified when they are read."""
 
 import mmap
 import os
@@ -22,6 +22,7 @@ UNFINISHED = r"\..+\.unfinished"
 
 
 def as_unicode(text: str) -> str:
+    """Replace the undecodable bytes of a file name with backslash escapes."""
     return text.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 
@@ -36,6 +37,8 @@ class Struct(BaseModel):
 
 
 class StoredFile(Struct):
+    """A manifest's entry for a file: its relative path, size and checksum."""
+
     # The pattern keeps a manifest from pointing outside its folder.
     path: Annotated[str, StringConstraints(pattern=rf"^{DATA_FOLDER}/\w[\w.-]*$")]
     bytes: int
@@ -47,7 +50,7 @@ def checksum(data: bytes | memoryview) -> str:
 
 
 def atomic_file(path: AnyPath, durable: bool = False) -> AbstractContextManager[BinaryIO]:
-    """What is written takes the name `path` at the end. `durable` outlasts a power cut."""
+    """Open a file that appears at `path` only once complete. `durable` survives a power cut."""
     return _uploaded(path) if isinstance(path, ObjectPath) else _renamed(path, durable)
 
 
@@ -63,7 +66,7 @@ def _renamed(path: Path, durable: bool) -> Iterator[BinaryIO]:
                 os.fsync(sink.fileno())
         unfinished.replace(path)
     except OSError as error:
-        if error.errno and not error.filename:  # a full disk does not say which it is
+        if error.errno and not error.filename:  # the error for a full disk names no file
             error.filename = str(path)
         raise
     finally:
@@ -79,7 +82,10 @@ def _uploaded(path: ObjectPath) -> Iterator[BinaryIO]:
 
 
 def remove_unfinished(folder: AnyPath, name: str | None = None) -> None:
-    """What killed writers left, of this file or of any. Call it only when none is at work."""
+    """Delete the temporary files that killed writers left, for one file name or for all.
+
+    Call it only while no writer is running.
+    """
     pattern = rf"\.{re.escape(name)}\.[0-9a-f]+\.unfinished" if name else UNFINISHED
     for path in children(folder):
         if re.fullmatch(pattern, path.name):
@@ -92,6 +98,7 @@ def store(folder: AnyPath, name: str, data: bytes | memoryview) -> StoredFile:
 
 
 def store_pieces(folder: AnyPath, name: str, pieces: Iterable[bytes | memoryview]) -> StoredFile:
+    """Do the same as `store`, for data that arrives in pieces."""
     digest, size = xxhash.xxh3_64(), 0
     with atomic_file(folder / name, durable=True) as sink:
         for piece in pieces:
@@ -101,6 +108,7 @@ def store_pieces(folder: AnyPath, name: str, pieces: Iterable[bytes | memoryview
 
 
 def check_size(path: AnyPath, file: StoredFile) -> None:
+    """Raise `DamagedFileError` if the file is missing or has the wrong size."""
     try:
         size = path.stat().st_size
     except (FileNotFoundError, NotADirectoryError) as error:
@@ -110,6 +118,7 @@ def check_size(path: AnyPath, file: StoredFile) -> None:
 
 
 def read_stored(root: AnyPath, file: StoredFile) -> bytes:
+    """Return a file's bytes, after checking its size and its checksum."""
     path = root / file.path
     check_size(path, file)
     data = path.read_bytes()

@@ -18,21 +18,26 @@ from gramshard.runtime.errors import StorageError
 SCHEMES = ("s3", "gs")
 _S3_ATTEMPTS = 6  # with the SDK's growing pauses, about 15 s in all
 _GCS_RETRY_TIME = timedelta(seconds=30)
-_SECONDS_OF_SILENCE = 30.0  # before a call counts as dropped
+_TIMEOUT_SECONDS = 30.0  # of silence, after which a request counts as dropped
 _LARGEST_SINGLE_PUT = 8 * 2**20
 _FIRST_READ, _LONGEST_READ = 2**20, 16 * 2**20
 
 
-class _Facts(NamedTuple):
+class _Stat(NamedTuple):
+    """What is known about an object or a folder. `st_size` is named as in `os.stat_result`."""
+
     is_folder: bool
     st_size: int
 
 
 class ObjectPath:
-    """Once listed or opened, an instance keeps what it learnt. Make another to look again."""
+    """A path in object storage.
 
-    def __init__(self, scheme: str, key: PurePosixPath, facts: _Facts | None = None) -> None:
-        self._scheme, self._key, self._facts = scheme, key, facts  # the key begins with the bucket
+    Once listed or opened, an instance caches its type and size. Create a new one to see changes.
+    """
+
+    def __init__(self, scheme: str, key: PurePosixPath, stat: _Stat | None = None) -> None:
+        self._scheme, self._key, self._stat = scheme, key, stat  # the key starts with the bucket
         self._reader: _Reader | None = None
 
     def __str__(self) -> str:
@@ -67,28 +72,29 @@ class ObjectPath:
 
     @property
     def parent(self) -> "ObjectPath":
-        """A bucket is its own parent."""
+        """The enclosing folder. A bucket is its own parent."""
         return ObjectPath(self._scheme, self._key.parent if len(self.parts) > 1 else self._key)
 
     def resolve(self) -> "ObjectPath":
         return self
 
     def exists(self) -> bool:
-        return self._look() is not None
+        return self._look_up() is not None
 
     def is_dir(self) -> bool:
-        return (facts := self._look()) is not None and facts.is_folder
+        return (stat := self._look_up()) is not None and stat.is_folder
 
     def is_file(self) -> bool:
-        return (facts := self._look()) is not None and not facts.is_folder
+        return (stat := self._look_up()) is not None and not stat.is_folder
 
-    def stat(self) -> _Facts:
-        if (facts := self._look()) is None:
+    def stat(self) -> _Stat:
+        if (stat := self._look_up()) is None:
             raise self._missing()
-        return facts
+        return stat
 
     def etag(self) -> str:
-        with self._calling() as store:
+        """Return a string that changes whenever the object is written."""
+        with self._client() as store:
             metadata = store.open_input_file(str(self._key)).metadata()
         return str((metadata.get("ETag") or metadata["generation"]).decode())
 
@@ -96,29 +102,27 @@ class ObjectPath:
         from pyarrow.fs import FileSelector
 
         # Unless it recurses, Arrow's GCS client leaves out the folders that have no marker object.
-        selector = FileSelector(
-            str(self._key), allow_not_found=True, recursive=self._scheme == "gs"
-        )
-        with self._calling() as store:
+        recursive = self._scheme == "gs"
+        selector = FileSelector(str(self._key), allow_not_found=True, recursive=recursive)
+        with self._client() as store:
             found = store.get_file_info(selector)
         children = {}
         for info in found:
-            name, *deeper = PurePosixPath(info.path).relative_to(self._key).parts or [""]
-            children[name] = _Facts(True, 0) if deeper else _facts_of(info)
-        return (
-            ObjectPath(self._scheme, self._key / n, facts) for n, facts in children.items() if n
-        )
+            if parts := PurePosixPath(info.path).relative_to(self._key).parts:
+                stat = _Stat(True, 0) if len(parts) > 1 else _stat_of(info)
+                children[parts[0]] = ObjectPath(self._scheme, self._key / parts[0], stat)
+        return iter(children.values())
 
     def open_ranges(self) -> Any:
-        """An Arrow file, each read of which is one request."""
-        with self._calling() as store:
+        """Open the object as an Arrow file, on which each read is one request."""
+        with self._client() as store:
             return store.open_input_file(str(self._key))
 
     def open(self, mode: str) -> io.BufferedReader:
         assert mode == "rb"
-        if self._reader is None:  # telling a file's layout opens it many times
+        if self._reader is None:  # detecting a file's layout opens it many times
             self._reader = _Reader(self, self.open_ranges())
-            self._facts = _Facts(False, self._reader.size)
+            self._stat = _Stat(False, self._reader.size)
         return io.BufferedReader(self._reader.rewound())
 
     def read_bytes(self) -> bytes:
@@ -126,11 +130,11 @@ class ObjectPath:
             return bytes(self.open_ranges().read())
 
     def put(self, data: Any) -> None:
-        """The object appears whole or not at all."""
+        """Upload the data atomically."""
 
         def upload() -> None:
             with (
-                self._calling(len(data) <= _LARGEST_SINGLE_PUT) as store,
+                self._client(len(data) <= _LARGEST_SINGLE_PUT) as store,
                 store.open_output_stream(str(self._key), compression=None) as sink,
             ):
                 sink.write(data)
@@ -141,7 +145,7 @@ class ObjectPath:
 
     def unlink(self, missing_ok: bool) -> None:
         assert missing_ok
-        with suppress(FileNotFoundError), self._calling() as store:
+        with suppress(FileNotFoundError), self._client() as store:
             store.delete_file(str(self._key))
 
     def rmdir(self) -> None:
@@ -152,31 +156,34 @@ class ObjectPath:
     def remove_tree(self) -> None:
         if not self.is_dir():
             return
-        for folder in filter(ObjectPath.is_dir, self.iterdir()):  # some stores keep empty ones
+        for folder in filter(ObjectPath.is_dir, self.iterdir()):  # some stores keep empty folders
             folder.remove_tree()
-        with suppress(FileNotFoundError), self._calling() as store:  # GCS misses its marker
+        with suppress(FileNotFoundError), self._client() as store:  # GCS may have no marker
             store.delete_dir(str(self._key))
 
-    def _look(self) -> _Facts | None:
-        if self._facts:
-            return self._facts
+    def _look_up(self) -> _Stat | None:
+        if self._stat:
+            return self._stat
         if self._scheme == "gs" and len(self.parts) == 1:
-            return _Facts(True, 0)  # to ask takes `storage.buckets.get`, which object roles lack
-        with self._calling() as store:
-            return _facts_of(store.get_file_info(str(self._key)))
+            return _Stat(True, 0)  # asking needs `storage.buckets.get`, which object roles lack
+        with self._client() as store:
+            return _stat_of(store.get_file_info(str(self._key)))
 
     def _missing(self) -> FileNotFoundError:
         return FileNotFoundError(errno.ENOENT, "No such object", str(self))
 
     @contextmanager
-    def _calling(self, single_put: bool = True) -> Iterator[Any]:
+    def _client(self, single_put: bool = True) -> Iterator[Any]:
+        """Yield a cached client. A forked process, or a change of credentials, gets a new one."""
+        cloud = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_")
+        environment = tuple((n, os.environ[n]) for n in os.environ if n.startswith(cloud))
         with explaining_store(self):
-            yield _connect(self._scheme, self.parts[0], single_put, *_circumstances())
+            yield _connect(self._scheme, self.parts[0], single_put, os.getpid(), environment)
 
 
 @contextmanager
 def explaining_store(path: object) -> Iterator[None]:
-    """The clients have retried by the time that they raise."""
+    """Reword I/O errors if `path` is in object storage. The client has already retried by then."""
     try:
         yield
     except OSError as error:
@@ -191,15 +198,16 @@ def explaining_store(path: object) -> Iterator[None]:
 
 
 class _Reader(io.RawIOBase):
-    """Fetches more at a time for as long as it is read in order."""
+    """A seekable reader whose read-ahead grows for as long as it is read sequentially."""
 
     def __init__(self, path: ObjectPath, source: Any, head: bytes | None = None) -> None:
         self.size: int = source.size()
         self._path, self._source = path, source
         self._head = self._fetch(0, _FIRST_READ) if head is None else head
-        self._at, self._start, self._held = 0, 0, self._head
+        self._at, self._start, self._window = 0, 0, self._head
 
     def rewound(self) -> "_Reader":
+        """Return a new reader at offset 0, which reuses the first bytes already fetched."""
         return _Reader(self._path, self._source, self._head)
 
     def readable(self) -> bool:
@@ -213,11 +221,11 @@ class _Reader(io.RawIOBase):
         return self._at
 
     def readinto(self, buffer: Any) -> int:
-        end = self._start + len(self._held)
+        end = self._start + len(self._window)
         if not self._start <= self._at < end:
-            ahead = min(2 * len(self._held), _LONGEST_READ) if self._at == end else _FIRST_READ
-            self._start, self._held = self._at, self._fetch(self._at, max(ahead, len(buffer)))
-        data = memoryview(self._held)[self._at - self._start :][: len(buffer)]
+            ahead = min(2 * len(self._window), _LONGEST_READ) if self._at == end else _FIRST_READ
+            self._start, self._window = self._at, self._fetch(self._at, max(ahead, len(buffer)))
+        data = memoryview(self._window)[self._at - self._start :][: len(buffer)]
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)
@@ -227,40 +235,34 @@ class _Reader(io.RawIOBase):
             return bytes(self._source.read_at(size, offset)) if offset < self.size else b""
 
 
-def _facts_of(info: Any) -> _Facts | None:
-    return None if info.type.name == "NotFound" else _Facts(not info.is_file, info.size or 0)
-
-
-def _circumstances() -> tuple[int, tuple[tuple[str, str], ...]]:
-    """A client serves neither a forked process nor other credentials."""
-    cloud = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_")
-    return os.getpid(), tuple((n, os.environ[n]) for n in os.environ if n.startswith(cloud))
+def _stat_of(info: Any) -> _Stat | None:
+    return None if info.type.name == "NotFound" else _Stat(not info.is_file, info.size or 0)
 
 
 @lru_cache(maxsize=32)
 def _connect(scheme: str, bucket: str, single_put: bool, *_: object) -> Any:
+    """Create a client. The unnamed arguments serve only as part of the cache key."""
     from pyarrow import fs
 
     if scheme == "gs":
-        emulator = os.getenv("STORAGE_EMULATOR_HOST")
-        url = (
-            urlsplit(emulator if "://" in emulator else f"http://{emulator}") if emulator else None
-        )
-        local = url and {"anonymous": True, "scheme": url.scheme, "endpoint_override": url.netloc}
-        return fs.GcsFileSystem(retry_time_limit=_GCS_RETRY_TIME, **(local or {}))
+        options = {}
+        if emulator := os.getenv("STORAGE_EMULATOR_HOST"):
+            url = urlsplit(emulator if "://" in emulator else f"http://{emulator}")
+            options = {"anonymous": True, "scheme": url.scheme, "endpoint_override": url.netloc}
+        return fs.GcsFileSystem(retry_time_limit=_GCS_RETRY_TIME, **options)
     endpoint = _s3_endpoint()
     return fs.S3FileSystem(
         endpoint_override=endpoint,
         region=None if endpoint else fs.resolve_s3_region(bucket),
         retry_strategy=fs.AwsStandardS3RetryStrategy(_S3_ATTEMPTS),
-        request_timeout=_SECONDS_OF_SILENCE,
-        # Delayed, a multipart upload that fails to start would be closed as an empty object.
+        request_timeout=_TIMEOUT_SECONDS,
+        # With a delayed open, a multipart upload that fails to start would leave an empty object.
         allow_delayed_open=single_put,
     )
 
 
 def _s3_endpoint() -> str | None:
-    """Arrow finds credentials as the AWS command line does, but not the endpoint."""
+    """Return the endpoint that the AWS command line would use. Arrow finds only credentials."""
     config = configparser.RawConfigParser(strict=False)
     with suppress(configparser.Error):
         config.read(Path(os.getenv("AWS_CONFIG_FILE", "~/.aws/config")).expanduser())

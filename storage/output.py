@@ -1,4 +1,4 @@
-"""Who may write to an output folder, and how a new result takes the place of an old one."""
+"""Output folders: checking that one may be written, and replacing its result atomically."""
 
 import os
 import re
@@ -18,16 +18,16 @@ LEFTOVER = re.compile(rf"{DATA_FOLDER}|{UNFINISHED}|\..+\.work-[0-9a-f]{{16}}|\.
 
 
 class Output(Struct):
-    """A folder that a job is to write, as it stood when the job began."""
+    """A folder that a job will write, and its state when the job began."""
 
     root: PathField
     data: PathField  # for the new files
     document: PathField
-    replaces: Version  # of the document
+    replaces: Version  # the document's version when the job began
 
     @classmethod
     def of(cls, root: AnyPath, kind: type[Document], key: str) -> Self:
-        """The finished result's files are never written over, so a failed job leaves it whole."""
+        """Choose a data folder that the current result does not use, in case the job fails."""
         document = root / kind.FILE_NAME
         replaces, taken = version_of(document), folders_in_use(root, kind)
         usual, spare = data_folders(root, key)
@@ -36,6 +36,7 @@ class Output(Struct):
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Hold the folder's lock, after checking that no other job has written it since."""
         with locked_folder(self.root):
             self.check_unchanged()
             yield
@@ -51,9 +52,8 @@ class Output(Struct):
         self.check_unchanged()
         document.save(self.root)
         kept = {file.path for file in document.files()}
-        stale = [
-            self.root / x.path for x in (finished.files() if finished else ()) if x.path not in kept
-        ]
+        replaced = finished.files() if finished else []
+        stale = [self.root / file.path for file in replaced if file.path not in kept]
         list(fetch_each(self.root, lambda path: path.unlink(missing_ok=True), stale))
         for folder in {path.parent for path in stale}:
             with suppress(OSError):  # it still holds a file that is not ours
@@ -61,11 +61,12 @@ class Output(Struct):
 
 
 def data_folders(root: AnyPath, key: str) -> tuple[AnyPath, AnyPath]:
-    """The second serves a job that replaces a result of the same key."""
+    """Return a key's usual data folder, and a spare for replacing a result of the same key."""
     return root / f"data-{key}", root / f"data-{checksum(key.encode())}"
 
 
 def folders_in_use(root: AnyPath, kind: type[Document]) -> set[AnyPath]:
+    """Return the data folders that the finished result in `root` points to."""
     finished = _finished(root, kind)
     return {(root / file.path).parent for file in finished.files()} if finished else set()
 
@@ -93,7 +94,7 @@ def _check_writable(root: AnyPath) -> None:
 
 
 def damaged_files(root: AnyPath, document: Document) -> list[AnyPath]:
-    """Those that are missing, or have another size. `verify` checks their bytes."""
+    """Return the files that are missing or have the wrong size. `verify` checks their contents."""
     sizes = {root / file.path: file.bytes for file in document.files()}
     present = (path for folder in {path.parent for path in sizes} for path in children(folder))
     whole = {path for path in present if path in sizes and path.stat().st_size == sizes[path]}
@@ -101,7 +102,7 @@ def damaged_files(root: AnyPath, document: Document) -> list[AnyPath]:
 
 
 def needs_writing(root: AnyPath, kind: type[Document], key: str, overwrite: bool) -> bool:
-    """False if `root` holds the result that `key` names. Raises if it is not ours to fill."""
+    """Return False if `root` holds the result for `key`. Raise if it must not be written to."""
     if not kind.stands_in(root):
         check_empty(root)
         return True
@@ -123,5 +124,5 @@ def _finished(root: AnyPath, kind: type[Document]) -> Document | None:
         return kind.load(root)
     except RetryableError:
         raise
-    except GramshardError:  # with no readable list, nothing is known to be ours
+    except GramshardError:  # without a readable manifest, no file is known to be ours
         return None

@@ -1,7 +1,7 @@
-"""One writer at a time for each output, be it a folder or a file.
+"""Allowing one writer at a time for each output folder or file.
 
-On a disk that is a lock, which goes with a killed process. Object storage has none, so a writer
-also notes what stood there when it began, and gives way if that has changed by its end.
+On disk this is a lock, which is released if its process is killed. Object storage has no locks, so
+a writer also records the output's version when it starts, and fails if that has changed by its end.
 """
 
 import fcntl
@@ -19,21 +19,22 @@ Version = int | str | None  # None while there is no file
 
 
 def version_of(file: AnyPath) -> Version:
-    fresh = as_path(str(file))  # an object's path keeps what it learnt
+    """Return a value that changes whenever the file is written, or None if it does not exist."""
+    fresh = as_path(str(file))  # an `ObjectPath` caches its metadata
     return stamp(fresh) if fresh.is_file() else None
 
 
 def check_unchanged(file: AnyPath, version: Version) -> None:
     if version_of(file) != version:
         raise GramshardError(
-            f"Another command wrote {file} while this one ran, and its result stands. "
+            f"Another command wrote {file} while this one ran, and that result was kept. "
             "Give -o another name, or run this one again with --overwrite."
         )
 
 
 @contextmanager
 def locked_folder(folder: AnyPath) -> Iterator[None]:
-    """One that is made for this, and stays empty, is removed."""
+    """Lock a local folder. If it had to be created and stays empty, remove it afterwards."""
     with ExitStack() as stack:
         if isinstance(folder, Path):
             is_new = not folder.exists()
@@ -46,7 +47,10 @@ def locked_folder(folder: AnyPath) -> Iterator[None]:
 
 @contextmanager
 def guarded_file(file: AnyPath, replaces: Version) -> Iterator[BinaryIO]:
-    """As `atomic_file`. It also removes what a killed writer of this file left."""
+    """Write a file atomically under a lock, unless its version is no longer `replaces`.
+
+    Temporary files that a killed writer of this file left are removed first.
+    """
     with ExitStack() as stack:
         if isinstance(file, Path):
             file.parent.mkdir(parents=True, exist_ok=True)

@@ -27,14 +27,15 @@ _REQUESTS_AT_ONCE = 16
 
 
 def as_path(name: StrPath) -> AnyPath:
+    """Return an `ObjectPath` for an s3:// or gs:// URL, and otherwise a local `Path`."""
     if isinstance(name, ObjectPath):
         return name
     text = os.fspath(name)
-    # `Path("s3://bucket")` has lost a slash.
+    # One slash is accepted too, since `Path("s3://bucket")` drops the other.
     if url := re.fullmatch(rf"({'|'.join(SCHEMES)}):/+(.*)", text, re.IGNORECASE | re.DOTALL):
         key = PurePosixPath(url[2])
         if not key.parts or ".." in key.parts:
-            raise UsageError(f'{text} must name a bucket, and hold no "..".')
+            raise UsageError(f'{text} must name a bucket, and cannot contain "..".')
         return ObjectPath(url[1].lower(), key)
     if re.match(r"[A-Za-z]\w+://", text):
         raise UsageError(f"{text}: only s3:// and gs:// URLs, and local paths, can be used.")
@@ -54,19 +55,19 @@ PathField = Annotated[
 
 
 def stamp(path: AnyPath) -> int | str:
-    """Changes when the file is written."""
+    """Return a value that changes whenever the file is written."""
     return path.etag() if isinstance(path, ObjectPath) else path.stat().st_mtime_ns
 
 
 def open_arrow(path: AnyPath) -> Any:
-    """For reads at any offset, from any thread."""
+    """Open an Arrow file that any thread can read at any offset."""
     import pyarrow as pa
 
     return path.open_ranges() if isinstance(path, ObjectPath) else pa.OSFile(os.fsencode(path))
 
 
 def children(folder: AnyPath) -> list[AnyPath]:
-    """None if the folder is not there."""
+    """Return a folder's entries, or an empty list if it does not exist."""
     with suppress(FileNotFoundError):
         return list(folder.iterdir())
     return []
@@ -78,7 +79,7 @@ def remove_tree(folder: AnyPath) -> None:
 
 
 def matching(pattern: AnyPath) -> Iterable[AnyPath]:
-    """As a shell with `**` matches."""
+    """Return the paths that match a glob pattern, in which `**` spans folders."""
     if isinstance(pattern, Path):
         return map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207
     start = pattern
@@ -100,7 +101,7 @@ def _matching_below(path: AnyPath, parts: tuple[str, ...]) -> Iterator[AnyPath]:
 
 
 def fetch_each(place: AnyPath, fetch: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map`, with many calls in flight if `place` is in object storage, where each is slow."""
+    """Work like `map`, but concurrently if `place` is in object storage, where calls are slow."""
     if isinstance(place, Path):
         yield from map(fetch, items)
         return

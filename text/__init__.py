@@ -1,1 +1,1 @@
-"""The one path from a string to ids, for building and for serving."""
+"""Text to token ids. Building and serving share this code, so they always agree."""

@@ -1,9 +1,10 @@
-"""Cleaning, by the modes of `--clean`. Whatever is removed leaves a space, so no words fuse."""
+"""The cleaning modes of `--clean`. Removed text leaves a space, so words never run together."""
 
 import html
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from functools import partial
 from html.entities import html5
 
 import numpy as np
@@ -15,14 +16,14 @@ from gramshard.runtime.ragged import Array
 from gramshard.text.html_tags import blank_tags
 from gramshard.text.kernels.spans import Spans
 
-# Elements whose names are as common in code (`<map>`, `<object>`, `<time>`) are left out.
+# Tags that are just as common in source code (`<map>`, `<object>`, `<time>`) are left out.
 _TAG_NAMES = (
     "a|abbr|article|aside|b|big|blockquote|body|br|button|caption|center|cite|code|dd|del|div|dl|"
     "dt|em|figcaption|figure|font|footer|form|h1|h2|h3|h4|h5|h6|head|header|hr|html|i|iframe|img|"
     "input|ins|kbd|li|link|main|mark|meta|nav|nobr|noscript|ol|p|pre|q|s|script|section|small|"
     "span|strike|strong|style|sub|sup|table|tbody|td|tfoot|th|thead|title|tr|tt|u|ul|wbr"
 )
-# A tag's first attribute must have a value. That is what tells it from `a<b and c>d`.
+# A tag's first attribute must have a value. That distinguishes a tag from `a<b and c>d`.
 _TAG_END = r"(?:\s+[\w:-]+\s*=[^<>]*)?\s*/?>"
 _KNOWN_TAG = f"</?(?:{_TAG_NAMES}|{_TAG_NAMES.upper()}|Br){_TAG_END}"
 _ANY_TAG = rf"</?[A-Za-z][\w.:-]*{_TAG_END}"
@@ -34,8 +35,8 @@ _PIECE = re.compile(r"(?s).{1,500}\S{0,500}")
 # AG News has a space where an entity's `&` was: `Haiti #39;s`.
 _BROKEN_ENTITY = r"(?:^| )(#[0-9]{2,4}|quot|amp|apos|lt|gt|nbsp|hellip|[mn]dash|[lr][sd]quo);"
 
-# One pass over the bytes shows which rows each step could change. Most steps then have none.
-_AMPERSAND, _BRACKET, _UNPRINTED, _PAST_LATIN = 1, 2, 4, 8
+# One pass over the bytes flags the rows that each step could change, so most steps are skipped.
+_AMPERSAND, _BRACKET, _UNPRINTABLE, _PAST_LATIN = 1, 2, 4, 8
 
 
 def clean(fields: Sequence[pa.StringArray], mode: str) -> pa.StringArray:
@@ -45,15 +46,15 @@ def clean(fields: Sequence[pa.StringArray], mode: str) -> pa.StringArray:
     texts = fields[0] if len(fields) == 1 else pc.binary_join_element_wise(*fields, " ")
     if mode == "none":
         return texts
-    signs = _signs_of(texts)
-    if (signs & _AMPERSAND).any():
+    flags = _flags_of(texts)
+    if (flags & _AMPERSAND).any():
         has_entity = np.asarray(pc.match_substring_regex(texts, _ENTITY))
-        texts = _rewrite_rows(texts, has_entity, _decode_entities)
-        signs = _signs_of(texts) if has_entity.any() else signs
-    if (signs & _BRACKET).any():
+        texts = _rewrite_rows(texts, has_entity, partial(re.sub, _ENTITY, _decode_entity))
+        flags = _flags_of(texts) if has_entity.any() else flags
+    if (flags & _BRACKET).any():
         texts = blank_tags(texts, _ANY_TAG if mode == "news" else _KNOWN_TAG)
-    texts = replace_in_rows(texts, signs & _UNPRINTED > 0, _CONTROL, " ")
-    texts = _rewrite_rows(texts, signs & _PAST_LATIN > 0, _compose_accents)
+    texts = replace_in_rows(texts, flags & _UNPRINTABLE > 0, _CONTROL, " ")
+    texts = _rewrite_rows(texts, flags & _PAST_LATIN > 0, _compose_accents)
     return pc.replace_substring_regex(texts, _NO_LETTER, " ") if mode == "letters" else texts
 
 
@@ -67,34 +68,35 @@ def _repair_news_fields(fields: Sequence[pa.StringArray]) -> list[pa.StringArray
     ]
 
 
-def _signs_of(texts: pa.StringArray) -> Array:
-    signs = np.empty(len(texts), np.uint8)
-    _find_signs(*Spans.of(texts), signs)
-    return signs
+def _flags_of(texts: pa.StringArray) -> Array:
+    """Return, for each row, the bit flags of the cleaning steps that could change it."""
+    flags = np.empty(len(texts), np.uint8)
+    _find_flags(*Spans.of(texts), flags)
+    return flags
 
 
 @compiled
-def _find_signs(data: Bytes, starts: Ints, ends: Ints, signs: OutBytes) -> None:
-    """By comparisons, which take 32 bytes at once, as a table could not."""
-    for row in range(len(signs)):
-        has_ampersand = has_bracket = has_unprinted = is_past_latin = False
+def _find_flags(data: Bytes, starts: Ints, ends: Ints, flags: OutBytes) -> None:
+    """Set each row's flags. Comparisons take 32 bytes at once, which a lookup table cannot."""
+    for row in range(len(flags)):
+        has_ampersand = has_bracket = has_control = is_past_latin = False
         for at in range(np.uint64(starts[row]), np.uint64(ends[row])):
             byte = data[at]
             has_ampersand |= byte == 0x26
             has_bracket |= byte == 0x3C
-            has_unprinted |= (byte < 0x09) | (np.uint8(byte - 0x0E) < 0x12) | (byte == 0x7F)
-            has_unprinted |= (byte == 0xC2) | (byte == 0xE2) | (byte == 0xEF)  # first bytes
+            has_control |= (byte < 0x09) | (np.uint8(byte - 0x0E) < 0x12) | (byte == 0x7F)
+            has_control |= (byte == 0xC2) | (byte == 0xE2) | (byte == 0xEF)  # UTF-8 lead bytes
             is_past_latin |= byte >= 0xCC  # below U+0300, every character is composed
-        signs[row] = (
+        flags[row] = (
             _AMPERSAND * has_ampersand
             + _BRACKET * has_bracket
-            + _UNPRINTED * has_unprinted
+            + _UNPRINTABLE * has_control
             + _PAST_LATIN * is_past_latin
         )
 
 
 def replace_in_rows(texts: pa.StringArray, chosen: Array, pattern: str, new: str) -> pa.StringArray:
-    """Only the chosen rows can hold the pattern."""
+    """Replace a pattern that is known to occur only in the rows where `chosen` is true."""
     if not (share := np.count_nonzero(chosen) / max(len(texts), 1)):
         return texts
     if share > 0.5:
@@ -114,14 +116,10 @@ def _rewrite_rows(
 
 
 def _with_rows(texts: pa.StringArray, chosen: Array, rows: pa.StringArray) -> pa.StringArray:
-    """Several times as fast as Arrow's `replace_with_mask`."""
+    """Replace the chosen rows. This is several times as fast as Arrow's `replace_with_mask`."""
     places = np.arange(len(texts))
     places[chosen] = len(texts) + np.arange(len(rows))
     return pa.concat_arrays([texts, rows]).take(places)
-
-
-def _decode_entities(text: str) -> str:
-    return re.sub(_ENTITY, _decode_entity, text)
 
 
 def _decode_entity(match: re.Match[str]) -> str:
@@ -132,5 +130,5 @@ def _decode_entity(match: re.Match[str]) -> str:
 
 
 def _compose_accents(text: str) -> str:
-    # Python's time grows with the square of a run of combining marks, so long texts go in pieces.
+    """Normalize to NFC in pieces, since Python takes quadratic time on combining marks."""
     return "".join([unicodedata.normalize("NFC", piece) for piece in _PIECE.findall(text)])

@@ -1,4 +1,4 @@
-"""Tokens to vocabulary ids. An n-gram is a pair: the ids of its start and of its last token."""
+"""Tokens to vocabulary ids. An n-gram is a pair of ids: its prefix and its last token."""
 
 import numpy as np
 import pyarrow as pa
@@ -15,20 +15,25 @@ from gramshard.text.tokenizers.base import TokenRows
 
 
 class Encoder:
+    """Looks up tokens and their n-grams in a vocabulary."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         # Reserved ids have no entry: a text that holds `<end>` gets an ordinary token.
         self._tokens = StringTable(vocabulary.first_bigram)
         numbers = self._tokens.add(Spans.of(vocabulary.tokens[vocabulary.reserved :]))
-        self._token_ids = np.full(len(numbers) + 1, UNKNOWN, np.int32)  # `ABSENT` takes the last
+        self._token_ids = np.full(len(numbers) + 1, UNKNOWN, np.int32)  # the last is for `ABSENT`
         self._token_ids[numbers] = np.arange(vocabulary.reserved, vocabulary.first_bigram)
         self._pairs = KeyTable(len(vocabulary) - vocabulary.first_bigram)
         self._pairs.add(vocabulary.pairs())
         self._has_trigrams = vocabulary.trigrams > 0
 
     def encode(self, rows: TokenRows) -> tuple[Ragged, Ragged]:
-        """Each row's token ids; and the ids of its bigrams, its trigrams, and its unknown tokens'
-        character n-grams, as far as the vocabulary has them."""
+        """Return each row's token ids, and the ids of its other features.
+
+        Those are its bigrams, its trigrams and the character n-grams of its unknown tokens, as far
+        as the vocabulary has them.
+        """
         tokens, first = self.token_ids(rows), self.vocabulary.first_bigram
         extras = Ragged.empty(len(tokens), np.int32)
         if len(self._pairs):
@@ -45,21 +50,22 @@ class Encoder:
         return translate(rows.ids, self.ids_of(rows.dictionary))
 
     def ids_of(self, tokens: pa.StringArray) -> Array:
+        """Return the id of each token, or `UNKNOWN`."""
         ids: Array = self._token_ids[self._tokens.find(Spans.of(tokens))]
         return ids
 
     def ids_of_pairs(self, packed: Array) -> Array:
-        """`ABSENT` for those that the vocabulary lacks."""
+        """Return the id of each packed n-gram, or `ABSENT` if the vocabulary lacks it."""
         numbers = self._pairs.find(packed)
         return np.where(numbers == ABSENT, ABSENT, numbers + self.vocabulary.first_bigram)
 
     def candidates(self, rows: TokenRows, length: int) -> Ragged:
-        """The packed n-grams of this length; `ABSENT` where the vocabulary lacks a part."""
+        """Return the packed n-grams of this length, with `ABSENT` where a part is unknown."""
         pairs = self._neighbours(self.token_ids(rows), rows.new_sentence)
         return pairs if length == 2 else self._extend(self._look_up(pairs), pairs)
 
     def _neighbours(self, tokens: Ragged, new_sentence: Array) -> Ragged:
-        """Packed pairs, with a marker at each end of a row and between sentences."""
+        """Return adjacent ids as packed pairs, with markers around rows and between sentences."""
         if not self.vocabulary.reserved:  # word pieces bring their own markers
             pairs = tokens.with_values(pack_pairs(tokens.values, np.roll(tokens.values, -1)))
             return _without_last(pairs)
@@ -69,18 +75,18 @@ class Encoder:
         return pairs
 
     def _look_up(self, pairs: Ragged) -> Ragged:
-        """Positions among the vocabulary's pairs."""
+        """Return each pair's position among the vocabulary's n-grams, or `ABSENT`."""
         return pairs.with_values(self._pairs.find(pairs.values))
 
     def _extend(self, bigrams: Ragged, pairs: Ragged) -> Ragged:
-        """Each bigram's id, packed with the token that follows it."""
+        """Return packed trigrams: each bigram's id with the token that follows it."""
         following = np.roll(pairs.values, -1)
         is_whole = (bigrams.values != ABSENT) & (following != ABSENT)
         packed = pack_pairs(bigrams.values + self.vocabulary.first_bigram, following & 0xFFFFFFFF)
         return _without_last(bigrams.with_values(np.where(is_whole, packed, ABSENT)))
 
     def _unknown_subwords(self, rows: TokenRows, tokens: Ragged) -> Ragged:
-        """A model finds those of a known token from its id."""
+        """Return the character n-grams of unknown tokens. A model finds the others' by id."""
         unknown = rows.ids.keep_values(tokens.values == UNKNOWN)
         distinct, places = np.unique(unknown.values, return_inverse=True)
         of_words = subword_ids(rows.dictionary.take(distinct), self.vocabulary)
@@ -88,7 +94,7 @@ class Encoder:
 
 
 def _without_last(packed: Ragged) -> Ragged:
-    """What follows a row's last place belongs to the next row."""
+    """Blank each row's last pair, whose right half belongs to the next row."""
     packed.values[packed.offsets[1:][packed.lengths > 0] - 1] = ABSENT
     return packed
 
@@ -106,7 +112,7 @@ def _pair_up(
     for row in range(len(rows) - 1):
         left = START
         for at in range(np.uint64(rows[row]), np.uint64(rows[row + 1])):
-            pairs[size] = _pack(left, SENTENCE)  # overwritten, unless a sentence opens here
+            pairs[size] = _pack(left, SENTENCE)  # overwritten, unless a sentence starts here
             size += np.uint64(new_sentence[at])
             pairs[size] = _pack(SENTENCE if new_sentence[at] else left, ids[at])
             size, left = size + np.uint64(1), ids[at]

@@ -1,4 +1,4 @@
-"""Replacing HTML tags. The pattern sees each distinct `<...>` once, and never the text between."""
+"""HTML tag removal. The regex sees each distinct `<...>` once, and never the text between them."""
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ from gramshard.text.kernels.string_table import distinct_strings
 
 
 def blank_tags(texts: pa.StringArray, pattern: str) -> pa.StringArray:
-    """A space for each match of a pattern that runs from `<` to `>`, with neither between."""
+    """Replace each match with a space. A match must run from `<` to `>`, with neither inside."""
     rows = Spans.of(texts)
     data = rows.data[rows.starts[0] : rows.ends[-1]]
     row_offsets = np.append(rows.starts, rows.ends[-1]) - rows.starts[0]
@@ -21,24 +21,21 @@ def blank_tags(texts: pa.StringArray, pattern: str) -> pa.StringArray:
     if not len(tags.starts):
         return texts
 
-    # All of a tag but its last byte is cut out, and that becomes the space.
+    # Remove all of each tag but its last byte, which becomes the space.
     cuts = np.column_stack([tags.starts, tags.ends - 1]).ravel()
     bounds = np.concatenate([[0], cuts, [len(data)]], dtype=np.int32)
-    pieces = pa.Array.from_buffers(pa.binary(), len(bounds) - 1, [None, *_buffers(bounds, data)])
+    pieces = pa.StringArray.from_buffers(len(bounds) - 1, pa.py_buffer(bounds), pa.py_buffer(data))
     kept = np.frombuffer(pieces.take(np.arange(0, len(pieces), 2)).buffers()[2], np.uint8)
     removed = offsets_of(tags.ends - 1 - tags.starts)
     kept[tags.starts - removed[:-1]] = ord(" ")
     offsets = (row_offsets - removed[np.searchsorted(tags.starts, row_offsets)]).astype(np.int32)
-    return pa.StringArray.from_buffers(len(texts), *_buffers(offsets, kept))
+    return pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(kept))
 
 
 def _bracketed(data: Array, row_offsets: Array) -> Spans:
+    """Return each `<...>` that lies within one row and has no angle bracket inside."""
     places = np.flatnonzero(data | 2 == ord(">"))  # `<` differs from it in that bit alone
     starts, ends = places[:-1], places[1:]
     rows = np.searchsorted(row_offsets, places, side="right")
     is_pair = (data[starts] < data[ends]) & (rows[:-1] == rows[1:])
     return Spans(data, starts[is_pair].astype(np.int32), ends[is_pair].astype(np.int32) + 1)
-
-
-def _buffers(*arrays: Array) -> list[pa.Buffer]:
-    return list(map(pa.py_buffer, arrays))

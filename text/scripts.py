@@ -1,4 +1,4 @@
-"""Scripts that put no spaces between words. English rules would make one token of a sentence."""
+"""Scripts without spaces between words, where English rules would make a sentence one token."""
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ LONE_CHARACTERS = f"[{_LETTERS}{_WIDE_PUNCTUATION}]"
 
 
 def count_unspaced(texts: pa.StringArray) -> int:
-    """The letters of such scripts."""
+    """Return the total number of letters that belong to scripts without spaces."""
     foreign = texts.filter(may_hold_unspaced(texts))
     foreign = foreign.filter(pc.match_substring_regex(foreign, f"[{_LETTERS}]"))
     kept = pc.replace_substring_regex(foreign, f"[^{_LETTERS}]+", "")
@@ -21,4 +21,5 @@ def count_unspaced(texts: pa.StringArray) -> int:
 
 
 def may_hold_unspaced(texts: pa.StringArray) -> Array:
+    """Return a mask of the texts that are not pure ASCII."""
     return ~np.asarray(pc.string_is_ascii(texts))

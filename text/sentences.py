@@ -1,4 +1,4 @@
-"""spaCy's sentencizer: a sentence opens at the first word after an ender such as `.`."""
+"""Sentence boundaries, by the rule of spaCy's sentencizer."""
 
 from collections.abc import Sequence
 
@@ -12,29 +12,32 @@ from gramshard.text.kernels.spans import NOT_ASCII, Spans, byte_set
 from gramshard.text.kernels.string_table import StringTable
 
 _PUNCTUATION, _WORD, _ENDER = range(3)
-_UNSURE = 2
-# Bit 0 is for ASCII that Unicode does not count as punctuation.
-_BYTE_KINDS = byte_set(r"[\x00- $+0-9<=>A-Z^`a-z|~\x7f]") + _UNSURE * NOT_ASCII
+_NON_ASCII_BIT = 2
+# Bit 0 is set for the ASCII bytes that Unicode does not count as punctuation.
+_BYTE_KINDS = byte_set(r"[\x00- $+0-9<=>A-Z^`a-z|~\x7f]") + _NON_ASCII_BIT * NOT_ASCII
 
 
 class Sentencizer:
+    """Starts a new sentence at the first word after a token such as `.`."""
+
     def __init__(self, enders: Sequence[str]) -> None:
         self._enders = StringTable()
         self._enders.add(Spans.of(pa.array(enders, pa.string())))
 
     def __call__(self, dictionary: pa.StringArray, ids: Ragged) -> Array:
-        """For each id, whether it opens a sentence other than its row's first."""
+        """Return, for each id, whether it starts a sentence other than its row's first."""
         opens = np.empty(len(ids.values), bool)
         _find_openings(self._kinds(dictionary), ids.values, ids.offsets, opens)
         return opens
 
     def _kinds(self, dictionary: pa.StringArray) -> Array:
+        """Classify each token as punctuation, a word or a sentence ender."""
         tokens = Spans.of(dictionary)
         bits = tokens.bits(_BYTE_KINDS)
         kinds = np.where(bits | (tokens.starts == tokens.ends), _WORD, _PUNCTUATION)
-        if (in_doubt := bits == _UNSURE).any():
-            is_punctuation = matching(dictionary.filter(in_doubt), r"^\pP+$")
-            kinds[in_doubt] = np.where(is_punctuation, _PUNCTUATION, _WORD)
+        if (undecided := bits == _NON_ASCII_BIT).any():
+            is_punctuation = matching(dictionary.filter(undecided), r"^\pP+$")
+            kinds[undecided] = np.where(is_punctuation, _PUNCTUATION, _WORD)
         kinds[self._enders.find(tokens) >= 0] = _ENDER
         return kinds
 

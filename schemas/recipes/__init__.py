@@ -1,4 +1,4 @@
-"""Published recipes. Each is a file of settings, under those that a user gives."""
+"""Published recipes. Each is a TOML file of settings, which the user's own settings override."""
 
 import tomllib
 from importlib.resources import files
@@ -13,7 +13,7 @@ def recipe_names() -> list[str]:
 
 
 def with_recipe(name: str | None, step: str, given: dict[str, Any]) -> dict[str, Any]:
-    """The keywords for `build` or for `train`."""
+    """Return the recipe's keywords for `step` ("build" or "train"), overridden by `given`."""
     if name is None:
         return given
     require_choice("--recipe", name, recipe_names())

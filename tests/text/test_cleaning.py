@@ -90,7 +90,7 @@ PIECES = st.sampled_from(
 def test_skipping_the_rows_that_a_step_cannot_change_changes_nothing(texts):
     fields = [pa.array(texts, pa.string())]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cleaning, "_signs_of", lambda rows: np.full(len(rows), 255))
+        patch.setattr(cleaning, "_flags_of", lambda rows: np.full(len(rows), 255))
         expected = clean(fields, "standard")
     assert clean(fields, "standard") == expected
 

@@ -9,7 +9,7 @@ _COPIED = 4
 
 
 def expand(lists: Ragged, rows: Ragged) -> Ragged:
-    """`rows`, with each value replaced by all of the list of that number."""
+    """Return `rows` with each value `i` replaced by all the values of `lists[i]`."""
     offsets = np.zeros(len(rows) + 1, np.int64)
     _measure(lists.offsets, rows.values, rows.offsets, offsets)
     values = np.empty(offsets[-1] + _COPIED, np.int32)
@@ -18,14 +18,14 @@ def expand(lists: Ragged, rows: Ragged) -> Ragged:
 
 
 def translate(rows: Ragged, ids: Array) -> Ragged:
-    """`rows`, with each value replaced by the id at that position."""
+    """Return `rows` with each value `i` replaced by `ids[i]`."""
     values = np.empty(len(rows.values), np.int32)
     _translate(rows.values, ids, values)
     return rows.with_values(values)
 
 
 def present(rows: Ragged, shift: int) -> Ragged:
-    """`rows` without their negative values, and with `shift` added to the rest."""
+    """Return `rows` without their negative values, and with `shift` added to the rest."""
     values, offsets = np.empty(len(rows.values), np.int32), np.zeros(len(rows) + 1, np.int64)
     _keep_present(rows.values, rows.offsets, shift, values, offsets)
     return Ragged(values[: offsets[-1]], offsets)
@@ -42,7 +42,7 @@ def _measure(list_offsets: Longs, numbers: Ints, rows: Longs, offsets: OutLongs)
 
 @compiled
 def _expand(listed: Ints, list_offsets: Longs, numbers: Ints, values: OutInts) -> None:
-    """Copying a fixed number, of which the next list overwrites the spare, saves a branch."""
+    """Copy short lists at a fixed length to save a branch. The next list overwrites the excess."""
     size = 0
     for number in numbers:
         start, stop = list_offsets[np.uint32(number)], list_offsets[np.uint32(number + 1)]

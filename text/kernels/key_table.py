@@ -1,4 +1,4 @@
-"""A hash table that numbers 64-bit keys from 0, in the order in which it first meets them."""
+"""A hash table of 64-bit keys."""
 
 import secrets
 
@@ -8,16 +8,20 @@ from gramshard.runtime.jit import LongMatrix, Longs, OutInts, OutLongMatrix, com
 from gramshard.runtime.ragged import Array
 
 ABSENT = -1
-# It changes no number, and leaves no input that is slow every time. A table keeps the one that it
-# was made with, since it may be pickled to a process with another.
+# A random multiplier does not affect the numbering, and means that no input is slow every time.
+# Each table keeps its own copy, since it may be pickled to a process that has a different one.
 _FACTOR = secrets.randbits(63) | 1
-_AHEAD = 40  # keys whose slots are on their way from memory
+_AHEAD = 40  # how many keys ahead a slot is prefetched
 _FEWEST_SLOTS = 1_024
 
 
 class KeyTable:
+    """Numbers keys from 0, in the order in which they are first added.
+
+    Each slot holds a key and its number plus one. At most half of the slots are filled.
+    """
+
     def __init__(self, expected: int = 0) -> None:
-        # A slot is a key and its number plus one. At most half are filled.
         self._slots = np.zeros((max(1 << (2 * expected).bit_length(), _FEWEST_SLOTS), 2), np.int64)
         self._size, self._factor = 0, _FACTOR
 
@@ -25,26 +29,25 @@ class KeyTable:
         return self._size
 
     def add(self, keys: Array) -> Array:
-        """The number of each key."""
-        numbers, done = np.empty(len(keys), np.int32), 0
+        """Add the keys that are new, and return the number of each key."""
+        numbers = unfilled = np.empty(len(keys), np.int32)
         while True:
-            added, self._size = _add(
-                self._slots, self._factor, self._size, keys[done:], numbers[done:]
-            )
-            if (done := done + added) == len(keys):
+            done, self._size = _add(self._slots, self._factor, self._size, keys, unfilled)
+            if done == len(keys):
                 return numbers
+            keys, unfilled = keys[done:], unfilled[done:]
             full, self._slots = self._slots, np.zeros((2 * len(self._slots), 2), np.int64)
             _move(full, self._slots, self._factor)
 
     def find(self, keys: Array) -> Array:
-        """The number of each key, or `ABSENT`. Threads may call it while none adds."""
+        """Return the number of each key, or `ABSENT`. It is thread-safe while no thread adds."""
         numbers = np.empty(len(keys), np.int32)
         _find(self._slots, self._factor, keys, numbers)
         return numbers
 
 
 def number_distinct(keys: Array) -> tuple[Array, Array]:
-    """The distinct keys, and the position of each key among them."""
+    """Return the distinct keys, and the position of each key among them."""
     table = KeyTable(len(keys) // 3)
     numbers = table.add(keys)
     distinct = np.empty(len(table), keys.dtype)
@@ -54,7 +57,7 @@ def number_distinct(keys: Array) -> tuple[Array, Array]:
 
 @compiled
 def _home(key: int, factor: int, slots: int) -> np.uint64:
-    """The high bits of a hash, so that a table that doubles keeps the order of its slots."""
+    """Return a key's first slot, from the hash's high bits, so that doubling keeps slot order."""
     mixed = np.uint64(key) * np.uint64(factor)
     mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
     return ((mixed >> np.uint64(32)) * np.uint64(slots)) >> np.uint64(32)
@@ -64,7 +67,7 @@ def _home(key: int, factor: int, slots: int) -> np.uint64:
 def _add(
     slots: OutLongMatrix, factor: int, size: int, keys: Longs, numbers: OutInts
 ) -> tuple[int, int]:
-    """Stops when the table is half full. Returns the keys done, and the new size."""
+    """Add keys until the table is half full. Return how many were handled, and the new size."""
     for at in range(len(keys)):
         if 2 * size >= len(slots):
             return at, size

@@ -1,4 +1,7 @@
-"""Arrow compiles a pattern for every call, which takes as long as all else for a short text."""
+"""Cached regex matching.
+
+Arrow compiles the pattern on every call, which for a short text takes as long as all other work.
+"""
 
 from functools import lru_cache
 
@@ -12,12 +15,12 @@ _FEW_BYTES = 128
 
 
 def matching(strings: pa.StringArray, pattern: str) -> Array:
-    """A mask. The answer for a few short strings, such as a text's tags, is remembered."""
+    """Return a mask of the strings that match. Small inputs, like one text's tags, are cached."""
     if strings.nbytes <= _FEW_BYTES:
-        return np.array(_remembered(tuple(strings.to_pylist()), pattern), bool)
+        return np.array(_cached_matches(tuple(strings.to_pylist()), pattern), bool)
     return np.asarray(pc.match_substring_regex(strings, pattern))
 
 
 @lru_cache(maxsize=4_096)
-def _remembered(strings: tuple[str, ...], pattern: str) -> list[bool]:
+def _cached_matches(strings: tuple[str, ...], pattern: str) -> list[bool]:
     return list(pc.match_substring_regex(pa.array(strings, pa.string()), pattern).to_pylist())

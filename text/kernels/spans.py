@@ -1,4 +1,4 @@
-"""Strings as stretches of a buffer of UTF-8, which compiled loops can read without a copy."""
+"""Strings as ranges of a UTF-8 buffer, which compiled loops can read without a copy."""
 
 import re
 from typing import NamedTuple, Self
@@ -11,19 +11,21 @@ from gramshard.runtime.ragged import Array
 
 
 def byte_set(pattern: str) -> Array:
-    """1 for each of the 256 bytes that this class of a regular expression holds, and else 0."""
+    """Return a table of 256 entries, with 1 for each byte in this regex character class."""
     members = re.findall(pattern.encode(), bytes(range(256)))
     return np.bincount(list(b"".join(members)), minlength=256).astype(np.uint8)
 
 
 class Spans(NamedTuple):
+    """Strings that share one buffer. String `i` is `data[starts[i]:ends[i]]`."""
+
     data: Array
     starts: Array
     ends: Array
 
     @classmethod
     def of(cls, strings: pa.StringArray) -> Self:
-        if not len(strings):  # which may have no buffers
+        if not len(strings):  # an empty array may have no buffers
             return cls(np.zeros(0, np.uint8), *np.zeros((2, 0), np.int32))
         strings = strings if strings.type == _STRING else strings.cast(_STRING)
         _, offsets, data = strings.buffers()
@@ -38,7 +40,7 @@ class Spans(NamedTuple):
         return Spans(self.data, self.starts[chosen], self.ends[chosen])
 
     def runs(self, members: Array) -> tuple["Spans", Array]:
-        """The longest runs of these bytes; and the offsets of each string's runs among them."""
+        """Return the maximal runs of bytes in `members`, and each string's offset among them."""
         edges = np.empty(self.bytes + len(self.starts) + 1, np.int32)
         offsets = np.zeros(len(self.starts) + 1, np.int64)
         _find_edges(*self, members, edges, offsets)
@@ -46,13 +48,13 @@ class Spans(NamedTuple):
         return Spans(self.data, found[::2].copy(), found[1::2].copy()), offsets
 
     def bits(self, byte_bits: Array) -> Array:
-        """For each string, the bits that any of its bytes has."""
+        """Return, for each string, the bitwise OR of `byte_bits` over its bytes."""
         found = np.empty(len(self.starts), np.uint8)
         _gather_bits(*self, byte_bits, found)
         return found
 
     def lower(self) -> "Spans":
-        """As Python's, which sees to all that is not ASCII."""
+        """Lowercase the strings as `str.lower` does. Only non-ASCII ones go through Python."""
         lowered = self._replace(data=np.frombuffer(self.data.tobytes().lower(), np.uint8))
         if not len(others := np.flatnonzero(self.bits(NOT_ASCII))):
             return lowered
@@ -63,7 +65,7 @@ class Spans(NamedTuple):
         return Spans(np.concatenate([lowered.data, rest.data]), starts, ends)
 
     def packed(self, members: Array | None = None) -> tuple[Array, Array]:
-        """The strings' bytes side by side, or only those among `members`; and their offsets."""
+        """Return the strings' bytes, concatenated, and their offsets. `members` filters bytes."""
         data, offsets = np.empty(self.bytes, np.uint8), np.zeros(len(self.starts) + 1, np.int32)
         _pack(*self, _ALL if members is None else members, data, offsets)
         return data[: offsets[-1]], offsets
@@ -73,7 +75,7 @@ class Spans(NamedTuple):
         return pa.StringArray.from_buffers(len(self.starts), offsets, data)
 
 
-_STRING = pa.string()  # whose offsets are 32 bits wide
+_STRING = pa.string()  # its offsets are 32 bits wide
 _ALL, NOT_ASCII = np.ones(256, np.uint8), byte_set(r"[\x80-\xff]")
 
 
@@ -81,7 +83,7 @@ _ALL, NOT_ASCII = np.ones(256, np.uint8), byte_set(r"[\x80-\xff]")
 def _find_edges(
     data: Bytes, starts: Ints, ends: Ints, members: Bytes, edges: OutInts, offsets: OutLongs
 ) -> None:
-    """No branch depends on a byte, since the CPU would guess wrong at the end of every word."""
+    """Record where runs start and end, without branches, which would mispredict at every word."""
     count = np.uint64(0)
     for string in range(len(starts)):
         was_inside = np.uint64(0)

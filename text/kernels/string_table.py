@@ -1,8 +1,4 @@
-"""A hash table that numbers strings from 0.
-
-A string of up to seven bytes is its own key. A longer one's key is a hash, so its bytes are
-compared with those that hold the number, and it takes the next key if they differ.
-"""
+"""A hash table of strings, built on `KeyTable`."""
 
 import secrets
 
@@ -21,6 +17,12 @@ _USUAL_DISTINCT = 100_000  # words in a batch
 
 
 class StringTable:
+    """Numbers strings from 0.
+
+    A string of up to seven bytes is its own key. A longer string's key is a hash, so its bytes are
+    compared with the stored string's, and on a collision it tries the next key.
+    """
+
     def __init__(self, expected: int = 0) -> None:
         self._keys, self._seed = KeyTable(expected), _SEED
         self._data, self._offsets = GrowingArray(np.uint8), GrowingArray(np.int32, [0])
@@ -33,20 +35,20 @@ class StringTable:
         return len(self._data.values)
 
     def add(self, strings: Spans) -> Array:
-        """The number of each. New strings get the next numbers."""
+        """Return the number of each string. New strings get the next free numbers."""
         return self._numbers(strings, *self._keys_of(strings), adding=True)
 
     def find(self, strings: Spans) -> Array:
-        """The number of each, or `ABSENT`. Threads may call it while none adds."""
+        """Return the number of each string, or `ABSENT`. It is thread-safe while no thread adds."""
         return self._numbers(strings, *self._keys_of(strings), adding=False)
 
     def spans(self, start: int = 0, stop: int | None = None) -> Spans:
-        """The strings of these numbers."""
+        """Return the strings numbered from `start` up to `stop`."""
         offsets = self._offsets.values
         return Spans(self._data.values, offsets[:-1][start:stop], offsets[1:][start:stop])
 
     def _keys_of(self, strings: Spans) -> tuple[Array, Array]:
-        """Also the positions of the long strings."""
+        """Return each string's key, and the positions of the long strings, which are hashed."""
         keys, long = np.empty(len(strings.starts), np.int64), np.empty_like(strings.starts)
         return keys, long[: _make_keys(*strings, self._seed, _HASH_MASK, keys, long)]
 
@@ -57,11 +59,9 @@ class StringTable:
             self._store(strings, numbers, known)
         if not len(long):
             return numbers
-        wrong = long[
-            : _keep_wrong(*strings, numbers, self._data.values, self._offsets.values, long)
-        ]
-        if len(wrong):
-            each = np.arange(len(wrong), dtype=np.int32)
+        count = _keep_collisions(*strings, numbers, self._data.values, self._offsets.values, long)
+        if count:
+            wrong, each = long[:count], np.arange(count, dtype=np.int32)
             numbers[wrong] = self._numbers(strings.take(wrong), keys[wrong] + 1, each, adding)
         return numbers
 
@@ -74,7 +74,7 @@ class StringTable:
 
 
 def distinct_strings(strings: Spans) -> tuple[Spans, Array]:
-    """The distinct strings, and the position of each string among them."""
+    """Return the distinct strings, and the position of each string among them."""
     table = StringTable(min(len(strings.starts), _USUAL_DISTINCT))
     numbers = table.add(strings)
     return table.spans(), numbers
@@ -82,7 +82,7 @@ def distinct_strings(strings: Spans) -> tuple[Spans, Array]:
 
 @compiled
 def _word(data: Bytes, at: int, size: int) -> np.uint64:
-    """Up to eight bytes as one number."""
+    """Return up to eight bytes as one integer."""
     if size and at + _WORD_BYTES <= len(data):
         spare = np.uint64(64 - 8 * min(size, _WORD_BYTES))
         return word_at(data, at) << spare >> spare
@@ -96,7 +96,7 @@ def _word(data: Bytes, at: int, size: int) -> np.uint64:
 def _make_keys(
     data: Bytes, starts: Ints, ends: Ints, seed: int, mask: int, keys: OutLongs, long: OutInts
 ) -> int:
-    """A hash is below 0 and a short string is not. Returns the number of long strings."""
+    """Write the keys, of which only hashes are negative. Return the number of long strings."""
     count = 0
     for at in range(len(starts)):
         size = ends[at] - starts[at]
@@ -115,7 +115,7 @@ def _make_keys(
 
 
 @compiled
-def _keep_wrong(
+def _keep_collisions(
     data: Bytes,
     starts: Ints,
     ends: Ints,
@@ -124,7 +124,7 @@ def _keep_wrong(
     offsets: Ints,
     long: OutInts,
 ) -> int:
-    """Moves to the front of `long` those whose number is another string's, and counts them."""
+    """Move the strings that got another string's number to the front of `long`, and count them."""
     count = 0
     for place in range(len(long)):
         if place + 2 * _AHEAD < len(long):

@@ -1,4 +1,4 @@
-"""What every tokenizer does around its own splitting: cleaning, truncating, finding sentences."""
+"""The steps that all tokenizers share: cleaning, truncating and finding sentences."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,16 +19,18 @@ from gramshard.text.sentences import Sentencizer
 
 @dataclass(frozen=True)
 class TokenRows:
+    """A tokenized batch, in which each row is a list of positions in `dictionary`."""
+
     dictionary: pa.StringArray  # the distinct tokens
-    ids: Ragged  # positions in the dictionary
-    new_sentence: Array  # for each id: whether it opens a sentence other than its row's first
-    truncated: Array  # for each row: whether `max_length` cut it
+    ids: Ragged
+    new_sentence: Array  # for each id: whether it starts a sentence other than its row's first
+    truncated: Array  # for each row: whether `max_length` shortened it
 
 
 class Tokenizer:
-    """Turns a batch of texts into tokens. A subclass writes `split`, and the rest has defaults."""
+    """Turns a batch of texts into tokens. A subclass only has to implement `split`."""
 
-    DEFAULTS: ClassVar[dict[str, Any]] = {}  # text settings whose default differs under it
+    DEFAULTS: ClassVar[dict[str, Any]] = {}  # overrides for the defaults of text settings
     NEEDS_SPACES: ClassVar[bool] = False  # whether Chinese, Japanese and Thai must be refused
     sentence_enders: Sequence[str] = ()
     fixed_vocabulary: pa.StringArray | None = None  # the tokens by id, if it has ids of its own
@@ -38,7 +40,7 @@ class Tokenizer:
 
     @classmethod
     def create_rules(cls, settings: TextSettings) -> Struct:
-        """Return what is stored as `tokenizer.json`, and comes back to `__init__` as `rules`."""
+        """Return the rules to store as `tokenizer.json`, which `__init__` later receives."""
         return Struct()
 
     def split(self, texts: pa.StringArray) -> tuple[pa.StringArray, Ragged]:
@@ -59,7 +61,7 @@ class Tokenizer:
 
 
 def tokenizer_class(name: str) -> type[Tokenizer]:
-    """Return the class that `--tokenizer` names. `auto`, which is not yet one, gives the base."""
+    """Return the class that `--tokenizer` names, or the base class for `auto`."""
     return import_class(path) if (path := tokenizer_path(name)) else Tokenizer
 
 

@@ -1,4 +1,4 @@
-"""torchtext's `basic_english`: some marks split off, and some dropped."""
+"""torchtext's `basic_english` tokenizer."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,19 +8,21 @@ from gramshard.schemas.settings import TextSettings
 from gramshard.storage.files import Struct
 from gramshard.text.tokenizers.base import Tokenizer
 
-# Python's other whitespace. Arrow's own Unicode split now and then misreads an array's last byte.
+# Python's other whitespace. Arrow's Unicode split sometimes misreads an array's last byte.
 _SPACES = r"\pZ\x85\x1c-\x1f"
-# In this order. A double quote leaves no space, as in torchtext.
+# The order matters. A double quote leaves no space, as in torchtext.
 _REWRITES = ((r'"', ""), (r"['.,()!?]", r" \0 "), (rf"(?i)<br />|[;:{_SPACES}]", " "))
 
 
 class _Rules(Struct):
-    """Its rules are the code in this file, which must therefore not change."""
+    """Only the name is stored. The rules are the code in this file, so they must not change."""
 
     name: str = "basic-english"
 
 
 class BasicEnglish(Tokenizer):
+    """Splits on whitespace, after separating some punctuation and dropping some."""
+
     NEEDS_SPACES = True
     sentence_enders = (".", "!", "?")
 

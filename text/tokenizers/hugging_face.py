@@ -1,4 +1,4 @@
-"""A Hugging Face tokenizer, kept as data. Only fetching one needs `transformers`."""
+"""Hugging Face tokenizers, stored as data. Only downloading one imports `transformers`."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from gramshard.runtime.errors import GramshardError, require
-from gramshard.runtime.ragged import Ragged, offsets_of
+from gramshard.runtime.ragged import Array, Ragged, offsets_of
 from gramshard.runtime.tuning import unblock_imports
 from gramshard.schemas.settings import TextSettings
 from gramshard.schemas.tokenizer_rules import TokenizerRules
@@ -22,14 +22,13 @@ _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 
 def require_transformers() -> None:
-    require(
-        find_spec("transformers"), "transformers is an extra. In a clone: pip install '.[bert]'."
-    )
+    advice = "In a clone: pip install '.[bert]'."
+    require(find_spec("transformers"), f"transformers is not installed. {advice}")
 
 
 @contextmanager
 def fetching(name: str) -> Iterator[Any]:
-    """Yields `transformers`, hushed, and words its errors for the model of this name."""
+    """Yield `transformers` with its logging silenced, and explain any failure to load `name`."""
     require_transformers()
     unblock_imports()
     import transformers
@@ -37,7 +36,7 @@ def fetching(name: str) -> Iterator[Any]:
     level = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    # Given only pickled weights, it would have an outside service convert them, and load those.
+    # If a model has only pickled weights, transformers would load an outside service's conversion.
     was_unset = _NO_CONVERSION not in os.environ
     os.environ.setdefault(_NO_CONVERSION, "1")
     try:
@@ -54,6 +53,8 @@ def fetching(name: str) -> Iterator[Any]:
 
 
 class _Rules(Struct):
+    """What `tokenizer.json` holds for a Hugging Face tokenizer."""
+
     definition: str  # the JSON that `tokenizers.Tokenizer.from_str` reads
     markers: tuple[int, int]
     unknown: int | None
@@ -61,6 +62,8 @@ class _Rules(Struct):
 
 
 class HuggingFaceTokenizer(Tokenizer):
+    """Splits text into the word pieces of a pretrained model, and keeps that model's ids."""
+
     DEFAULTS: ClassVar[dict[str, Any]] = {"clean": "none", "lowercase": False}
     fixed_vocabulary: pa.StringArray
 
@@ -94,14 +97,10 @@ class HuggingFaceTokenizer(Tokenizer):
         )
 
     def split(self, texts: pa.StringArray) -> tuple[pa.StringArray, Ragged]:
-        calls = range(0, len(texts), _TEXTS_PER_CALL)
-        rows = [
-            np.array(encoding.ids, np.int32)
-            for at in calls
-            for encoding in self.backend.encode_batch_fast(
-                texts[at : at + _TEXTS_PER_CALL].to_pylist()
-            )
-        ]
+        rows: list[Array] = []
+        for at in range(0, len(texts), _TEXTS_PER_CALL):
+            batch = texts[at : at + _TEXTS_PER_CALL].to_pylist()
+            rows += [np.array(x.ids, np.int32) for x in self.backend.encode_batch_fast(batch)]
         distinct = pa.array(np.concatenate([np.zeros(0, np.int32), *rows])).dictionary_encode()
         lengths = np.fromiter(map(len, rows), np.int64)
         positions = Ragged(distinct.indices.to_numpy(), offsets_of(lengths))

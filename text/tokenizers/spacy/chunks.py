@@ -1,4 +1,4 @@
-"""spaCy's tokens for chunks: runs of text with no whitespace."""
+"""Tokenizing chunks with spaCy. A chunk is a run of text with no whitespace."""
 
 import re
 import threading
@@ -15,63 +15,62 @@ from gramshard.text.tokenizers.spacy.shapes import Shaper
 
 # The cache is dropped at either size, which bounds memory.
 _CACHE_SHAPES, _CACHE_BYTES = 500_000, 2**25
-_CALL_SHAPES = 2_000  # each call builds a Doc, so each takes many
+_CALL_SHAPES = 2_000  # shapes are batched, since each call to spaCy builds a Doc
 # spaCy keeps the dot after a lone capital, as in `B.`, so such a word must end in lower case.
-_WORD_AND_MARK = re.compile(r"""([A-Za-z]+)(?:(?<=[a-z])([.,;:!?)"]|'s))?""")
+_WORD_AND_SUFFIX = re.compile(r"""([A-Za-z]+)(?:(?<=[a-z])([.,;:!?)"]|'s))?""")
 
 
 class ChunkTokenizer:
-    """Calls spaCy once for each shape, and not at all where its English rules leave no doubt."""
+    """Calls spaCy once for each shape, and not at all for simple English words."""
 
     def __init__(self, rules: SpacyRules, spacy: SpacyCall) -> None:
         self._rules, self._shape, self._spacy = rules, Shaper(rules), spacy
         self._lock = threading.Lock()  # a server predicts from many threads
-        self._forget()
+        self._clear_cache()
 
     def __call__(self, chunks: Spans) -> tuple[Spans, Array]:
-        """The tokens; and the offsets of each chunk's among them. Give each distinct chunk once."""
+        """Return the tokens of these distinct chunks, and each chunk's offset among them."""
         shapes, origins = self._shape(chunks)
         with self._lock:
             if len(self._shapes) > _CACHE_SHAPES or self._shapes.bytes > _CACHE_BYTES:
-                self._forget()
+                self._clear_cache()
             try:
-                numbers = self._learn(shapes)
-            except BaseException:  # such as Ctrl-C, which may leave a shape without its cuts
-                self._forget()
+                numbers = self._cache_shapes(shapes)
+            except BaseException:  # such as Ctrl-C, which may leave a shape without its tokens
+                self._clear_cache()
                 raise
             known = Ragged(self._cuts.values, self._cut_offsets.values)
         cuts = expand(known, Ragged(numbers, np.arange(len(numbers) + 1)))
-        firsts, lasts = (
-            origins[cuts.values + np.repeat(shapes.starts, cuts.lengths)].reshape(-1, 2).T
-        )
+        in_shapes = cuts.values + np.repeat(shapes.starts, cuts.lengths)
+        firsts, lasts = origins[in_shapes].reshape(-1, 2).T
         return Spans(chunks.data, firsts.copy(), lasts + 1), cuts.offsets // 2
 
-    def _forget(self) -> None:
+    def _clear_cache(self) -> None:
         self._shapes = StringTable()
         # For each shape, the first and the last byte of each of its tokens.
         self._cuts, self._cut_offsets = GrowingArray(np.int32), GrowingArray(np.int64, [0])
 
-    def _learn(self, shapes: Spans) -> Array:
-        """The number of each shape."""
+    def _cache_shapes(self, shapes: Spans) -> Array:
+        """Tokenize the shapes that are not yet cached, and return the number of each shape."""
         known = len(self._shapes)
         numbers = self._shapes.add(shapes)
         for at in range(known, len(self._shapes), _CALL_SHAPES):
             new = self._shapes.spans(at, at + _CALL_SHAPES).to_arrow().to_pylist()
             simple = list(map(self._simple_tokens, new))
             asked = iter(self._ask_spacy([x for x, y in zip(new, simple, strict=True) if not y]))
-            cuts = [list(_cuts_of(x, y or next(asked))) for x, y in zip(new, simple, strict=True)]
+            cuts = [list(_bounds_of(x, y or next(asked))) for x, y in zip(new, simple, strict=True)]
             self._cut_offsets.extend(len(self._cuts.values) + np.cumsum(list(map(len, cuts))))
             self._cuts.extend(np.array([cut for own in cuts for cut in own], np.int32))
         return numbers
 
     def _simple_tokens(self, shape: str) -> list[str] | None:
-        """Where these serve for a whole text, a program need not even import spaCy."""
+        """Return the tokens, or None if spaCy is needed. Simple texts thus never import spaCy."""
         rules = self._rules
         if rules.language != "en" or len(shape) > rules.max_chunk_chars:
             return None
         if shape in rules.special_cases:
             return rules.special_cases[shape] if shape.isascii() and shape.isprintable() else None
-        match = _WORD_AND_MARK.fullmatch(shape)
+        match = _WORD_AND_SUFFIX.fullmatch(shape)
         if match and match[1] not in rules.special_cases:
             return list(filter(None, match.groups()))
         return None
@@ -79,19 +78,21 @@ class ChunkTokenizer:
     def _ask_spacy(self, shapes: list[str]) -> list[list[str]]:
         if not shapes:
             return []
-        # A line break or a tab is a token to spaCy, so no rule reaches across it as over a space.
-        tokens = self._spacy("\n".join([self._cut(shape) for shape in shapes]))
+        # A line break or a tab is a token to spaCy, so no rule spans one, as it could a space.
+        tokens = self._spacy("\n".join([self._split_long(shape) for shape in shapes]))
         return [line.split() for line in tokens.split("\n")]
 
-    def _cut(self, chunk: str) -> str:
+    def _split_long(self, chunk: str) -> str:
+        """Split a chunk that is too long for spaCy into pieces, joined by tabs."""
         size = self._rules.max_chunk_chars
         if len(chunk) <= size:
             return chunk
-        runs = chunk.split()  # a chunk ends at ASCII whitespace alone
+        runs = chunk.split()  # it may still hold non-ASCII whitespace
         return "\t".join(run[at : at + size] for run in runs for at in range(0, len(run), size))
 
 
-def _cuts_of(shape: str, tokens: list[str]) -> Iterator[int]:
+def _bounds_of(shape: str, tokens: list[str]) -> Iterator[int]:
+    """Yield the positions of the first and the last byte of each token."""
     data, end = shape.encode(), 0
     for token in map(str.encode, tokens):
         end = data.index(token, end) + len(token)

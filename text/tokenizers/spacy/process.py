@@ -1,6 +1,6 @@
-"""spaCy in a process of its own, for a command that tokenizes much text on threads.
+"""spaCy in a process of its own, for commands that tokenize a lot of text on threads.
 
-spaCy holds the GIL for a second to start, and for as long again on a few hundred megabytes.
+spaCy holds the GIL for a second while it starts, and for another second on a few hundred megabytes.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _running: list[tuple[SpacyRules, SpacyCall]] = []
 
 @contextmanager
 def spacy_process(rules: SpacyRules) -> Iterator[None]:
-    """Start the process at once. Tokenizers with these rules that are made inside will use it."""
+    """Start the process now. Tokenizers with these rules that are created in the block use it."""
     with process_pool(1) as pool:
         pool.submit(_start, rules)
         _running.append((rules, lambda text: pool.submit(_call, text).result()))
@@ -25,6 +25,7 @@ def spacy_process(rules: SpacyRules) -> Iterator[None]:
 
 
 def spacy_for(rules: SpacyRules) -> SpacyCall:
+    """Return a call to the running process that has these rules, or else an in-process spaCy."""
     return next((call for own, call in _running if own == rules), None) or Spacy(rules)
 
 

@@ -1,4 +1,4 @@
-"""spaCy's tokenizer to stored rules and back. spaCy is imported only when one is needed."""
+"""Converting spaCy's tokenizer to stored rules and back. spaCy is imported only when needed."""
 
 import re
 from collections.abc import Callable
@@ -8,10 +8,10 @@ from typing import Any
 from gramshard.runtime.errors import UsageError
 from gramshard.storage.files import Struct
 
-# spaCy's time grows with the square of a chunk's length, so longer chunks are cut into pieces.
+# spaCy's time is quadratic in a chunk's length, so longer chunks are split into pieces.
 MAX_CHUNK_CHARS = 500
-_SUFFIX_CHARS = 24  # longer than any suffix but a run, such as of dots
-_CHARS_PER_TOKENIZER = 4_000_000  # its store of strings only grows
+_SUFFIX_CHARS = 24  # longer than any suffix, except a run such as `.....`
+_CHARS_PER_TOKENIZER = 4_000_000  # it is then rebuilt, since its string store only grows
 
 SpacyCall = Callable[[str], str]
 
@@ -40,11 +40,11 @@ class SpacyRules(Struct):
 
 @cache
 def installed_rules(tokenizer_name: str) -> SpacyRules:
-    """The rules that the installed spaCy has for a name such as `spacy:en`."""
+    """Return the rules that the installed spaCy has for a name such as `spacy:en`."""
     from spacy import symbols, util
     from spacy.pipeline import Sentencizer
 
-    from gramshard.text.scripts import LONE_CHARACTERS  # and Arrow, which `Spacy` can do without
+    from gramshard.text.scripts import LONE_CHARACTERS  # imports Arrow, unlike `Spacy`
 
     by_character = tokenizer_name == "characters"
     language = "en" if by_character else tokenizer_name.removeprefix("spacy:")
@@ -77,7 +77,7 @@ def installed_rules(tokenizer_name: str) -> SpacyRules:
 
 
 class Spacy:
-    """A text's tokens, joined by spaces."""
+    """A callable that returns a text's tokens, joined by spaces. It loads spaCy on first use."""
 
     def __init__(self, rules: SpacyRules) -> None:
         self._rules, self._characters = rules, 0
@@ -94,15 +94,13 @@ def _tokenizer_of(rules: SpacyRules) -> Callable[[str], Any]:
     from spacy.tokenizer import Tokenizer
     from spacy.vocab import Vocab
 
+    special_cases = rules.special_cases.items()
+    suffix_search = _method_of(rules.suffix, "search")
     return Tokenizer(  # type: ignore[no-any-return]
-        Vocab(),  # a language's own would compute shapes and flags for every new word
-        rules={
-            chunk: [{"ORTH": piece} for piece in pieces]
-            for chunk, pieces in rules.special_cases.items()
-        },
+        Vocab(),  # a language's own Vocab would compute shapes and flags for every new word
+        rules={chunk: [{"ORTH": piece} for piece in pieces] for chunk, pieces in special_cases},
         prefix_search=_method_of(rules.prefix, "search"),
-        suffix_search=rules.suffix
-        and partial(_search_near_end, _method_of(rules.suffix, "search")),
+        suffix_search=suffix_search and partial(_search_near_end, suffix_search),
         infix_finditer=_method_of(rules.infix, "finditer"),
         token_match=_method_of(rules.token_match, "match"),
         url_match=_method_of(rules.url_match, "match"),
@@ -110,7 +108,7 @@ def _tokenizer_of(rules: SpacyRules) -> Callable[[str], Any]:
 
 
 def _search_near_end(search: Any, chunk: str) -> Any:
-    """spaCy would scan the whole chunk again for each suffix that it takes off."""
+    """Search the chunk's end first, since spaCy would scan all of it again for each suffix."""
     start = len(chunk) - _SUFFIX_CHARS
     match = search(chunk, start)
     return search(chunk) if match and match.start() == start else match

@@ -1,9 +1,9 @@
-"""A chunk's shape: the chunk, with a stand-in for each ordinary word.
+"""Chunk shapes. A shape is a chunk with each ordinary word replaced by a placeholder.
 
-English rules name a few words, such as `km` and those of their special cases. Of any other run of
-ASCII letters they see only the case of the first letter and the last two, and whether all are in
-lower case; and they never cut inside one. So `(Hello,` is cut where `(Qqqq,` is, and a million
-distinct chunks need some thousands of calls to spaCy.
+spaCy's English rules name a few words, such as `km` and those in the special cases. For any other
+run of ASCII letters they see only the case of the first letter and of the last two, and whether all
+are lowercase, and they never split inside the run. So `(Hello,` splits where `(Qqqq,` does, and a
+million distinct chunks need only a few thousand calls to spaCy.
 """
 
 import re
@@ -18,26 +18,28 @@ from gramshard.text.kernels.string_table import StringTable
 from gramshard.text.tokenizers.spacy.rules import SpacyRules
 
 _LETTERS = byte_set("[A-Za-z]")
-_LONGEST_SHAPED = 63  # the rule for links counts the characters of a longer chunk
+_LONGEST_SHAPED = 63  # spaCy's URL rule counts the characters of a longer chunk
 _UPPER, _LOWER, _CASE_BIT = ord("Q"), ord("q"), 32
 
 
 class Shaper:
+    """Computes the shapes of chunks under one set of rules."""
+
     def __init__(self, rules: SpacyRules) -> None:
         patterns = (rules.prefix, rules.suffix, rules.infix, rules.token_match, rules.url_match)
         spelled = " ".join([*rules.special_cases, *(x.pattern for x in patterns if x)])
         named = re.findall("[A-Za-z]+", spelled)
         self._named = StringTable()
         self._named.add(Spans.of(pa.array(named, pa.string())))
-        # Other languages have rules that cut inside words.
+        # Other languages have rules that split inside words.
         self._applies = rules.language == "en" and not re.search(r"(?i)\bq{2,4}\b", " ".join(named))
 
     def __call__(self, chunks: Spans) -> tuple[Spans, Array]:
-        """The shapes; and for each of their bytes, the place of the chunk's that it stands for."""
+        """Return the shapes and, for each of their bytes, its position in the chunks' buffer."""
         words, offsets = chunks.runs(_LETTERS)
         is_ordinary = (self._named.find(words) < 0) & self._applies
-        room = chunks.bytes
-        data, origins = np.empty(room, np.uint8), np.empty(room, np.int32)
+        data = np.empty(chunks.bytes, np.uint8)
+        origins = np.empty(len(data), np.int32)
         bounds = np.zeros(len(offsets), np.int32)
         _write_shapes(
             *chunks, words.starts, words.ends, offsets, is_ordinary, data, origins, bounds
