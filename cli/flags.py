@@ -1,4 +1,4 @@
-"""Flags that several commands share. Those of the settings follow from their declarations."""
+"""Flags that several commands share, and flags generated from the declared settings."""
 
 import inspect
 import re
@@ -8,17 +8,9 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from gramshard.runtime.errors import UsageError, flag_of
+from gramshard.schemas import settings
 from gramshard.schemas.recipes import recipe_names
 from gramshard.schemas.setting_fields import Setting, Settings
-from gramshard.schemas.settings import (
-    SETTINGS,
-    BuildFiles,
-    BuildSettings,
-    LaunchSettings,
-    ReadSettings,
-    RunnerSettings,
-    TrainSettings,
-)
 
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -39,19 +31,20 @@ OverwriteOption = Annotated[
     bool, typer.Option("--overwrite", help="Replace an output made from other inputs or settings.")
 ]
 HtmlOption = Annotated[
-    str | None, typer.Option(metavar="FILE", help="Write a self-contained page with charts.")
+    str | None, typer.Option(metavar="FILE", help="Write an HTML report with charts.")
 ]
 CodeOption = Annotated[
-    str | None, typer.Option(metavar="FILE.py:CLASS", help="The class of a model of your own.")
+    str | None, typer.Option(metavar="FILE.py:CLASS", help="The class of a custom model.")
 ]
-DeviceOption = Annotated[str, typer.Option(metavar="NAME", help=SETTINGS["device"].description)]
+_DEVICE_HELP = settings.SETTINGS["device"].description
+DeviceOption = Annotated[str, typer.Option(metavar="NAME", help=_DEVICE_HELP)]
 RecipeOption = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help=f"Settings to start from: {', '.join(recipe_names())}."),
+    typer.Option(metavar="NAME", help=f"Preset settings: {', '.join(recipe_names())}."),
 ]
 ThresholdOption = Annotated[
     float | None,
-    typer.Option(metavar="P", help="Predict no label below this confidence. For multi-label: 0.5."),
+    typer.Option(metavar="P", help="Minimum confidence to predict. Multi-label default: 0.5."),
 ]
 
 _VERBOSE = typer.Option("--verbose", help="Log each stage and epoch.", rich_help_panel="Logging")
@@ -59,12 +52,12 @@ VERBOSE = inspect.Parameter(
     "verbose", _KEYWORD, default=False, annotation=Annotated[bool, _VERBOSE]
 )
 _PANELS: dict[type[Settings], str] = {
-    ReadSettings: "Reading files (detected unless given)",
-    BuildFiles: "Other inputs",
-    BuildSettings: "Building the dataset",
-    RunnerSettings: "Running the build",
-    TrainSettings: "Training (chosen for the dataset unless given)",
-    LaunchSettings: "Running the training",
+    settings.ReadSettings: "Reading files (detected unless given)",
+    settings.BuildFiles: "Other inputs",
+    settings.BuildSettings: "Building the dataset",
+    settings.RunnerSettings: "Running the build",
+    settings.TrainSettings: "Training (chosen for the dataset unless given)",
+    settings.LaunchSettings: "Running the training",
 }
 _LENGTH_FORMS = {
     "buckets": "auto, or rising lengths such as 64,128,467",
@@ -73,7 +66,7 @@ _LENGTH_FORMS = {
 
 
 def with_flags(*groups: type[Settings], common: str = "") -> Callable[[Command], Command]:
-    """Give a command a flag for each of these settings, which it receives in its `**flags`.
+    """Give a command a flag for each of these settings, which it receives in its `**given`.
 
     `--help` lists the command's own options first, with the settings that `common` names.
     """
@@ -86,6 +79,7 @@ def with_flags(*groups: type[Settings], common: str = "") -> Callable[[Command],
 
 
 def with_parameters(command: Command, more: list[inspect.Parameter]) -> Command:
+    """Replace a command's `**keywords` with `more`, in the signature that Typer reads."""
     own = inspect.signature(command).parameters.values()
     parameters = [*(each for each in own if each.kind != each.VAR_KEYWORD), *more]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -113,7 +107,7 @@ def _flag(setting: Setting, panel: str | None) -> inspect.Parameter:
         show_default=str(setting.default) if setting.default else False,
     )
     annotation = Annotated[(list[str] if setting.is_repeatable else kind) | None, option]  # type: ignore[valid-type]
-    # The default is None, so that what was given can be told from what was not.
+    # The default is None, so that a flag that was given can be told from one that was not.
     return inspect.Parameter(setting.name, _KEYWORD, default=None, annotation=annotation)
 
 

@@ -1,4 +1,4 @@
-"""The entry point: lists the commands, and turns their errors into one line and a status."""
+"""The entry point. It registers the commands, and turns errors into a message and exit status."""
 
 import functools
 import sys
@@ -9,16 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
+from gramshard.cli import terminal
 from gramshard.cli.commands import build, evaluate, export, inspect, predict, train, vectors
 from gramshard.cli.flags import VERBOSE, with_parameters
 from gramshard.cli.parsing import CommandGroup, StrictCommand
-from gramshard.cli.terminal import (
-    give_up_on_stdout,
-    logging_to_stderr,
-    note,
-    open_standard_streams,
-    say,
-)
 from gramshard.runtime.errors import GramshardError, UsageError
 from gramshard.runtime.tuning import blocked_imports, tune_process
 from gramshard.runtime.versions import installed_version
@@ -41,7 +35,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 
 def main() -> None:
     tune_process()
-    open_standard_streams()
+    terminal.open_standard_streams()
     app = typer.Typer(
         cls=CommandGroup,
         help="From labelled text to a served classifier, with every row accounted for.",
@@ -57,7 +51,7 @@ def main() -> None:
 
 
 def _with_beam_options(words: list[str]) -> list[str]:
-    """The parser would take what follows `--` for more files."""
+    """Turn each word after `--` into a `--beam-options` flag, so it is not read as a file name."""
     if words[:1] not in (["build"], ["run"]) or "--" not in words:
         return words
     at = words.index("--")
@@ -66,7 +60,7 @@ def _with_beam_options(words: list[str]) -> list[str]:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        say(f"gramshard {installed_version('gramshard')}")
+        terminal.say(f"gramshard {installed_version('gramshard')}")
         raise typer.Exit
 
 
@@ -81,10 +75,11 @@ def _main_options(
 def _as_command(command: Callable[..., None]) -> Callable[..., None]:
     """Add `--verbose`, and turn errors into one line and an exit status."""
 
-    def run(verbose: bool, **arguments: Any) -> None:
-        with logging_to_stderr(verbose), _reporting_errors(), _fast_imports(command, arguments):
+    def run(verbose: bool, **given: Any) -> None:
+        stderr_log = terminal.logging_to_stderr(verbose)
+        with stderr_log, _reporting_errors(), _fast_imports(command, given):
             IN_SHELL.set(True)
-            command(**arguments)
+            command(**given)
             sys.stdout.flush()
 
     in_own_context = functools.wraps(command)(lambda **x: copy_context().run(run, **x))
@@ -113,9 +108,9 @@ def _reporting_errors() -> Iterator[None]:
     except BrokenPipeError:
         raise  # typer ends quietly, as `| head` expects
     except (GramshardError, OSError) as error:
-        cause = "stdout cannot be written to: " if give_up_on_stdout() else ""
-        note(f"Error: {cause}{error}", "red")
+        cause = "stdout cannot be written to: " if terminal.discard_unwritable_stdout() else ""
+        terminal.note(f"Error: {cause}{error}", "red")
         raise typer.Exit(2 if isinstance(error, UsageError) else 1) from error
     except KeyboardInterrupt as error:
-        note(str(error) or "Stopped. Run the same command to continue.")
+        terminal.note(str(error) or "Stopped. Run the same command to continue.")
         raise typer.Exit(130) from error

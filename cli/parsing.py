@@ -7,7 +7,7 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 
 
 class _PlainSwitches:
-    """Shows no value beside a flag that takes none. Typer would show `<bool>`."""
+    """A mixin that shows no value beside a boolean flag, where Typer would show `<bool>`."""
 
     def get_params(self, ctx: Any) -> list[Any]:
         params: list[Any] = super().get_params(ctx)  # type: ignore[misc]
@@ -17,11 +17,11 @@ class _PlainSwitches:
 
 
 class CommandGroup(_PlainSwitches, TyperGroup):
-    pass
+    """The top-level `gramshard` command."""
 
 
 class StrictCommand(_PlainSwitches, TyperCommand):
-    """Refuses a flag that is given twice with two values. Typer would keep the last."""
+    """A command that refuses a flag given twice with different values. Typer keeps the last."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         single = [x for x in self.params if isinstance(x, TyperOption) and not x.multiple]

@@ -1,4 +1,4 @@
-"""Writing to a terminal. Users' text stays text: no escape code or markup in it takes effect."""
+"""Terminal output. Escape codes and markup in users' text are printed literally."""
 
 import io
 import json
@@ -17,13 +17,17 @@ from rich.text import Text
 
 from gramshard.runtime.messages import printable
 
-_MOST_LISTED = 30
-_WIDE_ENOUGH = 10_000  # a pipe has no width to wrap at
+_MAX_TABLE_ROWS = 30
+_PIPE_WIDTH = 10_000  # a pipe has no width to wrap at
 _logger = logging.getLogger(__name__)
 
 
 def open_standard_streams() -> None:
-    """A closed one reads as empty, or drops messages. Results must not vanish, so they fail."""
+    """Replace any closed standard stream with the null device.
+
+    A closed stdin then reads as empty, and a closed stderr drops messages. A closed stdout is
+    opened read-only, so that writing a result fails instead of losing it silently.
+    """
     for name, mode, access in (
         ("stdin", "r", os.O_RDONLY),
         ("stdout", "w", os.O_RDONLY),
@@ -36,8 +40,8 @@ def open_standard_streams() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def give_up_on_stdout() -> bool:
-    """If what it holds cannot be written, drop that, or every later flush would fail too."""
+def discard_unwritable_stdout() -> bool:
+    """Return whether stdout is unwritable. If so, drop its buffer, so later flushes succeed."""
     try:
         sys.stdout.flush()
     except OSError:
@@ -47,7 +51,7 @@ def give_up_on_stdout() -> bool:
 
 
 def say(text: str = "") -> None:
-    """A result, on stdout."""
+    """Print a result on stdout."""
     print(printable(text))
 
 
@@ -55,17 +59,17 @@ def say_json(value: object) -> None:
     print(json.dumps(value))
 
 
-def say_table(header: Sequence[str], rows: Sequence[Sequence[str]], of_words: bool = False) -> None:
-    """Numbers are set right."""
+def say_table(header: Sequence[str], rows: Sequence[Sequence[str]], is_text: bool = False) -> None:
+    """Print a table. Columns after the first are right-aligned, unless `is_text` is set."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for at, title in enumerate(header):
-        side: Literal["left", "right"] = "right" if at and not of_words else "left"
+        side: Literal["left", "right"] = "right" if at and not is_text else "left"
         table.add_column(Text(printable(title)), justify=side, overflow="fold")
-    for row in rows[:_MOST_LISTED]:
+    for row in rows[:_MAX_TABLE_ROWS]:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else _WIDE_ENOUGH).print(table)
-    if len(rows) > _MOST_LISTED:
-        say(f"and {len(rows) - _MOST_LISTED:,} more, which --json gives")
+    Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(table)
+    if len(rows) > _MAX_TABLE_ROWS:
+        say(f"and {len(rows) - _MAX_TABLE_ROWS:,} more (--json lists them all)")
 
 
 def note(text: str, style: str = "") -> None:
@@ -95,4 +99,5 @@ def logging_to_stderr(verbose: bool) -> Iterator[None]:
 
 
 def suggest(*words: object) -> None:
+    """Print the command that the user is likely to run next."""
     note(f"Next: {shlex.join(['gramshard', *map(str, words)])}", "bold")

@@ -1,4 +1,4 @@
-"""Rows as bags of weighted ids, and the compiled loops that make them and sum their embeddings."""
+"""Rows as bags of weighted ids, with compiled loops to build them and sum their embeddings."""
 
 import math
 from typing import NamedTuple
@@ -19,40 +19,42 @@ from gramshard.runtime.jit import (
 )
 from gramshard.runtime.ragged import Array, Ragged
 
-_AHEAD = 48  # embeddings that are on their way from memory
+_AHEAD = 48  # how many embeddings ahead to prefetch
 _LINE = 16  # floats in a cache line
-_NARROW = 3  # up to this width, a pass for each unit is quicker than vectors
-_FEWEST_SLOTS = 8_192
+_NARROW = 3  # up to this width, one pass per dimension is faster than SIMD
+_MIN_SLOTS = 8_192
 
 
 class Bags(NamedTuple):
+    """The weighted ids of a batch of rows, in the layout of `torch.nn.EmbeddingBag`."""
+
     ids: Array  # [features]
     weights: Array  # [features]
     offsets: Array  # [rows + 1]
 
     def sums(self, table: Array) -> Array:
-        """[rows, dim]"""
+        """Return each row's weighted sum of embeddings, with shape [rows, dim]."""
         sums = np.empty((len(self.offsets) - 1, table.shape[1]), np.float32)
         sum_bags(table, *self, sums)
         return sums
 
 
 def mean_bags(ids: Ragged) -> Bags:
-    """Each occurrence weighs one over the row's own length."""
+    """Return bags that average each row's embeddings."""
     weights = np.repeat(1 / np.maximum(ids.lengths, 1), ids.lengths).astype(np.float32)
     return Bags(ids.values.astype(np.int32), weights, ids.offsets.astype(np.int32))
 
 
 def weighted_bags(tokens: Ragged, extras: Ragged, weight_of: Array) -> Bags:
-    """An id that occurs `n` times in a row weighs `1 + log n` times its own weight.
+    """Return bags in which an id that occurs `n` times has weight `(1 + log n) * weight_of[id]`.
 
-    A row's weights are then scaled to unit length.
+    Each row's weights are then scaled to unit length.
     """
-    room = len(tokens.values) + len(extras.values)
-    ids, weights = np.empty(room + 1, np.int32), np.zeros(room + 1, np.float32)
+    capacity = len(tokens.values) + len(extras.values)
+    ids, weights = np.empty(capacity + 1, np.int32), np.zeros(capacity + 1, np.float32)
     offsets = np.zeros(len(tokens) + 1, np.int32)
     longest = int((tokens.lengths + extras.lengths).max(initial=0))
-    slots = np.full(max(_FEWEST_SLOTS, 2 << longest.bit_length()), -1, np.int32)
+    slots = np.full(max(_MIN_SLOTS, 2 << longest.bit_length()), -1, np.int32)
     rows = tokens.values, tokens.offsets, extras.values, extras.offsets
     _make_bags(*rows, weight_of, slots, ids, weights, offsets)
     return Bags(ids[: offsets[-1]], weights[: offsets[-1]], offsets)
@@ -68,9 +70,10 @@ def _count(
     start: int,
     size: int,
 ) -> int:
-    """Adds ids to the bag from `start` to `size`, and returns its new end.
+    """Add ids to the bag that spans `start` to `size`, and return its new end.
 
-    `slots` is a hash table of places in `ids`. One before `start` is of an earlier row, so free.
+    `slots` is a hash table of positions in `ids`. A position before `start` belongs to an earlier
+    row, so its slot counts as free.
     """
     mask = np.uint64(len(slots) - 1)
     for new in found:
@@ -121,7 +124,7 @@ _LOG_PLUS_ONE = 1 + np.log(np.maximum(np.arange(256), 1))
 
 @compiled
 def _fetch(table: Matrix, embedding: int) -> None:
-    """The CPU follows a wide one by itself, once it has seen the start."""
+    """Prefetch an embedding's first two cache lines. The CPU prefetches the rest by itself."""
     prefetch(table, embedding * table.shape[1])
     prefetch(table, embedding * table.shape[1] + min(table.shape[1] - 1, _LINE))
 
@@ -139,6 +142,7 @@ def _sum_narrow(
 
 @compiled
 def sum_bags(table: Matrix, ids: Ints, weights: Floats, offsets: Ints, sums: OutMatrix) -> None:
+    """Write each bag's weighted sum of embeddings to `sums`."""
     last = offsets[-1] - 1
     for row in range(len(sums)):
         total = sums[row]
@@ -163,10 +167,10 @@ def add_to_bags(
     shares: int,
     own: OutInts,
 ) -> None:
-    """Adds each row's change to the embeddings of its bag, as far as they are in this share.
+    """Add each row's change to those embeddings of its bag that belong to this thread's share.
 
-    An embedding is in one share, and gets its changes in the order of the rows. So threads need no
-    lock, and their number changes no bit. `own` is room for the places of one bag.
+    Each embedding belongs to one share, and is updated in row order. Threads therefore need no
+    lock, and the result does not depend on their number. `own` is a buffer for one bag's positions.
     """
     last = offsets[-1] - 1
     for row in range(len(changes)):

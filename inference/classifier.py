@@ -1,4 +1,4 @@
-"""A trained model, loaded from its folder, that answers for raw text."""
+"""A trained model, loaded from its folder, that makes predictions for raw text."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -16,7 +16,7 @@ from gramshard.inference.priors import featureless_rows
 from gramshard.inference.stored_model import StoredModel
 from gramshard.readers.cells import string_array
 from gramshard.readers.labels import label_key
-from gramshard.runtime.errors import require, require_at_least
+from gramshard.runtime.errors import UsageError, require, require_at_least
 from gramshard.runtime.per_process import per_process
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.runtime.threads import map_ahead, usable_cores
@@ -35,82 +35,94 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 
-THRESHOLD = 0.5
+_MULTI_LABEL_THRESHOLD = 0.5
 _BATCH_ROWS = 4_096
-_MOST_PROBABILITIES = 2**22  # at a time, however many labels there are
-_MOST_THREADS = 8  # one thread reads the file, and cannot feed more
+_MAX_PROBABILITIES = 2**22  # held at once, however many labels there are
+_MAX_THREADS = 8  # one thread reads the file, and cannot feed more
 
 
 class Classifier:
-    """A loaded model, which `load_model` returns. `labels` lists its labels, in output order."""
+    """A trained model that classifies raw text. Get one from `load_model`.
+
+    `labels` lists the labels in output order, and `manifest` describes how it was trained.
+    """
 
     prediction_type: type[Prediction] = Prediction
 
     def __init__(self, folder: StrPath, code: str | None = None, device: str = "auto") -> None:
         SETTINGS["device"].check(device)
         self.root, self._code, self._device = as_path(folder), code, device
-        # All is read now, so that a server keeps answering when its folder is overwritten.
+        # Every file is read now, so that a server keeps working if its folder is overwritten.
         self.stored = stored = StoredModel.load(self.root)
         self.manifest, self.labels = stored.manifest, stored.manifest.labels
         self.needs_labels = self.manifest.settings.model_entry.needs_labels
         if stored.several_labels and self.needs_labels:
             self.prediction_type = LabelSet
         _check_code(stored, code)
-        is_torch = self.manifest.needs_torch(device)
-        self.backend = self._torch_backend(None) if is_torch else LinearBackend(stored)
+        needs_torch = self.manifest.needs_torch(device)
+        self.backend = self._torch_backend(None) if needs_torch else LinearBackend(stored)
 
     @naming_keywords()
     def predict(
         self, texts: Iterable[str], top_k: int = 1, threshold: float | None = None
     ) -> list[Prediction]:
-        """One answer for each text, in order. No answer depends on the other texts.
+        """Return one `Prediction` for each text, in order. Each is independent of the others.
 
-        With one label to a row, an answer below `threshold` has the label None. With several,
-        `labels` has those that reach it, or 0.5.
+        A prediction's `top` holds the `top_k` likeliest labels. For a single-label model, its
+        `label` is None if the confidence is below `threshold`. For a multi-label model, its
+        `labels` holds every label that reaches `threshold`, which is 0.5 by default.
+
+            for prediction in classifier.predict(["a fine film", "dull"], top_k=2):
+                print(prediction.label, prediction.probability)
         """
-        answers = self.map(lambda x: self.predict_fields([x], top_k, threshold), _batches(texts))
-        return list(chain.from_iterable(answers))
+        batches = self.map(lambda x: self.predict_fields([x], top_k, threshold), _batches(texts))
+        return list(chain.from_iterable(batches))
 
     def predict_fields(
         self, fields: Sequence[pa.StringArray], top_k: int = 1, threshold: float | None = None
     ) -> list[Prediction]:
-        """The same for rows given as one array for each of their text columns."""
+        """Like `predict`, for rows that are given as one Arrow array per text column."""
         require_at_least("--top-k", top_k, 1)
         self.check_threshold(threshold)
         pieces = self.probabilities(*self.encode(fields))
         if self.stored.several_labels:
-            least = THRESHOLD if threshold is None else threshold
-            return [x for piece in pieces for x in label_sets(piece, self.labels, top_k, least)]
-        return [
-            x for piece in pieces for x in top_predictions(piece, self.labels, top_k, threshold)
-        ]
+            threshold = _MULTI_LABEL_THRESHOLD if threshold is None else threshold
+            return [x for part in pieces for x in label_sets(part, self.labels, top_k, threshold)]
+        return [x for part in pieces for x in top_predictions(part, self.labels, top_k, threshold)]
 
     def evaluate(self, source: EvalSource, top_k: int, threshold: float | None) -> AnyEvaluation:
         """Score the model on encoded rows. Programs call `gramshard.trainer.evaluate` instead."""
         if self.stored.several_labels:
-            least = THRESHOLD if threshold is None else threshold
-            return score_label_sets(self, source, top_k, least)
+            threshold = _MULTI_LABEL_THRESHOLD if threshold is None else threshold
+            return score_label_sets(self, source, top_k, threshold)
         return score_labels(self, source, threshold)
 
     def check_threshold(self, threshold: float | None) -> None:
+        """Raise a `UsageError` if this model cannot use the threshold."""
         require(threshold is None or 0 <= threshold <= 1, "--threshold must be from 0 to 1.")
 
     def map(self, work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
-        """`work` on each batch, in order. Batches share the cores, unless torch does so in each."""
+        """Apply `work` to each batch, and yield the results in order.
+
+        The NumPy backend runs batches on several threads. torch already uses all cores for each.
+        """
         remaining = iter(batches)
         first = list(islice(remaining, 2))
         if len(first) < 2 or not isinstance(self.backend, LinearBackend):
             return map(work, chain(first, remaining))
-        threads = min(usable_cores() + 1, _MOST_THREADS)  # one may be waiting for spaCy
+        threads = min(usable_cores() + 1, _MAX_THREADS)  # one may be waiting for spaCy
         return map_ahead(work, chain(first, remaining), threads, depth=threads + 1)
 
     def sentence_vectors(self, texts: Iterable[str]) -> Array:
-        """[texts, width]: what the output layer is given for each."""
+        """Return each text's vector, which is the output layer's input, as [texts, width]."""
         batches = list(_batches(texts)) or [string_array([])]
         return np.concatenate([self.backend.features(*self.encode([batch])) for batch in batches])
 
     def word_vectors(self, words: Iterable[str]) -> Array:
-        """[words, width]. An unseen word has one only from its character n-grams."""
+        """Return each word's vector, as [words, width].
+
+        An out-of-vocabulary word gets a vector of its own only from character n-grams.
+        """
         vectors = []
         for batch in list(_batches(words)) or [string_array([])]:
             tokens, extras = self.encode([batch])
@@ -119,7 +131,7 @@ class Classifier:
         return np.concatenate(vectors)
 
     def vocabulary_vectors(self) -> Iterator[tuple[list[str], Array]]:
-        """Every token with its vector, in batches."""
+        """Yield every token of the vocabulary with its vector, in batches."""
         vocabulary = self.stored.vocabulary
         for start in range(vocabulary.reserved, vocabulary.first_bigram, _BATCH_ROWS):
             words = vocabulary.tokens[start : start + _BATCH_ROWS].to_pylist()
@@ -128,11 +140,11 @@ class Classifier:
             yield words, self.backend.word_vectors(tokens, Ragged.empty(len(words), np.int32))
 
     def encode(self, fields: Sequence[pa.StringArray]) -> tuple[Ragged, Ragged]:
-        """Token ids and n-gram ids, by the code and the rules that built the training rows."""
+        """Return the rows' token ids and n-gram ids, encoded exactly as the training rows were."""
         return self.encoder.encode(self.tokenize(fields))
 
     def probabilities(self, tokens: Ragged, extras: Ragged) -> Iterator[Array]:
-        """[rows, outputs], in pieces."""
+        """Yield the probabilities of encoded rows, in pieces of shape [rows, outputs]."""
         featureless, done = self.featureless_rows(tokens, extras), 0
         for piece in self._in_pieces(self.backend.encode(tokens, extras)):
             if len(featureless):
@@ -142,25 +154,25 @@ class Classifier:
             yield piece
 
     def featureless_rows(self, tokens: Ragged, extras: Ragged) -> Array:
-        """The positions of the rows that get the base rates, if the model has stored those."""
+        """Return the positions of the rows that get the class priors, if the model stores them."""
         if self.manifest.base_rates is None:
             return np.zeros(0, np.int64)
         return featureless_rows(tokens, extras, self.stored.rules)
 
     @property
     def model(self) -> "Model":
-        """The torch module."""
+        """The underlying torch module. Using it imports torch."""
         backend = self.backend
         return (self._linear_in_torch if isinstance(backend, LinearBackend) else backend).model
 
     @cached_property
     def known_labels(self) -> dict[str, str]:
-        """By key. A file may give a label by its name, or as the training files did."""
+        """Each label's name, by the `label_key` of its name or of its value in the input files."""
         labels = zip(self.labels, self.manifest.label_values, strict=True)
         by_value = {label_key(value): label for label, values in labels for value in values}
         return {label_key(label): label for label in self.labels} | by_value
 
-    @per_process  # its cache has a lock
+    @per_process  # the tokenizer's cache has a lock, which cannot be pickled
     def tokenize(self) -> Tokenizer:
         return load_tokenizer(self.manifest.text, self.stored.rules)
 
@@ -178,28 +190,27 @@ class Classifier:
         return kind(self.stored, self._code, self._device, weights)
 
     def _in_pieces(self, features: Array) -> Iterator[Array]:
-        size = max(1, _MOST_PROBABILITIES // self.backend.outputs)
+        size = max(1, _MAX_PROBABILITIES // self.backend.outputs)
         for at in range(0, len(features), size):
             yield self.backend.probabilities(features[at : at + size])
 
 
 def _check_code(stored: StoredModel, code: str | None) -> None:
     name = stored.manifest.settings.model
-    require(
-        (name in MODELS) == (code is None),
-        f"{stored.root} is of a built-in model, and takes no --code."
-        if code
-        else f"{stored.root} was trained with {name}. Opening a model runs no code unasked, so "
-        "name that class yourself, with --code FILE.py:CLASS.",
-    )
+    if name in MODELS:
+        require(code is None, f"{stored.root} is a built-in model, and takes no --code.")
+    elif code is None:
+        raise UsageError(
+            f"{stored.root} was trained with {name}. Loading a model never runs its code "
+            "automatically, so name that class yourself, with --code FILE.py:CLASS."
+        )
 
 
 def _batches(texts: Iterable[str]) -> Iterator[pa.StringArray]:
     require(not isinstance(texts, str), 'Give a list of texts, as in predict(["..."]).')
-    require(  # iterating over one gives its columns' names
-        not (isinstance(texts, Mapping) or hasattr(type(texts), "columns")),
-        'Give a list of texts and not a table, as in predict(frame["text"]).',
-    )
+    # Iterating over a table would give its column names.
+    is_table = isinstance(texts, Mapping) or hasattr(type(texts), "columns")
+    require(not is_table, 'Give a list of texts and not a table, as in predict(frame["text"]).')
     remaining = iter(texts)
     while batch := list(islice(remaining, _BATCH_ROWS)):
         require(all(isinstance(text, str) for text in batch), "Each text must be a string.")

@@ -1,4 +1,4 @@
-"""Why a model gave its answer: how far each n-gram of a text moved it from the runner-up."""
+"""Explaining a prediction: how much each n-gram favours the label over the runner-up."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,23 +13,27 @@ from gramshard.runtime.errors import require
 from gramshard.runtime.ragged import Array
 from gramshard.text.tokenizers.base import TokenRows
 
-_MOST_LEFT_OUT = 200  # distinct tokens of a text, each of which costs a pass of the model
+_MAX_OCCLUDED = 200  # distinct tokens of a text, each of which costs a pass of the model
 _SUBWORDS = "<character n-grams>"
 
 
 @dataclass(frozen=True)
 class Reason:
+    """One n-gram's contribution to a prediction."""
+
     ngram: str
-    weight: float  # in log-odds: above 0 for the answer, below 0 against it
+    weight: float  # in log-odds: positive for the predicted label, negative against it
 
 
 @dataclass(frozen=True)
 class Explanation:
-    against: str | None  # the runner-up; None if each label is judged by itself
+    """A prediction's log-odds against the runner-up, split among the text's n-grams."""
+
+    against: str | None  # the runner-up; None for a multi-label model
     log_odds: float
     exact: bool  # whether `bias` and the weights add up to `log_odds`
     bias: float
-    ngrams: list[Reason]  # those that speak most for the answer first
+    ngrams: list[Reason]  # sorted by descending weight
 
 
 def explain_rows(classifier: Classifier, fields: Sequence[pa.StringArray]) -> list[Explanation]:
@@ -43,26 +47,26 @@ def _explain(classifier: Classifier, row: TokenRows) -> Explanation:
     encoded, vocabulary = classifier.encoder.encode(row), classifier.stored.vocabulary
     if (terms := classifier.backend.linear_terms(*encoded)) is None:
         return _by_occlusion(classifier, row)
-    if len(classifier.featureless_rows(*encoded)):  # only the class priors speak
+    if len(classifier.featureless_rows(*encoded)):  # only the class priors count
         priors = _log_scores(classifier, row, np.ones(len(row.ids.values), bool))
         terms = LinearTerms(terms.ids[:0], terms.vectors[:0], terms.head, priors)
     logits = terms.head @ terms.vectors.sum(axis=0) + terms.bias
     signs, against = _contrast(classifier, logits)
     by_ngram: Counter[str] = Counter()
-    moves = terms.vectors @ (signs @ terms.head)
-    for at, move in zip(terms.ids.tolist(), moves.tolist(), strict=True):
-        by_ngram[vocabulary.text_of(at) if at < len(vocabulary) else _SUBWORDS] += move
+    contributions = terms.vectors @ (signs @ terms.head)
+    for at, contribution in zip(terms.ids.tolist(), contributions.tolist(), strict=True):
+        by_ngram[vocabulary.text_of(at) if at < len(vocabulary) else _SUBWORDS] += contribution
     bias = float(signs @ terms.bias)
     return Explanation(against, float(signs @ logits), True, bias, _ranked(dict(by_ngram)))
 
 
 def _by_occlusion(classifier: Classifier, row: TokenRows) -> Explanation:
-    """Weigh each token by what the log-odds lose when the text is read without it."""
+    """Weigh each token by how far the log-odds drop when it is removed from the text."""
     ids, (before, after) = row.ids.values, classifier.stored.rules.markers
     whole = _log_scores(classifier, row, np.ones(len(ids), bool))
     signs, against = _contrast(classifier, whole)
     weights = {}
-    for at in list(dict.fromkeys(ids[before : len(ids) - after].tolist()))[:_MOST_LEFT_OUT]:
+    for at in list(dict.fromkeys(ids[before : len(ids) - after].tolist()))[:_MAX_OCCLUDED]:
         without = _log_scores(classifier, row, ids != at)
         weights[row.dictionary[at].as_py()] = float(signs @ (whole - without))
     return Explanation(against, float(signs @ whole), False, 0.0, _ranked(weights))

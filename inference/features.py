@@ -1,4 +1,4 @@
-"""The features of the fastText model: which a row has, and what each weighs. No torch is needed."""
+"""The fastText model's features and their weights. No torch is needed."""
 
 import math
 from functools import cached_property
@@ -15,11 +15,13 @@ from gramshard.text.subwords import subword_ids
 
 # Chosen on held-out rows: see docs/models.md.
 _CONTRAST_FLOOR = 0.1  # lets an n-gram that is even across classes still count a little
-_CONTRAST_CAP = 1.5  # for each doubling of the labels; a rare n-gram's goes higher by chance
-_SUBWORD_SHARE = 0.25  # of its words' weight; a word has about twenty
+_CONTRAST_CAP = 1.5  # per doubling of the labels; a rare n-gram can exceed it by chance
+_SUBWORD_SHARE = 0.25  # of its words' weight; a word has about twenty character n-grams
 
 
 class Features:
+    """Turns rows of ids into the weighted bags that the fastText model sums."""
+
     def __init__(self, vocabulary: Vocabulary, settings: TrainSettings, weights: Array) -> None:
         self._vocabulary, self._weights = vocabulary, weights
         self._is_weighted = settings.feature_weights is not False
@@ -40,18 +42,17 @@ class Features:
 
 
 def feature_weights(vocabulary: Vocabulary, training_rows: int, labels: int) -> Array:
-    """For each id, from its IDF and its class contrast. Reserved ids weigh nothing.
+    """Return each id's weight, from its IDF and its class contrast. Reserved ids get zero.
 
-    A character n-gram's follows from the mean weight of the tokens that hold it.
+    A character n-gram's weight follows from the mean weight of the tokens that contain it.
     """
-    labels = max(labels, 2)  # a lone label has its absence for a second
+    labels = max(labels, 2)  # a single label is contrasted with its absence
     documents = vocabulary.table["documents"].to_numpy()
-    training_rows = max(training_rows, documents.max())  # a borrowed vocabulary counted others
+    training_rows = max(training_rows, documents.max())  # a base vocabulary counted other rows
     idf = 1 + np.log((1 + training_rows) / (1 + documents))
-    contrast = np.minimum(
-        vocabulary.table["contrast"].to_numpy(), _CONTRAST_CAP * math.log2(labels)
-    )
-    # Two labels are often tones, told by common phrases. Many are topics, told by rare words.
+    cap = _CONTRAST_CAP * math.log2(labels)
+    contrast = np.minimum(vocabulary.table["contrast"].to_numpy(), cap)
+    # Two labels often mean sentiment, shown by common phrases. Many mean topics, by rare words.
     breadth = min(math.log2(labels / 2) / 2, 1)
     weights = idf ** (1 + 0.5 * breadth) * np.sqrt(contrast + _CONTRAST_FLOOR)
     weights[vocabulary.first_bigram :] *= 1 - 0.3 * breadth
@@ -65,7 +66,7 @@ def feature_weights(vocabulary: Vocabulary, training_rows: int, labels: int) -> 
 
 
 def documents_by_id(vocabulary: Vocabulary) -> Array:
-    """The training rows that hold each. For a character n-gram, those of its tokens added up."""
+    """Return each id's document frequency. A character n-gram gets the sum over its tokens."""
     documents: Array = vocabulary.table["documents"].to_numpy()
     if not vocabulary.subwords:
         return documents
@@ -75,12 +76,12 @@ def documents_by_id(vocabulary: Vocabulary) -> Array:
 
 
 def _check_ids(ids: Ragged, limit: int) -> None:
-    """The compiled loops trust them, and anyone can write a shard with a right checksum."""
+    """Check ids, since compiled loops do not, and a shard's checksum does not prove them valid."""
     if ids.values.astype(np.int32, copy=False).view(np.uint32).max(initial=0) >= limit:
         raise DamagedFileError("A row holds an id that is not in the vocabulary. Run `verify`.")
 
 
 def _subwords_by_token(vocabulary: Vocabulary) -> Ragged:
-    """A reserved id has none."""
+    """Return each token's character n-gram ids. Reserved tokens have none."""
     ids = subword_ids(vocabulary.tokens, vocabulary)
     return ids.keep_values(np.arange(len(ids.values)) >= ids.offsets[vocabulary.reserved])

@@ -1,4 +1,4 @@
-"""The fastText model in NumPy, for serving. torch would take longer to import than all the rest."""
+"""The fastText model in NumPy, for serving. Importing torch would take longer than all else."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -22,10 +22,13 @@ class LinearTerms(NamedTuple):
 
 
 class LinearBackend:
+    """Runs a stored fastText model with NumPy. It has the same methods as `TorchBackend`."""
+
     def __init__(self, stored: StoredModel) -> None:
         self.weights = weights = stored.weights(safetensors.numpy.load)
-        ids, dim = stored.vocabulary.size, stored.manifest.settings.dim
-        self.outputs, self._several_labels = len(stored.manifest.labels), stored.several_labels
+        settings = stored.manifest.settings
+        ids, dim = stored.vocabulary.size, settings.dim
+        self.outputs, self._is_multi_label = len(stored.manifest.labels), stored.several_labels
         shapes = {
             "feature_weights": (ids,),
             "table.weight": (ids, dim),
@@ -34,9 +37,7 @@ class LinearBackend:
         }
         if {name: x.shape for name, x in weights.items() if x.dtype == np.float32} != shapes:
             raise DamagedFileError(f"The weights in {stored.root} do not fit its settings.")
-        self.bags = Features(
-            stored.vocabulary, stored.manifest.settings, weights["feature_weights"]
-        ).bags
+        self.bags = Features(stored.vocabulary, settings, weights["feature_weights"]).bags
 
     def features(self, tokens: Ragged, extras: Ragged) -> Array:
         return self.bags(tokens, extras).sums(self.weights["table.weight"])
@@ -49,12 +50,12 @@ class LinearBackend:
         return LinearTerms(ids, vectors, self.weights["head.weight"], self.weights["head.bias"])
 
     def encode(self, tokens: Ragged, extras: Ragged) -> Array:
-        """The argument of `probabilities`."""
+        """Return the rows' summed embeddings, which `probabilities` takes."""
         return self.bags(tokens, extras).sums(self._layers[0])
 
     @cached_property
     def _layers(self) -> tuple[Array, Array]:
-        """With few labels, a table of logits is narrower, and stays in the CPU's cache."""
+        """The table and the head. With few labels, they are premultiplied to fit the CPU cache."""
         table, head = self.weights["table.weight"], self.weights["head.weight"].T
         if 2 * self.outputs > len(head):
             return table, head
@@ -62,7 +63,7 @@ class LinearBackend:
 
     def probabilities(self, encoded: Array) -> Array:
         logits = encoded @ self._layers[1] + self.weights["head.bias"]
-        if self._several_labels:
+        if self._is_multi_label:
             return np.asarray(np.exp(-np.logaddexp(0, -logits)))
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return np.asarray(odds / odds.sum(axis=1, keepdims=True))

@@ -1,4 +1,4 @@
-"""A model's answers."""
+"""The types of a model's predictions, and how they are made from probabilities."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,32 +12,40 @@ from gramshard.runtime.ragged import Array
 
 @dataclass(frozen=True)
 class Choice:
+    """A label with its probability."""
+
     label: str
     probability: float
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """A text's answer."""
+    """The prediction for one text.
 
-    label: str | None  # None if the likeliest falls short of a threshold that was given
-    probability: float  # of the likeliest
-    top: list[Choice]  # the likeliest first
-    EXTRA_COLUMNS: ClassVar[dict[str, pa.DataType]] = {}  # what it adds to a file of predictions
+    `label` is the likeliest label, or None if its probability is below the given threshold.
+    `probability` is that label's probability, which is the model's confidence.
+    `top` holds the `top_k` likeliest labels with their probabilities, the likeliest first.
+    """
+
+    label: str | None
+    probability: float
+    top: list[Choice]
+    EXTRA_COLUMNS: ClassVar[dict[str, pa.DataType]] = {}  # added to a file of predictions
 
     def extra_values(self) -> list[Any]:
+        """Return the values of `EXTRA_COLUMNS`."""
         return []
 
     def printed(self) -> tuple[list[str], list[Choice]]:
-        """Return what its printed line holds: any leading cells, and then labels."""
+        """Return the cells of its printed line: any leading text, and then the labels."""
         return [], self.top
 
 
 @dataclass(frozen=True)
 class LabelSet(Prediction):
-    """Of a model that gives several labels to a row."""
+    """A multi-label prediction. `labels` holds those that reach the threshold, likeliest first."""
 
-    labels: list[Choice]  # those that reach the threshold, the likeliest first
+    labels: list[Choice]
     EXTRA_COLUMNS: ClassVar[dict[str, pa.DataType]] = {"predicted_labels": pa.list_(pa.string())}
 
     def extra_values(self) -> list[Any]:
@@ -49,7 +57,10 @@ class LabelSet(Prediction):
 
 @dataclass(frozen=True)
 class FilledText(Prediction):
-    """Of a fill-mask model. Its own label is the first mask's, or empty if there is none."""
+    """A fill-mask prediction: the `text` with its masks filled, and a prediction for each mask.
+
+    Its own `label` is that of the first mask, or empty if there is no mask.
+    """
 
     text: str
     masks: list[Prediction]
@@ -63,7 +74,7 @@ class FilledText(Prediction):
 
 
 def rank(probabilities: Array, top_k: int) -> tuple[Array, Array]:
-    """[rows, top_k]: the likeliest outputs, in order, and their probabilities."""
+    """Return the likeliest outputs in order, and their probabilities, each as [rows, top_k]."""
     if top_k == 1:
         ids = probabilities.argmax(axis=1)[:, None]
     else:

@@ -1,4 +1,4 @@
-"""The answer for a text in which a model knows nothing: each label's share of the training rows."""
+"""Class priors, which are the prediction for a text that has no known feature."""
 
 import numpy as np
 
@@ -7,15 +7,14 @@ from gramshard.schemas.tokenizer_rules import TokenizerRules
 
 
 def base_rates(label_rows: Array, class_weights: Array, rows: int, several_labels: bool) -> Array:
-    """Class weights shift these as they do every other probability."""
+    """Return the class priors, shifted by the class weights as every other probability is."""
     weighted = label_rows * class_weights.astype(np.float64)
-    return np.asarray(
-        weighted / (weighted + rows - label_rows if several_labels else weighted.sum())
-    )
+    total = weighted + rows - label_rows if several_labels else weighted.sum()
+    return np.asarray(weighted / total)
 
 
 def featureless_rows(tokens: Ragged, extras: Ragged, rules: TokenizerRules) -> Array:
-    """The positions of those with no n-gram, and no token but unknown ones and markers."""
+    """Return the positions of rows with no n-gram, and only unknown tokens and markers."""
     rows = np.flatnonzero(extras.offsets[1:] == extras.offsets[:-1])
     if not len(rows):
         return rows

@@ -14,11 +14,13 @@ from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.storage.files import read_stored
 from gramshard.storage.paths import AnyPath
 
-STEP_SUFFIX = ".step"  # of the tensor that a quantized one's whole numbers are multiples of
+STEP_SUFFIX = ".step"  # names the tensor that holds a quantized tensor's scale
 
 
 @dataclass(frozen=True)
 class StoredModel:
+    """A model's manifest, vocabulary and tokenizer rules. Its weights are read on request."""
+
     root: AnyPath
     manifest: ModelManifest
     vocabulary: Vocabulary
@@ -36,7 +38,7 @@ class StoredModel:
         return self.manifest.labels_to_a_row == "several"
 
     def weights(self, parse: Callable[[bytes], dict[str, Any]]) -> dict[str, Any]:
-        """By name, and no longer quantized. `parse` is safetensors' `load` for NumPy or torch."""
+        """Return the dequantized tensors by name. `parse` is safetensors' NumPy or torch `load`."""
         data = read_stored(self.root, self.manifest.weights)
         try:
             if not self.manifest.quantized:

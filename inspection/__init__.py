@@ -1,1 +1,1 @@
-"""Looking into a dataset: its summary, its rows and its soundness."""
+"""Inspecting a dataset: its summary, its rows, its problems and its integrity."""

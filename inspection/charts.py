@@ -18,7 +18,7 @@ _COLOURS = ["#2f6fb3", "#e08a1e", "#3f9a5c"]
 _LONGEST_NAME = 18
 _PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.3g}%")
 _STYLE: dict[Any, Any] = {
-    "svg.fonttype": "none",  # the browser sets the text, in any script
+    "svg.fonttype": "none",  # the browser renders the text, in any writing system
     "svg.hashsalt": "gramshard",
     "text.parse_math": False,
     "font.size": 9,
@@ -30,7 +30,7 @@ _STYLE: dict[Any, Any] = {
 
 
 def bars(names: Sequence[str], series: Mapping[str, Sequence[float]], shares: bool) -> Markup:
-    """A group of bars across for each name."""
+    """Return a horizontal bar chart with a group for each name. `shares` shows percentages."""
     with _chart(height=0.9 + len(names) * (0.1 + 0.1 * len(series))) as (axes, svg):
         thickness = 0.8 / len(series)
         for at, (title, values) in enumerate(series.items()):
@@ -44,52 +44,50 @@ def bars(names: Sequence[str], series: Mapping[str, Sequence[float]], shares: bo
 
 
 def curves(series: Mapping[str, Sequence[tuple[float, float]]], shares: bool) -> Markup:
+    """Return a line chart of values by training step. `shares` shows percentages."""
     with _chart(height=2.6) as (axes, svg):
         for title, points in series.items():
-            colour = _COLOURS[title != "training"]
-            axes.plot(
-                *zip(*points, strict=True), marker="o", markersize=3, label=title, color=colour
-            )
+            colour = _COLOURS[0 if title == "training" else 1]
+            steps, values = zip(*points, strict=True)
+            axes.plot(steps, values, marker="o", markersize=3, label=title, color=colour)
         axes.set_xlabel("step")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         if shares:
             low, high = axes.get_ylim()
-            axes.set_ylim(max(low - 0.02, 0), min(high + 0.02, 1.002))  # or noise would fill it
+            axes.set_ylim(max(low - 0.02, 0), min(high + 0.02, 1.002))  # so noise looks small
             axes.yaxis.set_major_formatter(_PERCENT)
         axes.figure.legend(loc="outside upper right", ncols=len(series))
     return svg[0]
 
 
 def confusion(names: Sequence[str], counts: Sequence[Sequence[int]]) -> Markup:
-    """Each true label's row is shaded by its own total."""
+    """Return a confusion matrix. Each cell is shaded by its share of the true label's rows."""
     with _chart(height=min(2 + 0.3 * len(names), 4.4)) as (axes, svg):
         shares = np.array(counts) / np.maximum(np.sum(counts, axis=1, keepdims=True), 1)
         axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1.15)
+        font_size = min(9, 80 / len(names))
         for (row, column), share in np.ndenumerate(shares):
             if count := counts[row][column]:
-                style = {
-                    "color": "white" if share > 0.6 else "black",
-                    "size": min(9, 80 / len(names)),
-                }
+                style = {"color": "white" if share > 0.6 else "black", "size": font_size}
                 axes.text(column + 0.5, row + 0.5, f"{count:,}", ha="center", va="center", **style)
         ticks, shown = np.arange(len(names)) + 0.5, list(map(_short, names))
         axes.set_xticks(ticks, shown, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(ticks, shown)
-        axes.set(xlabel="answered", ylabel="true")
+        axes.set(xlabel="predicted", ylabel="true")
         axes.invert_yaxis()
     return svg[0]
 
 
 @contextmanager
 def _chart(height: float) -> Iterator[tuple[Any, list[Markup]]]:
-    """Yields the axes, and a list that holds the SVG afterwards. matplotlib escapes its text."""
+    """Yield the axes, and a list that holds the SVG on exit. matplotlib escapes the SVG's text."""
     svg: list[Markup] = []
-    # Its own fonts, which it only measures with, lack most scripts.
+    # matplotlib warns of glyphs that its fonts lack, but it uses them only to measure text.
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
         figure = Figure((4.4, height), layout="constrained")
         yield figure.add_subplot(), svg
-        unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(text := io.StringIO(), format="svg", metadata=unsigned, transparent=True)
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(text := io.StringIO(), format="svg", metadata=no_metadata, transparent=True)
     svg.append(Markup(text.getvalue()[text.getvalue().index("<svg") :]))
 
 

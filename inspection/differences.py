@@ -11,40 +11,36 @@ from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.statistics import load_statistics
 
 _TOKENS_SHOWN = 10
-Facts = dict[str, Any]
+Properties = dict[str, Any]
 
 
 def compare(before: Dataset, after: Dataset) -> dict[str, Any]:
-    """By topic, each fact that differs, as its two values. One that a side lacks is None there."""
-    ours, theirs = _facts(before), _facts(after)
-    changes: dict[str, Any] = {
-        topic: {
-            name: [facts.get(name), theirs[topic].get(name)]
-            for name in facts | theirs[topic]
-            if facts.get(name) != theirs[topic].get(name)
-        }
-        for topic, facts in ours.items()
-    }
+    """Return `[before, after]` for each property that differs, by topic. A missing one is None."""
+    old, new = _properties(before), _properties(after)
+    changes = {topic: _changed(old[topic], new[topic]) for topic in old}
     if not (before.manifest.statistics and after.manifest.statistics):
         changes["lengths"] = {name: x for name, x in changes["lengths"].items() if "%" not in name}
     same_ids = before.manifest.vocab.checksum == after.manifest.vocab.checksum
-    words = [
-        pa.array([], pa.string()) if same_ids else x.vocabulary().tokens for x in (before, after)
-    ]
+    empty = pa.array([], pa.string())
+    words = [empty if same_ids else x.vocabulary().tokens for x in (before, after)]
     return {
         "same": before.manifest.fingerprint == after.manifest.fingerprint,
         **changes,
-        "tokens_removed": _lacking(words[0], words[1]),
-        "tokens_added": _lacking(words[1], words[0]),
+        "tokens_removed": _tokens_only_in(words[0], words[1]),
+        "tokens_added": _tokens_only_in(words[1], words[0]),
     }
 
 
-def _facts(dataset: Dataset) -> dict[str, Facts]:
+def _changed(old: Properties, new: Properties) -> Properties:
+    return {x: [old.get(x), new.get(x)] for x in old | new if old.get(x) != new.get(x)}
+
+
+def _properties(dataset: Dataset) -> dict[str, Properties]:
     manifest = dataset.manifest
     statistics = load_statistics(dataset.root, manifest)
-    rows: Facts = {}
-    labels: Facts = {}
-    lengths: Facts = {}
+    rows: Properties = {}
+    labels: Properties = {}
+    lengths: Properties = {}
     vocabulary = manifest.vocab.model_dump(exclude={"path", "bytes"})
     for name, split in manifest.splits.items():
         rows |= {name: split.rows, f"{name}, truncated": split.truncated}
@@ -55,12 +51,12 @@ def _facts(dataset: Dataset) -> dict[str, Facts]:
         lengths[f"{name}, bucket bounds"] = [bucket.max_length for bucket in split.buckets]
         percentiles = statistics.lengths[name].percentiles if statistics else {}
         lengths |= {f"{name}, {at}%": percentiles[at] for at in (50, 95, 100) if percentiles}
+    inputs = {
+        f"{x.split}: {x.path}": f"{x.bytes:,} bytes, {x.columns.summary()}" for x in manifest.inputs
+    }
     return {
         "settings": asdict(manifest.settings),
-        "inputs": {
-            f"{x.split}: {x.path}": f"{x.bytes:,} bytes, {x.columns.summary()}"
-            for x in manifest.inputs
-        },
+        "inputs": inputs,
         "rows": rows,
         "labels": labels,
         "vocabulary": vocabulary,
@@ -68,6 +64,6 @@ def _facts(dataset: Dataset) -> dict[str, Facts]:
     }
 
 
-def _lacking(words: pa.StringArray, others: pa.StringArray) -> dict[str, Any]:
+def _tokens_only_in(words: pa.StringArray, others: pa.StringArray) -> dict[str, Any]:
     only = words.filter(pc.invert(pc.is_in(words, others)))
     return {"count": len(only), "commonest": only[:_TOKENS_SHOWN].to_pylist()}

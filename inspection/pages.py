@@ -1,4 +1,4 @@
-"""Self-contained HTML pages on a dataset and on an evaluation. They ask nothing of a network."""
+"""Self-contained HTML reports on a dataset and on an evaluation. They need no network."""
 
 import base64
 import hashlib
@@ -13,7 +13,12 @@ from markupsafe import Markup
 from gramshard.inspection import charts
 from gramshard.inspection.findings import find_problems, unknown_share
 from gramshard.inspection.rows import sample_rows
-from gramshard.inspection.tables import ReportTable, dataset_facts, dataset_tables, model_facts
+from gramshard.inspection.tables import (
+    ReportTable,
+    dataset_tables,
+    describe_dataset,
+    describe_model,
+)
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.messages import printable
 from gramshard.schemas.dataset import Dataset
@@ -25,53 +30,43 @@ from gramshard.storage.output_guard import guarded_file, version_of
 from gramshard.storage.paths import AnyPath
 
 _SIGNATURE = b'<meta name="generator" content="gramshard">'
-_SAMPLE_ROWS, _SAMPLE_TOKENS = 200, 150  # of each split, and of each row
+_SAMPLE_ROWS, _SAMPLE_TOKENS = 200, 150  # rows per split, and tokens per row
 _CHARTED_LABELS, _CURVE_POINTS, _TABLE_ROWS = 15, 200, 500
 Chart = tuple[str, Markup]
 
 
 def check_page_path(path: AnyPath) -> None:
-    """A page replaces an earlier page, and nothing else."""
+    """Raise unless the path is free, an empty file, or a page that gramshard wrote."""
     if not path.exists():
         return
     if path.is_file():
         with path.open("rb") as source:
             if _SIGNATURE in (start := source.read(256)) or not start:
                 return
-    raise GramshardError(f"{path} exists, and is not ours to replace. Give --html another name.")
+    raise GramshardError(f"{path} exists, and is not a gramshard report. Give --html a new name.")
 
 
 def write_dataset_page(dataset: Dataset, path: AnyPath) -> None:
     manifest = dataset.manifest
     statistics = load_statistics(dataset.root, manifest)
-    sample = [
-        [
-            row["split"],
-            f"{row['row']:,}",
-            ", ".join(row.get("labels", [row["label"]])),
-            _text(row["tokens"]),
-            f"{row['file']}, row {row['record']}",
-        ]
-        for row in sample_rows(dataset, _SAMPLE_ROWS)
-    ]
+    header = ["split", "row", "label", "tokens", "source"]
+    sample = list(map(_sample_cells, sample_rows(dataset, _SAMPLE_ROWS)))
     _write(
         path,
         title=f"Dataset {dataset.root}",
         headline=", ".join(f"{x.rows:,} {name} rows" for name, x in manifest.splits.items()),
-        facts=dataset_facts(manifest),
+        description=describe_dataset(manifest),
         findings=find_problems(manifest, statistics),
         charts=list(_dataset_charts(manifest, statistics)),
         tables=dataset_tables(manifest, statistics),
-        searchable=ReportTable(
-            "A sample of rows", ["split", "row", "label", "tokens", "from"], sample
-        ),
+        searchable=ReportTable("A sample of rows", header, sample),
     )
 
 
 def write_evaluation_page(
     root: AnyPath, headline: str, scores: dict[str, Any], path: AnyPath
 ) -> None:
-    """`scores` is what `eval --json` prints, with any `mistakes`."""
+    """Write a model's report. `scores` is what `eval --json` prints, plus any `mistakes`."""
     model = ModelManifest.load(root)
     classes = [
         [label, *(f"{x[name]:.2%}" for name in ("precision", "recall", "f1")), f"{x['support']:,}"]
@@ -82,16 +77,16 @@ def write_evaluation_page(
         for x in scores.get("mistakes", ())
     ]
     by_class = ReportTable("Classes", ["label", "precision", "recall", "F1", "rows"], classes)
-    header = ["label", "predicted", "confidence", "text", "from"]
+    header = ["label", "predicted", "confidence", "text", "source"]
     _write(
         path,
         title=f"Model {root}",
         headline=headline,
-        facts=model_facts(model),
+        description=describe_model(model),
         findings=None,
         charts=[*_learning_curves(root, model), *_confusion_chart(scores)],
         tables=[by_class] if classes else [],
-        searchable=ReportTable("The most confident mistakes, often wrong labels", header, mistakes),
+        searchable=ReportTable("Most confident mistakes (often label errors)", header, mistakes),
     )
 
 
@@ -102,10 +97,8 @@ def _dataset_charts(manifest: Manifest, statistics: Statistics | None) -> Iterat
         shares = {
             name: [x.label_counts[label] / x.rows for label in labels] for name, x in splits.items()
         }
-        yield (
-            f"Class balance{_among(len(manifest.labels))}",
-            charts.bars(labels, shares, shares=True),
-        )
+        caption = f"Class balance{_largest_note(len(manifest.labels))}"
+        yield caption, charts.bars(labels, shares, shares=True)
     if statistics:
         bounds, rows = zip(*statistics.lengths["train"].histogram, strict=True)
         names = [f"up to {bound:,}" for bound in bounds]
@@ -134,20 +127,21 @@ def _learning_curves(root: AnyPath, model: ModelManifest) -> Iterator[Chart]:
 
 def _confusion_chart(scores: dict[str, Any]) -> Iterator[Chart]:
     if matrix := scores.get("confusion"):
-        largest = sorted(
-            sorted(range(len(matrix)), key=lambda at: -sum(matrix[at]))[:_CHARTED_LABELS]
-        )
+        by_size = sorted(range(len(matrix)), key=lambda at: -sum(matrix[at]))
+        largest = sorted(by_size[:_CHARTED_LABELS])
         counts = [[matrix[row][column] for column in largest] for row in largest]
         names = [scores["labels"][at] for at in largest]
-        yield f"Confusion matrix{_among(len(matrix))}", charts.confusion(names, counts)
+        yield f"Confusion matrix{_largest_note(len(matrix))}", charts.confusion(names, counts)
 
 
-def _among(labels: int) -> str:
+def _largest_note(labels: int) -> str:
     return f": the {_CHARTED_LABELS} largest of {labels:,}" if labels > _CHARTED_LABELS else ""
 
 
-def _text(tokens: list[str]) -> str:
-    return " ".join(tokens[:_SAMPLE_TOKENS]) + (" …" if len(tokens) > _SAMPLE_TOKENS else "")
+def _sample_cells(row: dict[str, Any]) -> list[str]:
+    labels, tokens = ", ".join(row.get("labels", [row["label"]])), row["tokens"]
+    text = " ".join(tokens[:_SAMPLE_TOKENS]) + (" …" if len(tokens) > _SAMPLE_TOKENS else "")
+    return [row["split"], f"{row['row']:,}", labels, text, f"{row['file']}, row {row['record']}"]
 
 
 def _write(path: AnyPath, **content: Any) -> None:
@@ -165,7 +159,7 @@ def _write(path: AnyPath, **content: Any) -> None:
         style=Markup(style),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        most_rows=_TABLE_ROWS,
+        max_rows=_TABLE_ROWS,
         **content,
     )
     with guarded_file(path, version_of(path)) as sink:

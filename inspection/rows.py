@@ -1,4 +1,4 @@
-"""A split's rows in input order, chosen by what they hold and decoded back to tokens."""
+"""Selecting a split's rows, and decoding them back to tokens in input order."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -18,21 +18,21 @@ from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.shards import ID_BYTES, ROW_BYTES
 from gramshard.storage.files import as_unicode
 
-# Shards are shuffled, so each stretch of rows costs a pass over the split. This bounds memory.
+# Shards are shuffled, so each range of rows takes a pass over the split. This bounds its memory.
 _BYTES_PER_PASS = 256 * 2**20
 _DECODED_ROWS = 1_000
-_GLANCED_BLOCKS = 40
+_SAMPLED_BLOCKS = 40
 
 
 @dataclass(frozen=True, kw_only=True)
 class RowFilter:
-    """A row must meet all that is given."""
+    """Conditions on rows. A row must meet every condition that is set."""
 
     label: str | None = None
     bucket: int | None = None
     shard: str | None = None  # its file's name, or its position in the split
     tokens: Sequence[str] = ()
-    seed: int | None = None  # given one, rows are drawn at random and not from the start
+    seed: int | None = None  # if set, rows are sampled at random instead of taken in order
 
 
 def decode_rows(
@@ -42,41 +42,39 @@ def decode_rows(
     count: int | None = None,
     selection: RowFilter = RowFilter(),
 ) -> Iterator[dict[str, Any]]:
-    """Rows from number `first` on. A token outside the vocabulary reads `<unk>`."""
+    """Yield up to `count` rows, from number `first` on. An unknown token reads `<unk>`."""
     described, decoder = dataset.split(split), _Decoder(dataset)
     if not 0 <= first < described.rows:
         raise GramshardError(f"{split} has rows 0 to {described.rows - 1:,}, and no row {first}.")
     blocks, matches = _blocks_of(dataset, split, selection), _matcher(dataset, decoder, selection)
-    per_pass = math.ceil(
-        _BYTES_PER_PASS / (described.tokens / described.rows * ID_BYTES + ROW_BYTES)
-    )
+    row_bytes = described.tokens / described.rows * ID_BYTES + ROW_BYTES
+    per_pass = math.ceil(_BYTES_PER_PASS / row_bytes)
     left, after = described.rows - first if count is None else count, -1
     while left > 0:
         candidates = (
-            _keyed(block.drop_columns("bigrams"), selection.seed).filter(
+            _with_sort_key(block.drop_columns("bigrams"), selection.seed).filter(
                 matches(block) & (block["row"].to_numpy() >= first)
             )
             for block in dataset.read_blocks(split, blocks)
         )
         wanted = min(left, per_pass)
-        rows = _lowest(candidates, after, wanted)
-        if rows is None:
+        if (rows := _lowest(candidates, after, wanted)) is None:
             return
         yield from decoder.decode(rows.drop_columns("key").sort_by("row"))
         left, after = left - wanted if len(rows) == wanted else 0, rows["key"][-1].as_py()
 
 
-def sample_rows(dataset: Dataset, rows_of_split: int) -> Iterator[dict[str, Any]]:
-    """A quick sample at any size: a few rows from each of a few blocks, which are shuffled."""
+def sample_rows(dataset: Dataset, rows_per_split: int) -> Iterator[dict[str, Any]]:
+    """Yield a sample quickly at any size, by reading a few rows from a few shuffled blocks."""
     decoder = _Decoder(dataset)
     for split in dataset.manifest.splits:
         index = dataset.blocks(split)
-        # By rows, or the many blocks of long rows would stand for too much.
+        # Blocks are chosen by row count. Otherwise long rows, which fill more, would dominate.
         ends = np.cumsum(index["rows"], dtype=np.int64)
-        places = (np.arange(_GLANCED_BLOCKS) + 0.5) * ends[-1] / _GLANCED_BLOCKS
+        places = (np.arange(_SAMPLED_BLOCKS) + 0.5) * ends[-1] / _SAMPLED_BLOCKS
         chosen, shares = np.unique(np.searchsorted(ends, places), return_counts=True)
         taken = [
-            block[: math.ceil(share * rows_of_split / _GLANCED_BLOCKS)].drop_columns("bigrams")
+            block[: math.ceil(share * rows_per_split / _SAMPLED_BLOCKS)].drop_columns("bigrams")
             for share, block in zip(shares, dataset.read_blocks(split, index[chosen]), strict=True)
         ]
         rows = pa.Table.from_batches(taken).sort_by("row")
@@ -84,19 +82,19 @@ def sample_rows(dataset: Dataset, rows_of_split: int) -> Iterator[dict[str, Any]
 
 
 class _Decoder:
+    """Turns stored ids back into tokens, label names and file paths."""
+
     def __init__(self, dataset: Dataset) -> None:
         self._manifest, self.words = dataset.manifest, dataset.vocabulary().tokens
-        rules = dataset.rules()
-        self._markers = rules.markers
+        self._markers = dataset.rules().markers
 
     def decode(self, rows: pa.Table) -> Iterator[dict[str, Any]]:
         names, (before, after) = self._manifest.labels, self._markers
         for batch in rows.to_batches(_DECODED_ROWS):
             ids = Ragged.from_arrow(batch["tokens"])
             tokens = pa.ListArray.from_arrays(ids.offsets, self.words.take(ids.values))
-            for row in batch.set_column(
-                batch.schema.names.index("tokens"), "tokens", tokens
-            ).to_pylist():
+            column = batch.schema.names.index("tokens")
+            for row in batch.set_column(column, "tokens", tokens).to_pylist():
                 row["tokens"] = row["tokens"][before : len(row["tokens"]) - after]
                 row["label"] = None if row["label"] is None else names[row["label"]]
                 if "labels" in row:
@@ -134,8 +132,8 @@ def _matcher(
         if label_key(selection.label) not in ids:
             labels = listed(dataset.manifest.labels)
             raise GramshardError(f'There is no label "{selection.label}". There are: {labels}.')
-        several = "labels" in dataset.schema.names
-        needs.append(("labels" if several else "label", ids[label_key(selection.label)]))
+        column = "labels" if "labels" in dataset.schema.names else "label"
+        needs.append((column, ids[label_key(selection.label)]))
 
     def matches(block: pa.RecordBatch) -> Array:
         found = np.ones(len(block), bool)
@@ -154,13 +152,11 @@ def _token_id(dataset: Dataset, words: pa.StringArray, token: str) -> int:
     lowercase = dataset.manifest.settings.lowercase
     at: int = pc.index(words, as_unicode(token.lower() if lowercase else token)).as_py()
     if at < 0:
-        raise GramshardError(
-            f'"{token}" is no token of the vocabulary. Where a row has a rarer one, it reads <unk>.'
-        )
+        raise GramshardError(f'"{token}" is not in the vocabulary. Rare tokens become <unk>.')
     return at
 
 
-def _keyed(rows: pa.RecordBatch, seed: int | None) -> pa.RecordBatch:
+def _with_sort_key(rows: pa.RecordBatch, seed: int | None) -> pa.RecordBatch:
     keys = rows["row"].to_numpy()
     if seed is not None:
         keys = (splitmix64(keys + random_ints(1, seed, "sample")[0]) >> 1).astype(np.int64)
@@ -168,7 +164,7 @@ def _keyed(rows: pa.RecordBatch, seed: int | None) -> pa.RecordBatch:
 
 
 def _lowest(batches: Iterator[pa.RecordBatch], after: int, count: int) -> pa.Table | None:
-    """The `count` rows with the lowest keys above `after`, in their order."""
+    """Return the `count` rows with the lowest keys above `after`, sorted by key."""
     held: list[pa.RecordBatch] = []
     rows, ceiling = 0, np.iinfo(np.int64).max
     for batch in batches:

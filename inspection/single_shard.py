@@ -17,16 +17,16 @@ from gramshard.storage.paths import AnyPath
 
 def describe_shard(path: AnyPath) -> dict[str, Any]:
     with path.open("rb") as source:
-        start = source.read(2**12)  # a user's own large file is not to be loaded
+        start = source.read(2**12)  # avoids loading a large file that is not a shard
     is_tar = start[12:16] in (b".cls", b".jso")
     if not (is_tar or (start.startswith(b"ARROW1") and b"bigrams" in start)):
         raise GramshardError(f"{path} is not a gramshard dataset, model or shard.")
     data = path.read_bytes()
-    owner = _owner(path, data)
+    entry = _manifest_entry(path, data)
     rows = _decode(path, data)
     lengths = pc.list_value_length(rows["tokens"]).to_numpy()
     counts = sorted(Counter(rows["label"].drop_null().to_pylist()).items())
-    names = owner.pop("labels", None)
+    names = entry.pop("labels", None)
     return {
         "path": str(path),
         "format": "arrow" if start.startswith(b"ARROW1") else "webdataset",
@@ -36,12 +36,12 @@ def describe_shard(path: AnyPath) -> dict[str, Any]:
         "shortest": int(lengths.min()),
         "longest": int(lengths.max()),
         "label_counts": {names[label] if names else str(label): n for label, n in counts},
-        **owner,
+        **entry,
     }
 
 
-def _owner(path: AnyPath, data: bytes) -> dict[str, Any]:
-    """What the manifest above it says of it, if there is one."""
+def _manifest_entry(path: AnyPath, data: bytes) -> dict[str, Any]:
+    """Return what the enclosing dataset's manifest says about the shard, if there is one."""
     whole = path.resolve()
     root, name = whole.parent.parent, f"{whole.parent.name}/{whole.name}"
     if not Manifest.stands_in(root):
@@ -51,8 +51,8 @@ def _owner(path: AnyPath, data: bytes) -> dict[str, Any]:
         for shard in (shard for shard in described.shards if shard.path == name):
             if checksum(data) != shard.checksum:
                 raise DamagedFileError(f"{path} is damaged: its checksum does not match.")
-            facts = {"dataset": str(root), "split": split, "bucket": shard.bucket}
-            return facts | {"labels": manifest.labels}
+            entry = {"dataset": str(root), "split": split, "bucket": shard.bucket}
+            return entry | {"labels": manifest.labels}
     return {}
 
 
@@ -64,8 +64,7 @@ def _decode(path: AnyPath, data: bytes) -> pa.Table:
             members = data.removesuffix(tar_rows.END_OF_ARCHIVE)
             rows = pa.table(tar_rows.decode_rows(members, ROW_SCHEMA))
         rows.validate(full=True)
-        if len(rows) and not any(
-            column.null_count for column in rows.drop_columns("label").columns
-        ):
+        required = rows.drop_columns("label").columns
+        if len(rows) and not any(column.null_count for column in required):
             return rows
     raise DamagedFileError(f"{path} is damaged, or is not one of gramshard's shards.")

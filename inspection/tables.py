@@ -1,4 +1,4 @@
-"""A dataset's or a model's description as titled tables, for a terminal and for a page alike."""
+"""Descriptions of a dataset or a model, as lines and tables for the terminal and for HTML."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,10 +14,12 @@ from gramshard.schemas.statistics import Statistics
 
 
 class ReportTable(NamedTuple):
+    """A titled table of formatted cells."""
+
     title: str
     header: list[str]
     rows: list[list[str]]
-    of_words: bool = False  # and not of numbers, which are set right
+    is_text: bool = False  # text is left-aligned, and numbers are right-aligned
 
 
 def describe_vocabulary(manifest: Manifest) -> str:
@@ -28,7 +30,7 @@ def describe_vocabulary(manifest: Manifest) -> str:
     return f"vocabulary: {size}, by the tokenizer {manifest.settings.tokenizer}"
 
 
-def dataset_facts(manifest: Manifest) -> list[str]:
+def describe_dataset(manifest: Manifest) -> list[str]:
     coverage = 1 - unknown_share(manifest.splits["train"])
     return [
         f"format version {manifest.format_version}, fingerprint {manifest.fingerprint}",
@@ -37,61 +39,39 @@ def dataset_facts(manifest: Manifest) -> list[str]:
     ]
 
 
-def model_facts(model: ModelManifest) -> list[str]:
+def describe_model(model: ModelManifest) -> list[str]:
     summary, score = model.training, model.training.valid_accuracy
+    kind = f"quantized {model.settings.model}" if model.quantized else model.settings.model
+    size = decimal(sum(file.bytes for file in model.files()))
     return [
-        f"a {'quantized ' if model.quantized else ''}{model.settings.model} model, "
-        f"format version {model.format_version}, of "
-        f"{decimal(sum(file.bytes for file in model.files()))}",
+        f"a {kind} model, format version {model.format_version}, {size}",
         f"trained on the dataset {model.dataset_fingerprint}, with {model.columns.summary()}",
         f"{counted(len(model.labels), 'label')}: {listed(model.labels)}",
         f"text settings: {_settings(model.text)}",
         f"training settings: {_settings(model.settings)}",
         f"kept epoch {summary.best_epoch} of {summary.epochs}"
-        + ("" if score is None else f", with {score:.2%} on validation"),
+        + ("" if score is None else f", with {score:.2%} validation accuracy"),
         *summary.remarks,
     ]
 
 
 def dataset_tables(manifest: Manifest, statistics: Statistics | None) -> list[ReportTable]:
+    """Return the tables of a dataset's report, without the empty ones."""
     splits = manifest.splits
-    header = ["split", "rows", "rejected", "cut", "tokens", "unknown", "padding", "shards", "size"]
+    header = ["split", "rows", "rejected", "truncated", "tokens", "unknown", "padding", "shards"]
+    rejected = [
+        [reason, name, f"{rows:,}"]
+        for name, split in splits.items()
+        for reason, rows in split.rejected_by_reason.items()
+    ]
     tables = [
-        ReportTable(
-            "Splits", header, [[name, *_split_cells(split)] for name, split in splits.items()]
-        ),
-        ReportTable("Classes", ["label", *splits, "of train"], list(_class_rows(manifest))),
-        *(_length_tables(statistics) if statistics else ()),
-        ReportTable(
-            "Buckets of train",
-            ["tokens", "rows", "padding", "shards", "largest"],
-            list(_bucket_rows(splits["train"], statistics)),
-        ),
+        ReportTable("Splits", [*header, "size"], [_split_row(*each) for each in splits.items()]),
+        ReportTable("Classes", ["label", *splits, "share of train"], list(_class_rows(manifest))),
+        *([_length_table(statistics)] if statistics else ()),
+        _bucket_table(splits["train"], statistics),
         *(_ngram_tables(statistics) if statistics else ()),
-        ReportTable(
-            "Rejected rows",
-            ["reason", "split", "rows"],
-            [
-                [why, name, f"{n:,}"]
-                for name, x in splits.items()
-                for why, n in x.rejected_by_reason.items()
-            ],
-        ),
-        ReportTable(
-            "Inputs",
-            ["file", "split", "format", "size", "columns"],
-            [
-                [
-                    x.path,
-                    x.split,
-                    x.format,
-                    decimal(x.bytes),
-                    "; ".join([x.columns.summary(), *x.remarks]),
-                ]
-                for x in manifest.inputs
-            ],
-            of_words=True,
-        ),
+        ReportTable("Rejected rows", ["reason", "split", "rows"], rejected),
+        _input_table(manifest),
     ]
     return [table for table in tables if table.rows]
 
@@ -100,8 +80,9 @@ def _settings(settings: Settings) -> str:
     return ", ".join(f"{name} {x}" for name, x in settings.identity().items() if x is not None)
 
 
-def _split_cells(split: Split) -> list[str]:
+def _split_row(name: str, split: Split) -> list[str]:
     return [
+        name,
         *(f"{n:,}" for n in (split.rows, split.rejected, split.truncated, split.tokens)),
         f"{unknown_share(split):.1%}",
         f"{split.padding_fraction:.1%}",
@@ -116,37 +97,40 @@ def _class_rows(manifest: Manifest) -> Iterator[list[str]]:
         counts = (f"{split.label_counts[label]:,}" for split in manifest.splits.values())
         yield [label, *counts, f"{train.label_counts[label] / train.rows:.1%}"]
     if any(empty := [split.rows_without_labels for split in manifest.splits.values()]):
-        yield [
-            "(no label applies)",
-            *(f"{rows:,}" for rows in empty),
-            f"{empty[0] / train.rows:.1%}",
-        ]
+        counts = (f"{rows:,}" for rows in empty)
+        yield ["(no label applies)", *counts, f"{empty[0] / train.rows:.1%}"]
 
 
-def _length_tables(statistics: Statistics) -> Iterator[ReportTable]:
-    lengths = statistics.lengths
-    names = {0: "shortest", 50: "median", 100: "longest"}
-    yield ReportTable(
-        "Lengths in tokens",
-        ["split", *(names.get(at, f"{at}%") for at in lengths["train"].percentiles)],
-        [[name, *(f"{n:,}" for n in x.percentiles.values())] for name, x in lengths.items()],
-    )
+def _length_table(statistics: Statistics) -> ReportTable:
+    lengths, names = statistics.lengths, {0: "shortest", 50: "median", 100: "longest"}
+    header = ["split", *(names.get(at, f"{at}%") for at in lengths["train"].percentiles)]
+    rows = [[name, *(f"{n:,}" for n in x.percentiles.values())] for name, x in lengths.items()]
+    return ReportTable("Lengths in tokens", header, rows)
 
 
-def _bucket_rows(train: Split, statistics: Statistics | None) -> Iterator[list[str]]:
-    sizes: list[list[int]] = [[] for _ in train.buckets]
-    for shard in train.shards:
-        sizes[shard.bucket].append(shard.bytes)
-    for at, (bucket, own) in enumerate(zip(train.buckets, sizes, strict=True)):
+def _bucket_table(train: Split, statistics: Statistics | None) -> ReportTable:
+    rows = []
+    for at, bucket in enumerate(train.buckets):
+        sizes = [shard.bytes for shard in train.shards if shard.bucket == at]
         padding = f"{statistics.lengths['train'].bucket_padding[at]:.1%}" if statistics else ""
-        shards = f"{len(own):,}", decimal(max(own, default=0))
-        yield [f"up to {bucket.max_length:,}", f"{bucket.rows:,}", padding, *shards]
+        shards = f"{len(sizes):,}", decimal(max(sizes, default=0))
+        rows.append([f"up to {bucket.max_length:,}", f"{bucket.rows:,}", padding, *shards])
+    header = ["tokens", "rows", "padding", "shards", "largest shard"]
+    return ReportTable("Length buckets in train", header, rows)
+
+
+def _input_table(manifest: Manifest) -> ReportTable:
+    rows = [
+        [x.path, x.split, x.format, decimal(x.bytes), "; ".join([x.columns.summary(), *x.remarks])]
+        for x in manifest.inputs
+    ]
+    return ReportTable("Inputs", ["file", "split", "format", "size", "columns"], rows, is_text=True)
 
 
 def _ngram_tables(statistics: Statistics) -> Iterator[ReportTable]:
-    for title, kind in (("Most telling n-grams", "telling"), ("Commonest n-grams", "commonest")):
+    for title, kind in (("Most distinctive", "telling"), ("Most frequent", "commonest")):
         rows = [
             [label, " | ".join(ngram.text for ngram in getattr(ngrams, kind))]
             for label, ngrams in statistics.ngrams.items()
         ]
-        yield ReportTable(title, ["label", "n-grams"], rows, of_words=True)
+        yield ReportTable(f"{title} n-grams", ["label", "n-grams"], rows, is_text=True)

@@ -1,4 +1,4 @@
-"""Checking a whole dataset against its manifest, several shards at a time."""
+"""Checking a whole dataset against its manifest, is_multi_label shards at a time."""
 
 import re
 from collections.abc import Iterator
@@ -24,13 +24,13 @@ from gramshard.storage.files import StoredFile, read_stored
 from gramshard.storage.output import LEFTOVER
 from gramshard.storage.paths import AnyPath, children
 
-_MOST_THREADS = 16  # each holds a shard
+_MAX_THREADS = 16  # each thread holds a whole shard in memory
 _HARMLESS = re.compile(r"\.DS_Store|\.git\w*|thumbs\.db|(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
 
 
 @dataclass
-class _Checked:
-    """One shard's."""
+class _ShardCheck:
+    """The faults, row numbers and labels that were found in one shard."""
 
     faults: list[str] = field(default_factory=list)
     rows: list[Array] = field(default_factory=list)
@@ -39,7 +39,7 @@ class _Checked:
 
 
 def find_faults(dataset: Dataset, show_progress: bool = False) -> list[str]:
-    """Every missing, damaged or stray file, and whatever the sound ones contradict."""
+    """Return a message for each missing, damaged or stray file, and for each inconsistency."""
     manifest = dataset.manifest
     shards = {shard.path for split in manifest.splits.values() for shard in split.shards}
     others = [file for file in manifest.files() if file.path not in shards]
@@ -47,7 +47,7 @@ def find_faults(dataset: Dataset, show_progress: bool = False) -> list[str]:
     faults = list(damage.values())
     if manifest.vocab.path not in damage:
         faults += _vocabulary_faults(dataset)
-    threads = ThreadPoolExecutor(min(2 * usable_cores(), _MOST_THREADS))
+    threads = ThreadPoolExecutor(min(2 * usable_cores(), _MAX_THREADS))
     try:
         with Progress(show_progress) as progress:
             progress.start("Verify", sum(split.rows for split in manifest.splits.values()), "rows")
@@ -60,6 +60,7 @@ def find_faults(dataset: Dataset, show_progress: bool = False) -> list[str]:
 
 
 def file_fault(root: AnyPath, file: StoredFile) -> str | None:
+    """Return a message if the file is missing or damaged, or else None."""
     try:
         read_stored(root, file)
     except DamagedFileError as error:
@@ -68,12 +69,13 @@ def file_fault(root: AnyPath, file: StoredFile) -> str | None:
 
 
 def stray_files(root: AnyPath, document: Document) -> list[str]:
+    """Return a message for each file that the manifest does not list."""
     strays = (path for path in _unlisted(root, document) if not LEFTOVER.fullmatch(path.name))
     return [f"{path} is a stray: {document.FILE_NAME} does not list it." for path in strays]
 
 
 def leftovers(root: AnyPath, document: Document) -> list[AnyPath]:
-    """Of a job that is running, or was interrupted. They are no fault of the finished result."""
+    """Return the temporary files of a running or interrupted job. They are not faults."""
     return [path for path in _unlisted(root, document) if LEFTOVER.fullmatch(path.name)]
 
 
@@ -81,9 +83,8 @@ def _unlisted(root: AnyPath, document: Document) -> list[AnyPath]:
     listed = {root / document.FILE_NAME, *(root / file.path for file in document.files())}
     folders = {root, *(path.parent for path in listed)}
     present = {path for folder in folders if folder.is_dir() for path in children(folder)}
-    return sorted(
-        (x for x in present - listed - folders if not _HARMLESS.fullmatch(x.name)), key=str
-    )
+    unlisted = present - listed - folders
+    return sorted((path for path in unlisted if not _HARMLESS.fullmatch(path.name)), key=str)
 
 
 def _vocabulary_faults(dataset: Dataset) -> Iterator[str]:
@@ -92,9 +93,9 @@ def _vocabulary_faults(dataset: Dataset) -> Iterator[str]:
     try:
         found = dataset.vocabulary()
         if not found.table.schema.equals(vocabulary.SCHEMA):
-            yield f"{path} has another schema than a vocabulary's."
+            yield f"{path} does not have the schema of a vocabulary."
         elif (found.size, found.first_bigram) != (described.size, described.first_bigram):
-            yield f"{path} has {found.size:,} ids, or other kinds of them, than the manifest says."
+            yield f"{path} has {found.size:,} ids, whose number or kinds contradict the manifest."
         elif ((pairs := found.pairs()) >> 32 >= len(found)).any() or (
             (pairs < 0) | (pairs & 0xFFFFFFFF >= found.first_bigram)
         ).any():
@@ -120,7 +121,7 @@ def _split_faults(
             np.add.at(label_rows, labels, 1)
         without_labels += checked.without_labels
         progress.advance(shard.rows)
-    if faults or not blocks:  # the totals could only repeat them
+    if faults or not blocks:  # wrong totals would only repeat these faults
         return faults
     if not seen.all() or total != split.rows:
         faults.append(f"{name} does not hold each of its {split.rows:,} rows exactly once.")
@@ -131,9 +132,8 @@ def _split_faults(
 
 
 def _count_faults(name: str, split: Split) -> Iterator[str]:
-    in_buckets = np.bincount(
-        [x.bucket for x in split.shards], [x.rows for x in split.shards], len(split.buckets)
-    )
+    buckets, rows = [x.bucket for x in split.shards], [x.rows for x in split.shards]
+    in_buckets = np.bincount(buckets, rows, len(split.buckets))
     if in_buckets.tolist() != [bucket.rows for bucket in split.buckets]:
         yield f"{name} has other rows in its buckets than the manifest says."
     if split.rows_read != split.rows + split.rejected:
@@ -151,8 +151,10 @@ def _blocks_by_shard(dataset: Dataset, name: str) -> list[Array] | None:
     return np.split(index, np.searchsorted(index["shard"], np.arange(1, len(split.shards))))
 
 
-def _check_shard(dataset: Dataset, split: Split, blocks: list[Array] | None, at: int) -> _Checked:
-    shard, checked = split.shards[at], _Checked()
+def _check_shard(
+    dataset: Dataset, split: Split, blocks: list[Array] | None, at: int
+) -> _ShardCheck:
+    shard, checked = split.shards[at], _ShardCheck()
     path = dataset.root / shard.path
     try:
         data = pa.py_buffer(read_stored(dataset.root, shard))
@@ -161,10 +163,10 @@ def _check_shard(dataset: Dataset, split: Split, blocks: list[Array] | None, at:
         total = 0
         for rows in _decode(dataset, data, blocks[at]):
             total += len(rows)
-            if strays := _out_of_range(dataset.manifest, split, shard.bucket, rows):
-                checked.faults += (f"{path} has {what} out of range." for what in strays)
+            if invalid := _out_of_range(dataset.manifest, split, shard.bucket, rows):
+                checked.faults += (f"{path} has {what} out of range." for what in invalid)
             else:
-                checked.rows.append(rows["row"].to_numpy().copy())  # which frees the shard
+                checked.rows.append(rows["row"].to_numpy().copy())  # lets the shard be freed
                 checked.labels.append(_labels_in(rows).copy())
                 checked.without_labels += rows["label"].null_count
         if total != shard.rows:
@@ -192,13 +194,14 @@ def _decode(dataset: Dataset, data: pa.Buffer, blocks: Array) -> Iterator[pa.Rec
 
 
 def _labels_in(block: pa.RecordBatch) -> Array:
-    several = "labels" in block.schema.names
-    return np.asarray(block["labels"].flatten() if several else block["label"])
+    is_multi_label = "labels" in block.schema.names
+    return np.asarray(block["labels"].flatten() if is_multi_label else block["label"])
 
 
 def _out_of_range(
     manifest: Manifest, split: Split, bucket: int, block: pa.RecordBatch
 ) -> list[str]:
+    """Return the kinds of value in the block that are out of range."""
     tokens, bigrams = (Ragged.from_arrow(block[name]) for name in ("tokens", "bigrams"))
     first_token = 0 if manifest.settings.pretrained else vocabulary.UNKNOWN
     first_bigram = manifest.vocab.first_bigram

@@ -5,15 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gramshard.cli.flags import (
-    JsonOption,
-    OutputOption,
-    OverwriteOption,
-    RecipeOption,
-    TrainArgument,
-    keywords_of,
-    with_flags,
-)
+from gramshard.cli import flags
 from gramshard.cli.terminal import note, say_json, suggest
 from gramshard.runtime.messages import counted
 from gramshard.runtime.signals import sigterm_as_ctrl_c
@@ -26,30 +18,31 @@ if TYPE_CHECKING:
 _SMALL_BYTES = 2**19
 
 
-@with_flags(*BUILD_GROUPS, common="text label valid test tokenizer workers")
+@flags.with_flags(*BUILD_GROUPS, common="text label valid test tokenizer workers")
 def build(
-    train: TrainArgument,
-    output: OutputOption,
-    recipe: RecipeOption = None,
-    overwrite: OverwriteOption = False,
-    json: JsonOption = False,
-    **flags: Any,
+    train: flags.TrainArgument,
+    output: flags.OutputOption,
+    recipe: flags.RecipeOption = None,
+    overwrite: flags.OverwriteOption = False,
+    json: flags.JsonOption = False,
+    **given: Any,
 ) -> None:
     """Clean, tokenize and shard labelled text into a dataset."""
     from gramshard.storage.paths import as_path
 
     dataset = as_path(output)
-    summary = build_dataset(train, dataset, recipe, overwrite, flags)
+    summary = build_dataset(train, dataset, recipe, overwrite, given)
     if json:
         say_json(asdict(summary))
     suggest("train", dataset, "-o", dataset.parent / "model" if dataset.name else "../model")
 
 
 def build_dataset(
-    train: list[str], output: "AnyPath", recipe: str | None, overwrite: bool, flags: dict[str, Any]
+    train: list[str], output: "AnyPath", recipe: str | None, overwrite: bool, given: dict[str, Any]
 ) -> "BuildSummary":
-    keywords = keywords_of(flags, *BUILD_GROUPS)
-    with sigterm_as_ctrl_c(), _head_start(train):
+    """Build a dataset from the given flags, and print its summary."""
+    keywords = flags.keywords_of(given, *BUILD_GROUPS)
+    with sigterm_as_ctrl_c(), _early_worker(train):
         from gramshard import pipelines
         from gramshard.cli.reports.summaries import describe_build
 
@@ -66,9 +59,9 @@ def build_dataset(
     return summary
 
 
-def _head_start(train: list[str]) -> AbstractContextManager[None]:
-    """A small build is nearly all start-up, and most of that is its one worker's."""
-    with suppress(OSError, ValueError):  # a URL, a glob, or a fault that the build will name
+def _early_worker(train: list[str]) -> AbstractContextManager[None]:
+    """Start a small build's worker early, since its start-up takes most of the build's time."""
+    with suppress(OSError, ValueError):  # a URL, a glob, or an error that the build will report
         if sum(Path(name).stat().st_size for name in train) < _SMALL_BYTES:
             from gramshard.runtime.processes import early_worker
 

@@ -5,16 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gramshard.cli.flags import (
-    CodeOption,
-    DeviceOption,
-    HtmlOption,
-    JsonOption,
-    ModelArgument,
-    ThresholdOption,
-    keywords_of,
-    with_flags,
-)
+from gramshard.cli import flags
 from gramshard.cli.terminal import note, say_json
 from gramshard.schemas.settings import ReadSettings
 
@@ -23,27 +14,29 @@ if TYPE_CHECKING:
     from gramshard.storage.paths import StrPath
 
 
-@with_flags(ReadSettings, common="text label")
+@flags.with_flags(ReadSettings, common="text label")
 def evaluate(
-    model: ModelArgument,
-    data: Annotated[str, typer.Argument(metavar="DATASET_OR_FILE", help="Labelled rows.")],
+    model: flags.ModelArgument,
+    data: Annotated[
+        str, typer.Argument(metavar="DATASET_OR_FILE", help="A dataset or a labelled file.")
+    ],
     split: Annotated[
-        str | None, typer.Option(metavar="NAME", help="By default test, or else valid.")
+        str | None, typer.Option(metavar="NAME", help="The split. By default test, or else valid.")
     ] = None,
     top_k: Annotated[
         int | None,
-        typer.Option(metavar="K", min=1, help="For multi-label: score the top 1 to K (5)."),
+        typer.Option(metavar="K", min=1, help="Multi-label: score the top 1 to K. By default 5."),
     ] = None,
-    threshold: ThresholdOption = None,
-    code: CodeOption = None,
-    device: DeviceOption = "auto",
-    json: JsonOption = False,
-    html: HtmlOption = None,
-    **flags: Any,
+    threshold: flags.ThresholdOption = None,
+    code: flags.CodeOption = None,
+    device: flags.DeviceOption = "auto",
+    json: flags.JsonOption = False,
+    html: flags.HtmlOption = None,
+    **given: Any,
 ) -> None:
-    """Score a model: accuracy, precision, recall and F1 by class, and a confusion table."""
+    """Score a model: accuracy, precision, recall and F1 by class, and a confusion matrix."""
     options: dict[str, Any] = {"top_k": top_k, "threshold": threshold, "code": code}
-    options |= {"device": device} | keywords_of(flags, ReadSettings)
+    options |= {"device": device} | flags.keywords_of(given, ReadSettings)
     if html is None:
         report_evaluation(model, data, split, json, options)
         return
@@ -61,6 +54,7 @@ def evaluate(
 def report_evaluation(
     model: "StrPath", data: "StrPath", split: str | None, json: bool, options: dict[str, Any]
 ) -> "AnyEvaluation":
+    """Evaluate a model, print the result, and return it."""
     from gramshard import trainer
     from gramshard.cli.reports.evaluations import print_evaluation
 

@@ -6,25 +6,25 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from gramshard.cli.flags import JsonOption, ModelArgument, OutputOption, OverwriteOption
+from gramshard.cli import flags
 from gramshard.cli.terminal import note, say_json, suggest
 from gramshard.runtime.errors import require
 
 
 def export(
-    model: ModelArgument,
-    output: OutputOption,
+    model: flags.ModelArgument,
+    output: flags.OutputOption,
     quantize: Annotated[
-        bool, typer.Option("--quantize", help="Round the weights, and drop n-grams of little use.")
+        bool, typer.Option("--quantize", help="Quantize the weights, and prune n-grams.")
     ] = False,
     max_vocab: Annotated[
         int | None,
-        typer.Option(metavar="N", help="fastText's n-grams to keep. By default 250,000."),
+        typer.Option(metavar="N", help="fasttext: the n-grams to keep. By default 250,000."),
     ] = None,
-    overwrite: OverwriteOption = False,
-    json: JsonOption = False,
+    overwrite: flags.OverwriteOption = False,
+    json: flags.JsonOption = False,
 ) -> None:
-    """Write a small copy of a model, which every command opens as it does the full one."""
+    """Write a compressed copy of a model. Every command accepts it in place of the full one."""
     require(quantize, "Pass --quantize. To move a model as it is, copy its folder.")
     from gramshard.trainer.compression import api
 
@@ -32,11 +32,9 @@ def export(
     if summary.up_to_date:
         note(f"{output} is already exported from this model. Nothing was done.")
     else:
-        note(
-            f"Wrote {output}: {decimal(summary.bytes)}, from {decimal(summary.source_bytes)}.",
-            "bold",
-        )
-        note(f"  it keeps {summary.ids:,} of {summary.source_ids:,} ids")
+        before, after = decimal(summary.source_bytes), decimal(summary.bytes)
+        note(f"Wrote {output}: {after}, from {before}.", "bold")
+        note(f"  kept {summary.ids:,} of {summary.source_ids:,} vocabulary ids")
     if json:
         say_json(asdict(summary))
     suggest("predict", output, "some text")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gramshard.cli.flags import DatasetArgument, HtmlOption, JsonOption
+from gramshard.cli import flags
 from gramshard.cli.terminal import note, say, say_json
 from gramshard.runtime.errors import DamagedFileError, require
 from gramshard.runtime.messages import counted, printable
@@ -14,17 +14,19 @@ if TYPE_CHECKING:
     from gramshard.storage.document import Document
     from gramshard.storage.paths import AnyPath
 
-_ROWS_BY_DEFAULT = 10
+_DEFAULT_LIMIT = 10
 
 
 def inspect(
-    target: Annotated[str, typer.Argument(metavar="DATASET", help="Or a model, or one shard.")],
-    json: JsonOption = False,
-    html: HtmlOption = None,
+    target: Annotated[
+        str, typer.Argument(metavar="DATASET", help="A dataset, a model or a shard.")
+    ],
+    json: flags.JsonOption = False,
+    html: flags.HtmlOption = None,
 ) -> None:
-    """Describe a dataset, and say what is wrong with it."""
+    """Describe a dataset, and report problems such as leakage, duplicates and class imbalance."""
     from gramshard.cli.reports import datasets
-    from gramshard.inspection.tables import model_facts
+    from gramshard.inspection.tables import describe_model
     from gramshard.schemas.model_manifest import ModelManifest
     from gramshard.storage.paths import as_path
 
@@ -32,16 +34,15 @@ def inspect(
     path = path.parent if path.name in ("manifest.json", "model.json") else path
     is_shard = path.is_file()
     is_model = not is_shard and (path / ModelManifest.FILE_NAME).is_file()
-    require(not (html and (is_shard or is_model)), "--html is for a dataset, or for eval.")
+    require(not (html and (is_shard or is_model)), "--html needs a dataset. For a model, use eval.")
     if is_shard:
         from gramshard.inspection.single_shard import describe_shard
 
         (say_json if json else datasets.print_shard)(describe_shard(path))
+    elif is_model and json:
+        say_json(ModelManifest.load(path).model_dump(mode="json"))
     elif is_model:
-        model = ModelManifest.load(path)
-        say_json(model.model_dump(mode="json")) if json else datasets.print_lines(
-            model_facts(model)
-        )
+        datasets.print_lines(describe_model(ModelManifest.load(path)))
     else:
         _inspect_dataset(path, json, None if html is None else as_path(html))
 
@@ -55,7 +56,7 @@ def _inspect_dataset(root: "AnyPath", json: bool, page: "AnyPath | None") -> Non
     manifest = Manifest.load(root)
     statistics = load_statistics(root, manifest)
     if statistics is None:
-        note("It holds no statistics, so duplicates are unknown. Build it with --overwrite.")
+        note("The dataset has no statistics, so duplicates are unknown. Rebuild with --overwrite.")
     if page:
         from gramshard.inspection.pages import check_page_path, write_dataset_page
         from gramshard.schemas.dataset import Dataset
@@ -72,53 +73,54 @@ def _inspect_dataset(root: "AnyPath", json: bool, page: "AnyPath | None") -> Non
 
 
 def show(
-    dataset: DatasetArgument,
-    split: Annotated[str, typer.Option(metavar="NAME", help="train, valid or test.")] = "train",
+    dataset: flags.DatasetArgument,
+    split: Annotated[
+        str, typer.Option(metavar="NAME", help="The split: train, valid or test.")
+    ] = "train",
     row: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="This row, counted from 0.")
+        int | None, typer.Option(metavar="N", min=0, help="Start at this row, counted from 0.")
     ] = None,
-    label: Annotated[str | None, typer.Option(metavar="NAME", help="Rows with it.")] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only rows with this label.")
+    ] = None,
     bucket: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Rows of this bucket, from 0.")
+        int | None,
+        typer.Option(metavar="N", min=0, help="Only this length bucket, counted from 0."),
     ] = None,
     shard: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Rows of this shard: its file, or number.")
+        str | None, typer.Option(metavar="NAME", help="Only this shard, by file name or number.")
     ] = None,
     token: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="Rows that hold it. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="Only rows with this token. Repeatable."),
     ] = None,
     sample: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="This many rows, drawn at random.")
+        int | None, typer.Option(metavar="N", min=0, help="Print a random sample of N rows.")
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Of --sample. By default 0.")
+        int | None, typer.Option(metavar="N", help="The seed for --sample. By default 0.")
     ] = None,
     limit: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="How many rows: 10, or 1 with --row.")
+        int | None,
+        typer.Option(metavar="N", min=0, help="Rows to print. By default 10, or 1 with --row."),
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every row.")] = False,
-    json: JsonOption = False,
+    everything: Annotated[bool, typer.Option("--all", help="Print every row.")] = False,
+    json: flags.JsonOption = False,
 ) -> None:
-    """Print rows as tokens, with their origins, in the order of the input."""
+    """Print a dataset's rows in input order, with their labels, tokens and source files."""
     from gramshard.inspection.rows import RowFilter, decode_rows
     from gramshard.schemas.dataset import Dataset
 
-    is_sampled = sample is not None
-    require(not is_sampled or (limit is None and not everything), "--sample sets the limit itself.")
-    require(is_sampled or seed is None, "--seed is for --sample. Leave it out.")
-    require(limit is None or not everything, "Give --limit or --all, not both.")
-    if limit is None:
-        limit = sample if is_sampled else _ROWS_BY_DEFAULT if row is None else 1
-    selection = RowFilter(
-        label=label,
-        bucket=bucket,
-        shard=shard,
-        tokens=token or (),
-        seed=(seed or 0) if is_sampled else None,
-    )
-    for found in decode_rows(
-        Dataset(dataset), split, row or 0, None if everything else limit, selection
-    ):
+    has_limit = limit is not None
+    require(sample is None or not (has_limit or everything), "--sample takes no --limit or --all.")
+    require(sample is not None or seed is None, "--seed is for --sample. Leave it out.")
+    require(not (has_limit and everything), "Give --limit or --all, not both.")
+    if sample is not None:
+        limit, seed = sample, seed or 0
+    elif not (has_limit or everything):
+        limit = _DEFAULT_LIMIT if row is None else 1
+    selection = RowFilter(label=label, bucket=bucket, shard=shard, tokens=token or (), seed=seed)
+    for found in decode_rows(Dataset(dataset), split, row or 0, limit, selection):
         if json:
             say_json(found)
         else:
@@ -127,8 +129,10 @@ def show(
             print(found["row"], *map(printable, texts), sep="\t")
 
 
-def verify(target: Annotated[str, typer.Argument(metavar="DATASET", help="Or a model.")]) -> None:
-    """Check every file, and that every row is there once. Each fault is named."""
+def verify(
+    target: Annotated[str, typer.Argument(metavar="DATASET", help="A dataset or a model.")],
+) -> None:
+    """Check that no file is missing or damaged, and that every row is stored exactly once."""
     from gramshard.inspection.verification import file_fault, find_faults, leftovers, stray_files
     from gramshard.schemas.dataset import Dataset
     from gramshard.schemas.model_manifest import ModelManifest
@@ -145,23 +149,23 @@ def verify(target: Annotated[str, typer.Argument(metavar="DATASET", help="Or a m
         document, faults = dataset.manifest, find_faults(dataset, show_progress=True)
         rows = f"{counted(sum(x.rows for x in dataset.manifest.splits.values()), 'row')} in "
     for path in leftovers(root, document):
-        note(f"{path} is a stray left by an unfinished job, and does no harm.")
+        note(f"{path} is a stray left by an unfinished job. It is harmless.")
     for fault in faults:
         note(fault)
     if faults:
         raise DamagedFileError(
-            f"{root} has {counted(len(faults), 'fault')}. Move any strays away. For anything else, "
-            "make it again with --overwrite."
+            f"{root} has {counted(len(faults), 'fault')}. Move any stray files away. To repair "
+            "anything else, build or train it again with --overwrite."
         )
-    say(f"{root} is sound: {rows}{counted(len(document.files()), 'file')}.")
+    say(f"{root} is valid: {rows}{counted(len(document.files()), 'file')}.")
 
 
 def diff(
     before: Annotated[str, typer.Argument(metavar="A", help="A dataset.")],
-    after: Annotated[str, typer.Argument(metavar="B", help="Another.")],
-    json: JsonOption = False,
+    after: Annotated[str, typer.Argument(metavar="B", help="The dataset to compare it with.")],
+    json: flags.JsonOption = False,
 ) -> None:
-    """Say what changed between two datasets: settings, rows, labels, vocabulary and lengths."""
+    """Compare two datasets: their settings, rows, labels, vocabulary and lengths."""
     from gramshard.cli.reports.datasets import print_changes
     from gramshard.inspection.differences import compare
     from gramshard.schemas.dataset import Dataset

@@ -8,15 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gramshard.cli.flags import (
-    CodeOption,
-    DeviceOption,
-    JsonOption,
-    ModelArgument,
-    ThresholdOption,
-    keywords_of,
-    with_flags,
-)
+from gramshard.cli import flags
 from gramshard.cli.terminal import note
 from gramshard.runtime.errors import refuse_given, require
 from gramshard.runtime.messages import counted
@@ -26,16 +18,19 @@ if TYPE_CHECKING:
     from gramshard.readers.layout import FileLayout
     from gramshard.trainer import Classifier
 
-_LARGE_FILE = 2**18
-_BATCH_CHARS = 2**23  # a batch pays for each of its distinct words, so larger ones are quicker
+_LARGE_FILE_BYTES = 2**18
+_BATCH_CHARS = 2**23  # large batches are faster, since each distinct word is processed once
 
 
-@with_flags(ReadSettings, common="text")
+@flags.with_flags(ReadSettings, common="text")
 def predict(
-    model: ModelArgument,
-    texts: Annotated[list[str] | None, typer.Argument(metavar="TEXT", help="Texts.")] = None,
+    model: flags.ModelArgument,
+    texts: Annotated[
+        list[str] | None, typer.Argument(metavar="TEXT", help="Texts to classify.")
+    ] = None,
     file: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Rows in any format, or one text a line.")
+        str | None,
+        typer.Option(metavar="PATH", help="A file in any format, or with one text per line."),
     ] = None,
     output: Annotated[
         str | None,
@@ -43,29 +38,31 @@ def predict(
             "-o",
             "--output",
             metavar="FILE",
-            help="Save --file's fields and the answers, as .csv, .tsv, .jsonl or .parquet.",
+            help="Save --file's rows with predictions, as .csv, .tsv, .jsonl or .parquet.",
         ),
     ] = None,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace earlier answers.")
+        bool, typer.Option("--overwrite", help="Replace an earlier file of predictions.")
     ] = False,
-    top_k: Annotated[int, typer.Option(metavar="K", min=1, help="Labels for each text.")] = 1,
-    threshold: ThresholdOption = None,
+    top_k: Annotated[
+        int, typer.Option(metavar="K", min=1, help="Print the K likeliest labels.")
+    ] = 1,
+    threshold: flags.ThresholdOption = None,
     explain: Annotated[
-        bool, typer.Option("--explain", help="Give the n-grams that decided each answer.")
+        bool, typer.Option("--explain", help="Show the n-grams behind each prediction.")
     ] = False,
-    code: CodeOption = None,
-    device: DeviceOption = "auto",
-    json: JsonOption = False,
-    **flags: Any,
+    code: flags.CodeOption = None,
+    device: flags.DeviceOption = "auto",
+    json: flags.JsonOption = False,
+    **given: Any,
 ) -> None:
-    """Label texts, a file's rows, or each line of stdin. One answer a line, in order."""
+    """Classify texts, a file's rows, or each line of stdin. Prints one prediction per line."""
     require(not (texts and file), "Give texts or --file, not both.")
-    require(not output or (file and not json), "-o needs --file, and no --json.")
-    require(not (output and explain), "--explain prints its answers. Leave -o out.")
+    require(not output or (file and not json), "-o needs --file, and cannot go with --json.")
+    require(not (output and explain), "--explain only prints, and cannot save. Leave -o out.")
     require(output or not overwrite, "--overwrite is for -o. Leave it out.")
-    reading = _reading(keywords_of(flags, ReadSettings), file, texts)
-    with _spacy_for(model, file):
+    reading = _read_settings(flags.keywords_of(given, ReadSettings), file, texts)
+    with _early_spacy(model, file):
         from gramshard.cli.reports.predictions import prediction_lines
         from gramshard.inference.classifier import load_model
         from gramshard.inference.writers.prediction_files import write_predictions
@@ -74,36 +71,36 @@ def predict(
         classifier = load_model(model, code, device)
         classifier.check_threshold(threshold)
         if file and output:
-            layouts = _layouts(classifier, file, reading)
-            count = write_predictions(
-                classifier, layouts, as_path(output), top_k, threshold, overwrite
-            )
-            note(f"Wrote {counted(count, 'answer')} to {output}.")
+            layouts, path = _layouts(classifier, file, reading), as_path(output)
+            count = write_predictions(classifier, layouts, path, top_k, threshold, overwrite)
+            note(f"Wrote {counted(count, 'prediction')} to {output}.")
             return
-        answer = partial(prediction_lines, classifier, top_k, threshold, explain, json)
+        to_lines = partial(prediction_lines, classifier, top_k, threshold, explain, json)
         batches = _batches(classifier, texts, file, reading)
-        # A line of a pipe must not wait for the next.
-        for lines in classifier.map(answer, batches) if file else map(answer, batches):
+        # classifier.map reads ahead, which would make a line from stdin wait for the next one.
+        for lines in classifier.map(to_lines, batches) if file else map(to_lines, batches):
             print(lines, end="", flush=True)
 
 
-def _reading(given: dict[str, Any], file: str | None, texts: list[str] | None) -> ReadSettings:
-    of_labels = {name: given.get(name) for name in ("label_separator", "max_rejected")}
-    refuse_given(of_labels, "is for labelled rows, and predict reads no label and rejects no row")
+def _read_settings(
+    given: dict[str, Any], file: str | None, texts: list[str] | None
+) -> ReadSettings:
+    label_flags = {name: given.get(name) for name in ("label_separator", "max_rejected")}
+    refuse_given(label_flags, "is for labelled rows, and predict reads no label and rejects no row")
     if not file:
-        of_stdin = {} if texts else {"encoding": None}
-        refuse_given(given | of_stdin, "is for --file")
+        stdin_flags = {} if texts else {"encoding": None}
+        refuse_given(given | stdin_flags, "is for --file")
     return ReadSettings(**given)
 
 
-def _spacy_for(model: str, file: str | None) -> AbstractContextManager[None]:
-    """For a large file it starts in another process, while this one imports and loads the rest."""
+def _early_spacy(model: str, file: str | None) -> AbstractContextManager[None]:
+    """For a large file, start spaCy in another process while this one loads the model."""
     from gramshard.schemas.model_manifest import ModelManifest
     from gramshard.storage.files import read_stored
     from gramshard.storage.paths import as_path
 
     manifest = ModelManifest.load(as_path(model))
-    is_large = file and as_path(file).is_file() and as_path(file).stat().st_size > _LARGE_FILE
+    is_large = file and as_path(file).is_file() and as_path(file).stat().st_size > _LARGE_FILE_BYTES
     if not (is_large and manifest.text.uses_spacy):
         return nullcontext()
     from gramshard.text.tokenizers.spacy.process import spacy_process
@@ -116,7 +113,7 @@ def _spacy_for(model: str, file: str | None) -> AbstractContextManager[None]:
 def _batches(
     classifier: "Classifier", texts: list[str] | None, file: str | None, reading: ReadSettings
 ) -> Iterator[list[Any]]:
-    """Each as one array for each text column."""
+    """Yield batches of rows, each as one array per text column."""
     from gramshard.readers.cells import string_array
     from gramshard.readers.files.streams import arriving_lines
     from gramshard.readers.rows import read_rows
@@ -128,7 +125,7 @@ def _batches(
         yield [string_array(texts)]
     else:
         if sys.stdin.isatty():
-            note("Type one text a line. End with Ctrl-D.")
+            note("Type one text per line. End with Ctrl-D.")
         yield from ([string_array(x)] for x in arriving_lines(sys.stdin.fileno(), reading.encoding))
 
 
@@ -137,9 +134,8 @@ def _layouts(classifier: "Classifier", path: str, reading: ReadSettings) -> list
     from gramshard.readers.inputs import expand
     from gramshard.storage.paths import as_path
 
-    like = classifier.manifest.columns
-    answers = classifier.known_labels.keys()
-    layouts = detect_layouts(expand(as_path(path)), reading, like, answers)
+    columns, labels = classifier.manifest.columns, classifier.known_labels.keys()
+    layouts = detect_layouts(expand(as_path(path)), reading, columns, labels)
     for summary in dict.fromkeys(layout.columns.summary() for layout in layouts):
         note(f"{path}: {summary}")
     return layouts

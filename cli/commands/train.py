@@ -3,98 +3,85 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from gramshard.cli import flags
 from gramshard.cli.commands.build import build_dataset
 from gramshard.cli.commands.evaluate import report_evaluation
-from gramshard.cli.flags import (
-    DatasetArgument,
-    JsonOption,
-    OutputOption,
-    OverwriteOption,
-    RecipeOption,
-    TrainArgument,
-    keywords_of,
-    with_flags,
-)
 from gramshard.cli.terminal import note, say_json, suggest
 from gramshard.runtime.errors import require
 from gramshard.schemas.recipes import with_recipe
 from gramshard.schemas.registry import MODELS
-from gramshard.schemas.settings import (
-    BUILD_GROUPS,
-    TRAIN_GROUPS,
-    LaunchSettings,
-    TrainSettings,
-)
+from gramshard.schemas.settings import BUILD_GROUPS, TRAIN_GROUPS, LaunchSettings, TrainSettings
 
 if TYPE_CHECKING:
     from gramshard.storage.paths import AnyPath
     from gramshard.trainer import TrainResult
 
 
-@with_flags(*TRAIN_GROUPS, common="model epochs batch_size lr nproc device")
+@flags.with_flags(*TRAIN_GROUPS, common="model epochs batch_size lr nproc device")
 def train(
-    dataset: DatasetArgument,
-    output: OutputOption,
-    recipe: RecipeOption = None,
-    overwrite: OverwriteOption = False,
-    json: JsonOption = False,
-    **flags: Any,
+    dataset: flags.DatasetArgument,
+    output: flags.OutputOption,
+    recipe: flags.RecipeOption = None,
+    overwrite: flags.OverwriteOption = False,
+    json: flags.JsonOption = False,
+    **given: Any,
 ) -> None:
     """Train a classifier on a dataset. An interrupted run continues where it stopped."""
     from gramshard.schemas.dataset import Dataset
     from gramshard.storage.paths import as_path
 
-    is_held_out = len(Dataset(dataset).manifest.splits) > 1
-    result = _train_model(as_path(dataset), as_path(output), recipe, overwrite, flags)
+    has_held_out = len(Dataset(dataset).manifest.splits) > 1
+    result = _train_model(as_path(dataset), as_path(output), recipe, overwrite, given)
     if result.rank != 0:
         return
     if json:
         say_json(result.summary.model_dump() | {"up_to_date": result.up_to_date})
-    command, rows = ("eval", dataset) if is_held_out else ("predict", "some text")
-    _suggest_use(command, output, rows, flags)
+    command, rows = ("eval", dataset) if has_held_out else ("predict", "some text")
+    _suggest_use(command, output, rows, given)
 
 
-@with_flags(*BUILD_GROUPS, *TRAIN_GROUPS, common="text label test tokenizer model epochs")
+@flags.with_flags(*BUILD_GROUPS, *TRAIN_GROUPS, common="text label test tokenizer model epochs")
 def run(
-    train: TrainArgument,
-    output: OutputOption,
-    recipe: RecipeOption = None,
-    overwrite: OverwriteOption = False,
-    json: JsonOption = False,
-    **flags: Any,
+    train: flags.TrainArgument,
+    output: flags.OutputOption,
+    recipe: flags.RecipeOption = None,
+    overwrite: flags.OverwriteOption = False,
+    json: flags.JsonOption = False,
+    **given: Any,
 ) -> None:
-    """Build into DIR/dataset, train into DIR/model, and evaluate."""
+    """Build a dataset in DIR/dataset, train a model in DIR/model, and evaluate it."""
     from gramshard.schemas.dataset import Dataset
     from gramshard.storage.paths import as_path
 
     dataset, model = as_path(output) / "dataset", as_path(output) / "model"
-    chosen = with_recipe(recipe, "train", keywords_of(flags, *TRAIN_GROUPS))
-    _, settings = LaunchSettings.take_from(chosen), TrainSettings.take_from(chosen)
-    _check_run(as_path(output), recipe, settings, flags)
+    chosen = with_recipe(recipe, "train", flags.keywords_of(given, *TRAIN_GROUPS))
+    LaunchSettings.take_from(chosen)  # checks them before the build
+    settings = TrainSettings.take_from(chosen)
+    _check_run(as_path(output), recipe, settings, given)
     if not settings.model_entry.needs_labels:
-        flags["labels"] = flags["labels"] or "none"
-    build_dataset(train, dataset, recipe, overwrite, flags)
-    _train_model(dataset, model, recipe, overwrite, flags)
+        given["labels"] = given["labels"] or "none"
+    build_dataset(train, dataset, recipe, overwrite, given)
+    _train_model(dataset, model, recipe, overwrite, given)
     if len(Dataset(dataset).manifest.splits) > 1:
-        options = _code_of(flags) | {"device": flags["device"] or "auto"}
+        options = _code_of(given) | {"device": given["device"] or "auto"}
         report_evaluation(model, dataset, None, json, options)
     else:
         note("No row was held out, so the model is not evaluated. Pass --test or --valid-fraction.")
-    _suggest_use("predict", model, "some text", flags)
+    _suggest_use("predict", model, "some text", given)
 
 
-def _code_of(flags: dict[str, Any]) -> dict[str, str]:
-    return {} if flags["model"] in (None, *MODELS) else {"code": flags["model"]}
+def _code_of(given: dict[str, Any]) -> dict[str, str]:
+    return {} if given["model"] in (None, *MODELS) else {"code": given["model"]}
 
 
-def _suggest_use(command: str, model: object, rows: object, flags: dict[str, Any]) -> None:
-    suggest(command, model, rows, *(f"--code={code}" for code in _code_of(flags).values()))
+def _suggest_use(command: str, model: object, rows: object, given: dict[str, Any]) -> None:
+    suggest(command, model, rows, *(f"--code={code}" for code in _code_of(given).values()))
 
 
 def _check_run(
-    output: "AnyPath", recipe: str | None, settings: TrainSettings, flags: dict[str, Any]
+    output: "AnyPath", recipe: str | None, settings: TrainSettings, given: dict[str, Any]
 ) -> None:
-    """What would stop the training must not wait for the build."""
+    """Raise now, before the slow build, for anything that would stop the training."""
     from gramshard.readers.word_vectors import vector_width
     from gramshard.schemas.manifest import Manifest
     from gramshard.schemas.model_manifest import ModelManifest
@@ -104,8 +91,8 @@ def _check_run(
     require("LOCAL_RANK" not in os.environ, "Build once, then start `train` under torchrun.")
     if settings.vectors:
         vector_width(as_path(settings.vectors))
-    tokenizer = with_recipe(recipe, "build", keywords_of(flags, *BUILD_GROUPS)).get("tokenizer", "")
-    has_encoder = tokenizer.startswith("hf:") or flags["vocab_from"]
+    chosen = with_recipe(recipe, "build", flags.keywords_of(given, *BUILD_GROUPS))
+    has_encoder = chosen.get("tokenizer", "").startswith("hf:") or given["vocab_from"]
     require(
         has_encoder or not settings.model_entry.needs_encoder,
         f"--model {settings.model} needs --tokenizer hf:NAME, which also names its encoder.",
@@ -121,12 +108,12 @@ def _train_model(
     output: "AnyPath",
     recipe: str | None,
     overwrite: bool,
-    flags: dict[str, Any],
+    given: dict[str, Any],
 ) -> "TrainResult":
     from gramshard import trainer
     from gramshard.cli.reports.summaries import describe_training
 
-    keywords = keywords_of(flags, *TRAIN_GROUPS)
+    keywords = flags.keywords_of(given, *TRAIN_GROUPS)
     result = trainer.train(
         dataset, output, recipe=recipe, overwrite=overwrite, progress=True, **keywords
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gramshard.cli.flags import CodeOption, DeviceOption, JsonOption, ModelArgument
+from gramshard.cli import flags
 from gramshard.cli.terminal import say_json
 from gramshard.runtime.errors import require
 from gramshard.runtime.messages import printable
@@ -16,17 +16,21 @@ if TYPE_CHECKING:
 
 
 def vectors(
-    model: ModelArgument,
-    texts: Annotated[list[str] | None, typer.Argument(metavar="WORD", help="Or texts.")] = None,
-    sentences: Annotated[bool, typer.Option("--sentences", help="Each is a text.")] = False,
-    everything: Annotated[
-        bool, typer.Option("--all", help="Every token, as a file that --vectors reads.")
+    model: flags.ModelArgument,
+    texts: Annotated[
+        list[str] | None, typer.Argument(metavar="WORD", help="Words, or texts with --sentences.")
+    ] = None,
+    sentences: Annotated[
+        bool, typer.Option("--sentences", help="Print one vector for each whole text.")
     ] = False,
-    code: CodeOption = None,
-    device: DeviceOption = "auto",
-    json: JsonOption = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Print every token, in the format that --vectors reads.")
+    ] = False,
+    code: flags.CodeOption = None,
+    device: flags.DeviceOption = "auto",
+    json: flags.JsonOption = False,
 ) -> None:
-    """Print the vectors of words or texts, or of each line of stdin. One a line, in order."""
+    """Print the vectors of words, texts or lines of stdin, one per line."""
     require(not (everything and (texts or sentences)), "--all takes no words and no --sentences.")
     from gramshard.readers.files.streams import arriving_lines
     from gramshard.trainer import load_model

@@ -1,11 +1,11 @@
-"""What `inspect` and `diff` print for people."""
+"""The terminal output of `inspect` and `diff`."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from gramshard.cli.terminal import say, say_table
 from gramshard.inspection.findings import find_problems
-from gramshard.inspection.tables import ReportTable, dataset_facts, dataset_tables
+from gramshard.inspection.tables import ReportTable, dataset_tables, describe_dataset
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.statistics import Statistics
 
@@ -19,7 +19,7 @@ def print_lines(lines: Iterable[str]) -> None:
 
 
 def print_dataset(manifest: Manifest, statistics: Statistics | None) -> None:
-    print_lines(dataset_facts(manifest))
+    print_lines(describe_dataset(manifest))
     tables = dataset_tables(manifest, statistics)
     if statistics:
         tables.insert(2, _histogram(statistics.lengths["train"].histogram))
@@ -28,19 +28,18 @@ def print_dataset(manifest: Manifest, statistics: Statistics | None) -> None:
     findings = find_problems(manifest, statistics)
     print_lines(["", "Findings" if findings else "Findings: none"])
     for finding in findings:
-        print_lines(
-            [f"- {finding.summary} {finding.advice}", *(f"    {x}" for x in finding.examples)]
-        )
+        say(f"- {finding.summary} {finding.advice}")
+        print_lines(f"    {example}" for example in finding.examples)
 
 
-def print_shard(facts: dict[str, Any]) -> None:
-    print_lines(f"{name}: {value}" for name, value in facts.items() if name != "label_counts")
-    rows = [[label, f"{count:,}"] for label, count in facts["label_counts"].items()]
+def print_shard(shard: dict[str, Any]) -> None:
+    print_lines(f"{name}: {value}" for name, value in shard.items() if name != "label_counts")
+    rows = [[label, f"{count:,}"] for label, count in shard["label_counts"].items()]
     _print_table(ReportTable("Classes", ["label", "rows"], rows))
 
 
 def print_changes(changes: dict[str, Any]) -> None:
-    say("The two hold the same rows and ids." if changes["same"] else "The two differ.")
+    say("The two hold the same rows and ids." if changes["same"] else "The datasets differ.")
     for topic in filter(changes.get, _TOPICS):
         rows = [[name, *map(_cell, values)] for name, values in changes[topic].items()]
         _print_table(ReportTable(topic.capitalize(), ["", "A", "B"], rows))
@@ -49,12 +48,12 @@ def print_changes(changes: dict[str, Any]) -> None:
             examples = " ".join(changes[key]["commonest"])
             print_lines(["", f"Tokens only in {side}: {count:,}, such as {examples}"])
     if not changes["same"] and not any(changes[topic] for topic in _TOPICS if topic != "inputs"):
-        say("No count differs, so it is the content or the order of some rows.")
+        say("All counts match, so some rows differ in their content or order.")
 
 
 def _print_table(table: ReportTable) -> None:
     print_lines(["", table.title])
-    say_table(table.header, table.rows, table.of_words)
+    say_table(table.header, table.rows, table.is_text)
 
 
 def _histogram(bins: list[tuple[int, int]]) -> ReportTable:
@@ -63,7 +62,7 @@ def _histogram(bins: list[tuple[int, int]]) -> ReportTable:
         [f"up to {bound:,}", f"{rows:,}", "#" * -(-rows * _LONGEST_BAR // most)]
         for bound, rows in bins
     ]
-    return ReportTable("Training rows by length", ["tokens", "rows", ""], cells, of_words=True)
+    return ReportTable("Training rows by length", ["tokens", "rows", ""], cells, is_text=True)
 
 
 def _cell(value: Any) -> str:

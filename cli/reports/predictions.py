@@ -22,13 +22,15 @@ def prediction_lines(
     as_json: bool,
     fields: Sequence[pa.StringArray],
 ) -> str:
+    """Predict a batch of rows, and return the text to print."""
     has_one_label = classifier.prediction_type is Prediction
     if has_one_label and top_k == 1 and threshold is None and not (explain or as_json):
         return "".join(_plain_lines(classifier, fields))
-    answers = classifier.predict_fields(fields, top_k, threshold)
+    predictions = classifier.predict_fields(fields, top_k, threshold)
     if not explain:
-        return "".join([f"{_as_json(x) if as_json else _as_line(x, threshold)}\n" for x in answers])
-    explained = zip(answers, explain_rows(classifier, fields), strict=True)
+        lines = [_as_json(x) if as_json else _as_line(x, threshold) for x in predictions]
+        return "".join([f"{line}\n" for line in lines])
+    explained = zip(predictions, explain_rows(classifier, fields), strict=True)
     if as_json:
         return "".join(f"{_as_json(vars(x) | {'explanation': why})}\n" for x, why in explained)
     return "".join(
@@ -37,7 +39,7 @@ def prediction_lines(
 
 
 def _plain_lines(classifier: Classifier, fields: Sequence[pa.StringArray]) -> Iterator[str]:
-    """As `_as_line`. For short texts, an object for each answer would take most of the time."""
+    """Yield `_as_line`'s output without `Prediction` objects, whose cost dominates short texts."""
     for piece in classifier.probabilities(*classifier.encode(fields)):
         ids, values = (column[:, 0].tolist() for column in rank(piece, 1))
         names = {at: printable(classifier.labels[at]) for at in set(ids)}
@@ -45,7 +47,7 @@ def _plain_lines(classifier: Classifier, fields: Sequence[pa.StringArray]) -> It
 
 
 def _as_line(prediction: Prediction, threshold: float | None) -> str:
-    """A label below a threshold that was given is left empty, so that the columns line up."""
+    """Format a prediction. A label below the threshold is left empty, so the columns line up."""
     leading, choices = prediction.printed()
     cells = list(map(printable, leading))
     for choice in choices:
@@ -55,10 +57,9 @@ def _as_line(prediction: Prediction, threshold: float | None) -> str:
 
 
 def _reasons(why: Explanation) -> Iterator[str]:
-    how = "which the n-grams and a bias add up to" if why.exact else "less without each token"
-    yield printable(
-        f"  log-odds of {why.log_odds:.2f} against {why.against or 'its absence'}, {how}:"
-    )
+    how = "the sum of n-gram weights and a bias" if why.exact else "and the drop without each token"
+    against = why.against or "its absence"
+    yield printable(f"  log-odds of {why.log_odds:.2f} against {against}, {how}:")
     strongest = sorted(why.ngrams, key=lambda reason: -abs(reason.weight))[:_REASONS_SHOWN]
     for reason in (reason for reason in why.ngrams if reason in strongest):
         yield printable(f"  {reason.weight:+7.2f}  {reason.ngram}")

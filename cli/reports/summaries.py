@@ -13,28 +13,27 @@ from gramshard.storage.paths import AnyPath
 
 
 def describe_build(root: AnyPath) -> Iterator[str]:
-    """A few lines on what was read, and on what became of every row."""
+    """Yield a few lines on what was read, and on what became of every row."""
     manifest = Manifest.load(root)
     yield from _describe_inputs(manifest)
     for name, split in manifest.splits.items():
-        facts = [counted(split.rows, "row")]
+        counts = [counted(split.rows, "row")]
         if split.rows_without_labels:
-            facts.append(f"no label applies to {split.rows_without_labels:,}")
-        facts += (f"{rows:,} rejected ({why})" for why, rows in split.rejected_by_reason.items())
-        facts += [f"{split.truncated:,} cut to --max-length"] if split.truncated else []
-        yield f"{name}: {', '.join(facts)}"
+            counts.append(f"no label applies to {split.rows_without_labels:,}")
+        counts += (f"{rows:,} rejected ({why})" for why, rows in split.rejected_by_reason.items())
+        counts += [f"{split.truncated:,} truncated to --max-length"] if split.truncated else []
+        yield f"{name}: {', '.join(counts)}"
     trained = manifest.trained_labels
-    several = ", multi-label" if manifest.settings.labels == "several" else ""
-    several += f', joined by "{manifest.label_separator}"' if manifest.label_separator else ""
+    details = ", multi-label" if manifest.settings.labels == "several" else ""
+    details += f', joined by "{manifest.label_separator}"' if manifest.label_separator else ""
     if manifest.settings.labels != "none":
-        yield f"{counted(len(trained), 'label')}{several}: {listed(trained)}"
+        yield f"{counted(len(trained), 'label')}{details}: {listed(trained)}"
     if unseen := manifest.labels[len(trained) :]:
-        yield f"in no training row, so never answered: {listed(unseen)}"
+        yield f"labels with no training rows, which cannot be predicted: {listed(unseen)}"
     yield describe_vocabulary(manifest)
-    if kinds := [
-        finding.kind for finding in find_problems(manifest, load_statistics(root, manifest))
-    ]:
-        yield f"findings, which `gramshard inspect` explains: {', '.join(dict.fromkeys(kinds))}"
+    if findings := find_problems(manifest, load_statistics(root, manifest)):
+        kinds = dict.fromkeys(finding.kind for finding in findings)
+        yield f"findings, which `gramshard inspect` explains: {', '.join(kinds)}"
 
 
 def describe_training(root: AnyPath, summary: TrainingSummary) -> Iterator[str]:
@@ -44,18 +43,17 @@ def describe_training(root: AnyPath, summary: TrainingSummary) -> Iterator[str]:
     length = f"{counted(summary.epochs, 'epoch')}, {counted(summary.steps, 'step')}"
     yield f"{length}, last training loss {summary.loss:.3f}"
     if summary.valid_accuracy is not None:
-        yield f"kept epoch {summary.best_epoch}, with {summary.valid_accuracy:.2%} on validation"
+        accuracy = f"{summary.valid_accuracy:.2%} validation accuracy"
+        yield f"kept epoch {summary.best_epoch}, with {accuracy}"
     yield from summary.remarks
 
 
 def _describe_inputs(manifest: Manifest) -> Iterator[str]:
     by_columns: dict[str, list[str]] = {}
-    for source in manifest.inputs:
-        by_columns.setdefault(source.columns.summary(), []).append(Path(source.path).name)
-    for summary, names in by_columns.items():
-        yield f"{listed(names, 3)}: {summary}"
     by_remark: dict[str, list[str]] = {}
     for source in manifest.inputs:
+        by_columns.setdefault(source.columns.summary(), []).append(Path(source.path).name)
         for remark in source.remarks:
             by_remark.setdefault(remark, []).append(source.path)
-    yield from (f"{listed(paths, 3)}: {remark}" for remark, paths in by_remark.items())
+    for description, files in (*by_columns.items(), *by_remark.items()):
+        yield f"{listed(files, 3)}: {description}"

@@ -10,10 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from gramshard.inference.classifier import Classifier, load_model
-from gramshard.inference.evaluation.evaluators import (
-    EvalBatch,
-    EvalSource,
-)
+from gramshard.inference.evaluation.evaluators import EvalBatch, EvalSource
 from gramshard.inference.evaluation.id_mapping import IdMapping
 from gramshard.inference.evaluation.metrics import AnyEvaluation
 from gramshard.readers.detection import detect_layouts
@@ -35,7 +32,7 @@ from gramshard.schemas.settings import Device, ReadSettings
 from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.storage.paths import AnyPath, StrPath
 
-_BLOCKS_AT_A_TIME = 8
+_BLOCKS_PER_BATCH = 8
 _TOP_K = 5
 _logger = logging.getLogger(__name__)
 
@@ -56,24 +53,22 @@ def _evaluate(
     classifier.check_threshold(threshold)
     if not classifier.stored.several_labels:
         given = {"top_k": top_k, "label_separator": reading.get("label_separator")}
-        refuse_given(given, "is for a model that gives several labels to a row")
+        refuse_given(given, "is for a multi-label model")
     with Progress(progress) as bars:
         if (path / Manifest.FILE_NAME).exists():
             refuse_given(reading, f"is for a file, and {path} is a dataset")
             source = _split_source(classifier, Dataset(path), split, bars)
         else:
             require(split is None, f"--split is for a dataset, and {path} is not one.")
-            usual: dict[str, Any] = {"label_separator": classifier.manifest.label_separator}
-            source = _file_source(classifier, path, label, ReadSettings(**usual | reading), bars)
+            defaults: dict[str, Any] = {"label_separator": classifier.manifest.label_separator}
+            source = _file_source(classifier, path, label, ReadSettings(**defaults | reading), bars)
         result = classifier.evaluate(source, top_k or _TOP_K, threshold)
     if split is None and result.source == "valid" != str(data):
         _logger.warning("There is no test split, so this reports on the validation rows.")
     if result.rejected:
         _logger.warning("%s could not be scored.", counted(result.rejected, "rejected row"))
     if unseen := listed(getattr(result, "unseen_labels", ()), 10):
-        _logger.warning(
-            "Training never saw these labels, so their rows count as wrong: %s.", unseen
-        )
+        _logger.warning("Training never saw these labels, so they count as errors: %s.", unseen)
     return result
 
 
@@ -119,17 +114,17 @@ def _split_source(
     _check_same_ids(classifier, dataset)
     name = split or _held_out_split(dataset)
     progress.start("Evaluate", dataset.split(name).rows, "rows")
-    index, vocabulary, change = dataset.blocks(name), classifier.stored.vocabulary, None
+    index, vocabulary, remap = dataset.blocks(name), classifier.stored.vocabulary, None
     if classifier.manifest.quantized:
         vocabulary = dataset.vocabulary()
-        change = IdMapping(vocabulary, classifier.encoder)
+        remap = IdMapping(vocabulary, classifier.encoder)
 
     def batches() -> Iterator[EvalBatch]:
-        for at in range(0, len(index), _BLOCKS_AT_A_TIME):
-            blocks = dataset.read_blocks(name, index[at : at + _BLOCKS_AT_A_TIME])
+        for at in range(0, len(index), _BLOCKS_PER_BATCH):
+            blocks = dataset.read_blocks(name, index[at : at + _BLOCKS_PER_BATCH])
             rows = LoadedRows.from_blocks(list(blocks))
             labels = [dataset.manifest.label_values[x][0] for x in rows.labels.values.tolist()]
-            ids = change(rows.tokens, rows.bigrams) if change else (rows.tokens, rows.bigrams)
+            ids = remap(rows.tokens, rows.bigrams) if remap else (rows.tokens, rows.bigrams)
             quote = partial(_quote_stored, vocabulary, name, rows.numbers, rows.tokens)
             yield EvalBatch(rows.numbers, *ids, labels, rows.labels.value_rows(), quote)
             progress.advance(len(rows.numbers))
@@ -164,9 +159,8 @@ def _file_source(
             malformed = [reject for reject in rows.rejects if is_malformed(reject.reason)]
             examples += [x.describe(file) for x in malformed[: EXAMPLES - len(examples)]]
             progress.advance(len(rows))
-        check_rejected(
-            count_malformed(rejects), done + rejects.total(), examples, settings.max_rejected
-        )
+        total = done + rejects.total()
+        check_rejected(count_malformed(rejects), total, examples, settings.max_rejected)
         if not done:
             raise GramshardError(f"No row of {path} could be used. {'; '.join(examples)}")
 
@@ -199,15 +193,13 @@ def _held_out_split(dataset: Dataset) -> str:
 def _check_same_ids(classifier: Classifier, dataset: Dataset) -> None:
     own, other = classifier.manifest, dataset.manifest
     vocabulary = own.quantized.source_vocab if own.quantized else own.vocab.checksum
-    if (vocabulary, own.tokenizer.checksum, own.text) != (
-        other.vocab.checksum,
-        other.tokenizer.checksum,
-        other.settings.text_settings,
-    ):
+    same_tokenizer = own.tokenizer.checksum == other.tokenizer.checksum
+    same_settings = own.text == other.settings.text_settings
+    if not (vocabulary == other.vocab.checksum and same_tokenizer and same_settings):
         raise GramshardError(
-            f"{dataset.root} has another vocabulary or other text settings than "
-            f"{classifier.root}, so its ids mean other things. Evaluate on the file "
-            f"itself, or build it with --vocab-from {classifier.root}."
+            f"{dataset.root} and {classifier.root} differ in their vocabulary or text settings, so "
+            "their ids do not match. Evaluate on the original file, or build the dataset "
+            f"with --vocab-from {classifier.root}."
         )
     mode = other.settings.labels
     if classifier.needs_labels and mode not in ("one", own.labels_to_a_row):

@@ -10,7 +10,7 @@ from gramshard.text.kernels.key_table import ABSENT
 
 
 class IdMapping:
-    """From a dataset's ids to those that a pruned copy of its vocabulary gives the same text."""
+    """Maps a dataset's ids to the ids that a pruned copy of its vocabulary gives the same text."""
 
     def __init__(self, whole: Vocabulary, pruned: Encoder) -> None:
         first, (left, right) = whole.first_bigram, np.divmod(whole.pairs(), 1 << 32)

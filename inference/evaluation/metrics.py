@@ -1,4 +1,4 @@
-"""Accuracy, precision, recall and F1, from counts of answers."""
+"""Accuracy, precision, recall, F1 and calibration error, from counts of predictions."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,35 +17,39 @@ _BINS = 10  # of equal width
 
 @dataclass(frozen=True)
 class ClassScores:
+    """Precision, recall and F1. `support` is the number of true labels that they cover."""
+
     precision: float
     recall: float
     f1: float
     support: int
 
     @classmethod
-    def of(cls, right: int, answered: int, support: int) -> "ClassScores":
-        f1 = 2 * right / max(answered + support, 1)
-        return cls(right / max(answered, 1), right / max(support, 1), f1, support)
+    def of(cls, correct: int, predicted: int, support: int) -> "ClassScores":
+        f1 = 2 * correct / max(predicted + support, 1)
+        return cls(correct / max(predicted, 1), correct / max(support, 1), f1, support)
 
 
 class Reliability:
-    """The expected calibration error: how far, on average, a probability is from being right."""
+    """Accumulates the expected calibration error: the mean gap from confidence to accuracy."""
 
     def __init__(self) -> None:
-        self._gaps, self._answers = np.zeros(_BINS), 0
+        self._gaps, self._rows = np.zeros(_BINS), 0
 
     def add(self, probabilities: Array, is_right: Array) -> None:
         bins = np.minimum(np.nan_to_num(probabilities) * _BINS, _BINS - 1).astype(int)
         self._gaps += np.bincount(bins, probabilities - is_right, _BINS)
-        self._answers += len(bins)
+        self._rows += len(bins)
 
     @property
     def error(self) -> float:
-        return float(np.abs(self._gaps).sum() / max(self._answers, 1))
+        return float(np.abs(self._gaps).sum() / max(self._rows, 1))
 
 
 @dataclass(frozen=True)
 class Mistake:
+    """A misclassified row: its true `label`, the predicted `answer`, and its source `place`."""
+
     label: str
     answer: str
     probability: float
@@ -55,15 +59,21 @@ class Mistake:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The scores of a single-label model, which `evaluate` returns.
+
+    The main ones are `accuracy`, `macro_f1`, `classes` (precision, recall and F1 by label) and
+    `confusion`. A threshold affects only `coverage` and `answered_accuracy`.
+    """
+
     source: str  # a split's name, or a file's path
-    labels: list[str]  # the model's, then any that it never saw
+    labels: list[str]  # the model's labels, then any that it never saw
     unseen_labels: list[str]
-    pairs: Counter[tuple[str, str]]  # rows by true label and answer
+    pairs: Counter[tuple[str, str]]  # row counts by true and predicted label
     rejected: int  # malformed rows of the source, which no score includes
-    mistakes: Sequence[Mistake] = ()  # the most confident
+    mistakes: Sequence[Mistake] = ()  # the most confident ones
     calibration_error: float = 0.0
-    threshold: float | None = None  # no score above depends on it
-    answered: int = 0  # rows whose likeliest label reaches it
+    threshold: float | None = None
+    answered: int = 0  # rows whose likeliest label reaches the threshold
     answered_right: int = 0
 
     @property
@@ -76,32 +86,33 @@ class Evaluation:
 
     @property
     def coverage(self) -> float:
+        """The share of rows whose confidence reaches the threshold."""
         return self.answered / self.rows
 
     @property
     def answered_accuracy(self) -> float | None:
+        """The accuracy on the rows that reach the threshold, or None if there are none."""
         return self.answered_right / self.answered if self.answered else None
 
     @property
     def macro_f1(self) -> float:
-        """The mean over the labels that occur, as a true label or as an answer."""
-        return fmean(
-            self.classes[label].f1 for label in {*(x for pair in self.pairs for x in pair)}
-        )
+        """The mean F1 over the labels that occur as a true or a predicted label."""
+        occurring = {label for pair in self.pairs for label in pair}
+        return fmean(self.classes[label].f1 for label in occurring)
 
     @cached_property
     def classes(self) -> dict[str, ClassScores]:
         support: Counter[str] = Counter()
-        answered: Counter[str] = Counter()
-        for (label, answer), rows in self.pairs.items():
+        predicted: Counter[str] = Counter()
+        for (label, prediction), rows in self.pairs.items():
             support[label] += rows
-            answered[answer] += rows
-        return {x: ClassScores.of(self.pairs[x, x], answered[x], support[x]) for x in self.labels}
+            predicted[prediction] += rows
+        return {x: ClassScores.of(self.pairs[x, x], predicted[x], support[x]) for x in self.labels}
 
     @property
     def confusion(self) -> list[list[int]]:
-        """A row for each true label and a column for each answer, both in the order of `labels`."""
-        return [[self.pairs[label, answer] for answer in self.labels] for label in self.labels]
+        """The confusion matrix: true labels by predicted labels, in the order of `labels`."""
+        return [[self.pairs[label, other] for other in self.labels] for label in self.labels]
 
     def to_json(self) -> dict[str, Any]:
         names = ("source", "rows", "rejected", "accuracy", "macro_f1", "labels", "unseen_labels")
@@ -114,15 +125,19 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class LabelSetEvaluation:
-    """Of a model that gives several labels to a row."""
+    """The scores of a multi-label model, which `evaluate` returns.
+
+    `accuracy` is the exact-match ratio. It, `micro`, `macro_f1` and `classes` (precision, recall
+    and F1 by label) depend on `threshold`. `at_k` does not.
+    """
 
     source: str
     rows: int
     rejected: int
     threshold: float
     unseen_labels: list[str]
-    exact_rows: int  # whose answered labels are just their own
-    counts: dict[str, tuple[int, ...]]  # by label: rows that are right, answered, and truly its
+    exact_rows: int  # rows whose predicted labels equal their true labels
+    counts: dict[str, tuple[int, ...]]  # by label: its correct, predicted and true rows
     right_at_rank: list[int]
 
     @property
@@ -144,7 +159,7 @@ class LabelSetEvaluation:
 
     @property
     def at_k(self) -> dict[int, ClassScores]:
-        """As fastText's `test`: the `k` likeliest labels are the answer, whatever the threshold."""
+        """The scores when the `k` likeliest labels are predicted, as in fastText's `test`."""
         ranks = enumerate(accumulate(self.right_at_rank), 1)
         return {k: ClassScores.of(right, k * self.rows, self.micro.support) for k, right in ranks}
 
@@ -162,6 +177,8 @@ class LabelSetEvaluation:
 
 @dataclass(frozen=True)
 class MaskEvaluation:
+    """The scores of a fill-mask model, which `evaluate` returns."""
+
     source: str
     rows: int
     rejected: int

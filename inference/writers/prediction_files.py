@@ -1,4 +1,4 @@
-"""`predict -o`: answers beside the input's own fields, in the format that the name says."""
+"""`predict -o`: saving predictions beside the input's columns, in the output name's format."""
 
 import bz2
 import gzip
@@ -14,22 +14,17 @@ import pyarrow as pa
 from gramshard.inference.classifier import Classifier
 from gramshard.inference.predictions import Prediction, reaches
 from gramshard.inference.writers.tables import WRITERS, OutputBatch, Writer, common_type, write_csv
+from gramshard.readers import originals
 from gramshard.readers.files.streams import open_bytes, open_seekable, suffix_of
 from gramshard.readers.layout import FileLayout
 from gramshard.readers.limits import MAX_ROW_CHARS
-from gramshard.readers.originals import (
-    Column,
-    ColumnKey,
-    OriginalRows,
-    columns_for_schema,
-    read_originals,
-)
+from gramshard.readers.originals import Column, ColumnKey, OriginalRows
 from gramshard.runtime.errors import GramshardError, require
 from gramshard.storage.output_guard import guarded_file, version_of
 from gramshard.storage.paths import AnyPath
 
 _LABEL, _PROBABILITY = "predicted_label", "probability"
-_UNWRITTEN = ".json .xlsx .xls .ods .arrow .feather .zip .tar .zst .zstd"
+_UNSUPPORTED = ".json .xlsx .xls .ods .arrow .feather .zip .tar .zst .zstd"
 _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     **dict.fromkeys((".gz", ".gzip"), lambda sink: gzip.GzipFile("", "wb", 6, sink, mtime=0)),
     ".bz2": partial(bz2.open, mode="wb"),
@@ -45,22 +40,25 @@ def write_predictions(
     threshold: float | None,
     overwrite: bool,
 ) -> int:
-    """Returns the number of rows. Several inputs' columns are matched by name."""
+    """Write each row with its prediction, and return the number of rows.
+
+    The columns of several input files are matched by name.
+    """
     write, replaces, count = _writer_for(output), version_of(output), 0
     _check_output(output, layouts, overwrite)
     top_k = min(top_k, classifier.backend.outputs)
     as_cells = write not in (WRITERS[".jsonl"], WRITERS[".parquet"])
     compress = _COMPRESSORS.get(output.suffix.lower(), nullcontext)
 
-    def answered(rows: OriginalRows) -> OutputBatch:
-        answers = classifier.predict_fields(rows.texts, top_k, threshold)
-        return rows, dict(
-            zip(added, _answer_columns(answers, top_k, threshold, as_cells), strict=True)
-        )
+    def with_predictions(rows: OriginalRows) -> OutputBatch:
+        predictions = classifier.predict_fields(rows.texts, top_k, threshold)
+        columns = _prediction_columns(predictions, top_k, threshold, as_cells)
+        return rows, dict(zip(added, columns, strict=True))
 
     def batches() -> Iterator[OutputBatch]:
         nonlocal count
-        for batch in classifier.map(answered, (x for y in layouts for x in read_originals(y))):
+        rows = chain.from_iterable(map(originals.read_originals, layouts))
+        for batch in classifier.map(with_predictions, rows):
             count += len(batch[0].texts[0])
             yield batch
 
@@ -68,16 +66,16 @@ def write_predictions(
         types = _input_types(layouts)
         added = {
             ColumnKey(name, sum(key.name == name for key in types)): kind
-            for name, kind in _answer_types(classifier, top_k).items()
+            for name, kind in _prediction_types(classifier, top_k).items()
         }
         write(sink, types | added, batches())
     return count
 
 
 def _writer_for(output: AnyPath) -> Writer:
-    """A name that tells no format, such as `answers.txt`, gets CSV."""
+    """Return the writer for the name's suffix. An unknown suffix, such as `.txt`, gets CSV."""
     require(
-        not {suffix_of(output), output.suffix.lower()} & {*_UNWRITTEN.split()},
+        not {suffix_of(output), output.suffix.lower()} & {*_UNSUPPORTED.split()},
         f"-o cannot write {output.name}. End the name in .csv, .tsv, .jsonl or .parquet, and in "
         ".gz, .bz2 or .xz to compress it.",
     )
@@ -85,28 +83,31 @@ def _writer_for(output: AnyPath) -> Writer:
 
 
 def _input_types(layouts: list[FileLayout]) -> dict[ColumnKey, pa.DataType]:
-    """A key or a type may first appear in a JSON file's last row, so such a file is read twice."""
+    """Return each input column's type.
+
+    A key or a type may first appear in a JSON file's last row, so such a file is read twice.
+    """
     types: dict[ColumnKey, pa.DataType] = {}
-    for columns in chain.from_iterable(map(columns_for_schema, layouts)):
+    for columns in chain.from_iterable(map(originals.columns_for_schema, layouts)):
         types |= {key: common_type(types.get(key), x) for key, x in columns.items()}
     return types
 
 
-def _answer_types(classifier: Classifier, top_k: int) -> dict[str, pa.DataType]:
+def _prediction_types(classifier: Classifier, top_k: int) -> dict[str, pa.DataType]:
     types: dict[str, pa.DataType] = {}
     for rank in ["", *(f"_{rank + 1}" for rank in range(1, top_k))]:
         types |= {_LABEL + rank: pa.string(), _PROBABILITY + rank: pa.float64()}
     return types | classifier.prediction_type.EXTRA_COLUMNS
 
 
-def _answer_columns(
-    answers: list[Prediction], top_k: int, threshold: float | None, as_cells: bool
+def _prediction_columns(
+    predictions: list[Prediction], top_k: int, threshold: float | None, as_cells: bool
 ) -> Iterator[Column]:
     for rank in range(top_k):
-        choices = [x.top[rank] if rank < len(x.top) else None for x in answers]
+        choices = [x.top[rank] if rank < len(x.top) else None for x in predictions]
         yield [x.label if x and reaches(x.probability, threshold) else None for x in choices]
         yield [x and round(x.probability, 6) for x in choices]
-    for values in zip(*(x.extra_values() for x in answers), strict=True):
+    for values in zip(*(x.extra_values() for x in predictions), strict=True):
         yield ["; ".join(x) if as_cells and isinstance(x, list) else x for x in values]
 
 
@@ -114,13 +115,13 @@ def _check_output(output: AnyPath, layouts: list[FileLayout], overwrite: bool) -
     if not output.exists():
         return
     is_input = output.resolve() in (layout.path.resolve() for layout in layouts)
-    if is_input or not _holds_answers(output):
-        raise GramshardError(f"{output} exists, and is not ours to replace. Give -o another name.")
+    if is_input or not _holds_predictions(output):
+        raise GramshardError(f"{output} is an input or an unrelated file. Give -o another name.")
     if not overwrite:
         raise GramshardError(f"{output} holds earlier answers. Pass --overwrite to replace them.")
 
 
-def _holds_answers(file: AnyPath) -> bool:
+def _holds_predictions(file: AnyPath) -> bool:
     with suppress(GramshardError, pa.ArrowException):
         with open_bytes(file) as source:
             start = source.readline(8 * MAX_ROW_CHARS).decode(errors="replace")

@@ -1,4 +1,4 @@
-"""Rows of any source, written as CSV, TSV, JSON Lines or Parquet with no field or type lost."""
+"""Writing rows as CSV, TSV, JSON Lines or Parquet, without losing a field or a type."""
 
 import csv
 import io
@@ -21,13 +21,13 @@ OutputBatch = tuple[OriginalRows, dict[ColumnKey, Column]]  # rows, and the colu
 Types = Mapping[ColumnKey, pa.DataType]
 Writer = Callable[[BinaryIO, Types, Iterable[OutputBatch]], None]
 
-_MIXED = pa.json_()  # the type of a column whose values have none in common
+_MIXED = pa.json_()  # the type of a column whose values have no common type
 _TYPE_ERRORS = (pa.ArrowException, OverflowError, UnicodeError)
 _LINE_BREAK = re.compile(r"\s*\n\s*")
 
 
 def common_type(known: pa.DataType | None, column: Column) -> pa.DataType:
-    """One that holds this column, and earlier ones of the `known` type."""
+    """Return a type that holds both this column and earlier ones of the `known` type."""
     with suppress(*_TYPE_ERRORS):
         kind = _storable(_inferred(column) if isinstance(column, list) else column).type
         if known is not None and known != kind:
@@ -62,7 +62,7 @@ def _write_delimited(
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run a text that begins like a formula."""
+    """Return a value as a CSV cell. Text that a spreadsheet would run as a formula is escaped."""
     if type(value) in (int, float):
         return value if value == value else ""
     if isinstance(value, SpelledFloat):
@@ -88,16 +88,15 @@ def _write_json_lines(sink: BinaryIO, types: Types, batches: Iterable[OutputBatc
 
     with _as_text(sink, "utf-8") as text:
         for rows, added in batches:
-            for own, more in zip(
-                rows.objects or objects(rows.columns), objects(added), strict=True
-            ):
-                # The row's own bytes stay, and with them its numbers' digits and its absent keys.
+            originals = rows.objects or objects(rows.columns)
+            for own, more in zip(originals, objects(added), strict=True):
+                # Keeping the row's own text preserves its numbers' digits and its absent keys.
                 start = _on_one_line(own)[:-1].rstrip()
                 text.write(f"{more}\n" if start == "{" else f"{start}, {more[1:]}\n")
 
 
 def _on_one_line(source: str) -> str:
-    """A break inside a string, which the reader allows, is escaped. Others are only layout."""
+    """Return JSON on one line. A line break inside a string, which readers allow, is escaped."""
     if "\n" not in source:
         return source
     pieces = re.split(r'("(?:[^"\\]|\\.)*")', source)
@@ -106,7 +105,7 @@ def _on_one_line(source: str) -> str:
 
 
 def _without_nan(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
+    """Replace NaN and infinity, which JSON lacks, with None."""
     if isinstance(value, list):
         return list(map(_without_nan, value))
     if isinstance(value, dict):
@@ -141,7 +140,7 @@ def _as_array(column: Column, field: pa.Field) -> pa.Array:
 
 
 def _storable(column: pa.Array) -> pa.Array:
-    """Parquet's writer takes no dictionary of views, as Polars writes, and no run lengths."""
+    """Convert types that Parquet cannot write: views, as Polars makes, and run-end encoding."""
     is_odd = re.search(r"dictionary<values=\w+_view|run_end_encoded|list_view", str(column.type))
     return plain(column) if is_odd else column
 
@@ -153,7 +152,7 @@ def _in_order(batch: OutputBatch, keys: Iterable[ColumnKey]) -> list[Column]:
 
 
 def _distinct_names(keys: Iterable[ColumnKey]) -> dict[ColumnKey, str]:
-    """A repeated name gets `.1`, as pandas gives it."""
+    """Return a unique name for each column. A repeated name gets `.1`, as in pandas."""
     names = {key: key.name for key in keys}
     taken = set(names.values())
     for key in (key for key in names if key.repeat):
@@ -164,7 +163,7 @@ def _distinct_names(keys: Iterable[ColumnKey]) -> dict[ColumnKey, str]:
 
 @contextmanager
 def _as_text(sink: BinaryIO, encoding: str) -> Iterator[TextIO]:
-    """Half an emoji, which JSON can hold and UTF-8 cannot, is written as JSON writes it."""
+    """Open a text stream. A lone surrogate, valid in JSON but not UTF-8, is written escaped."""
     text = io.TextIOWrapper(sink, encoding, "backslashreplace", newline="")
     yield text
     text.detach()

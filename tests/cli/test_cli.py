@@ -97,7 +97,7 @@ def test_show_pipes_into_head(dataset):
 
 def test_verify(cli, dataset, tmp_path):
     copy = shutil.copytree(dataset.root, tmp_path / "copy")
-    assert "is sound: 1,800 rows" in cli("verify", copy).out
+    assert "is valid: 1,800 rows" in cli("verify", copy).out
     flip_bit(copy / dataset.manifest.vocab.path, 99)
     failed = cli("verify", copy)
     assert failed.status == 1 and "vocab.arrow is damaged" in failed.err

@@ -52,7 +52,7 @@ def test_eval_gives_the_coverage_at_a_threshold(cli, model, dataset):
         ("build CSV -o OUT --workers 2 -- --direct_num_workers=3", "--workers or"),
         ("build CSV -o OUT --workers 2 -- --runner=FlinkRunner", "--workers has no effect"),
         ("eval MODEL DATASET --text body", "--text is for a file"),
-        ("eval MODEL DATASET --top-k 3", "--top-k is for a model that gives several"),
+        ("eval MODEL DATASET --top-k 3", "--top-k is for a multi-label model"),
         ("eval MODEL PARQUET --no-header", "--header does not apply"),
         ("predict MODEL soup --delimiter ;", "--delimiter is for --file"),
         ("predict MODEL soup --overwrite", "--overwrite is for -o"),

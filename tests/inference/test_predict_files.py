@@ -95,7 +95,7 @@ def test_answers_replace_only_earlier_answers_and_only_when_asked(cli, model, tm
     source, other = (write_csv(tmp_path / name, topic_rows(3)) for name in ("a.csv", "b.csv"))
     words = ["predict", model, "--file", source, "-o"]
     before = other.read_bytes()
-    assert "not ours to replace" in cli(*words, other, "--overwrite").err
+    assert "is an input or an unrelated file" in cli(*words, other, "--overwrite").err
     assert other.read_bytes() == before
     statuses = [
         cli(*words, tmp_path / "out.csv", *flags).status for flags in ([], [], ["--overwrite"])

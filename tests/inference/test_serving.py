@@ -102,7 +102,7 @@ def test_a_label_that_training_never_saw_counts_as_wrong(corpus, tmp_path):
 
 def test_a_dataset_with_another_vocabulary_is_refused(model, corpus, tmp_path):
     other = build_directly(tmp_path / "other", corpus / "test.csv")
-    with pytest.raises(GramshardError, match="another vocabulary"):
+    with pytest.raises(GramshardError, match="differ in their vocabulary"):
         evaluate(model, other.root)
 
 

@@ -20,7 +20,7 @@ TRAIN = [row for n, row in enumerate(CLEAN) if n % 4]
 TEST = CLEAN[::4]
 MORE_TECH = [(f"{text} {n}", x) for text, x in TRAIN if x == "tech" for n in range(10)]
 PLANTED = {
-    "overlap": ({"test": TEST + TRAIN[:3]}, 3, "3 of the 103 test rows also stand in train."),
+    "overlap": ({"test": TEST + TRAIN[:3]}, 3, "3 of the 103 test rows are also in train."),
     "duplicates": ({"train": TRAIN + TRAIN[:2] * 2}, 4, "4 of the 304 train rows are duplicates"),
     "missing label": ({"test": [x for x in TEST if x[1] != "tech"]}, 1, "missing from test: tech."),
     "imbalance": (
@@ -126,7 +126,7 @@ def test_inspect_reads_two_small_files_and_loads_no_heavy_library(clean, tmp_pat
     command = [sys.executable, "-X", "importtime", "-m", "gramshard.cli", "inspect", copy]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "pydantic" in imported and "Most telling" in done.stdout
+    assert "pydantic" in imported and "Most distinctive" in done.stdout
     assert not imported & {"torch", "apache_beam", "spacy", "matplotlib", "pyarrow"}
 
 

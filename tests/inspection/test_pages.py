@@ -58,7 +58,7 @@ def test_the_dataset_page(cli, browser, folder, width):
     assert page.locator("figure svg").count() == 3
     findings = page.locator("#findings").text_content()
     assert (
-        "test rows also stand in train" in findings and PLANTED.replace("\x1b", "\\x1b") in findings
+        "test rows are also in train" in findings and PLANTED.replace("\x1b", "\\x1b") in findings
     )
 
     rows = page.locator("#rows tbody tr:visible")
@@ -87,7 +87,7 @@ def test_the_evaluation_page(cli, browser, folder, source, place):
 def test_a_page_replaces_no_other_file(cli, folder):
     before = (folder / "test.csv").read_bytes()
     assert (
-        "not ours to replace"
+        "is not a gramshard report"
         in cli("inspect", folder / "dataset", "--html", folder / "test.csv").err
     )
     assert (folder / "test.csv").read_bytes() == before
