@@ -1,4 +1,4 @@
-"""Any stored model as its torch module, for serving."""
+"""Serve any stored model through its torch module."""
 
 import copy
 import os
@@ -20,26 +20,22 @@ from gramshard.trainer.models.base import Model, Spec, group_by_length
 
 _MEMORY_ADVICE = "Pass --device cpu."
 
-# OpenMP's threads do not survive a fork, and a child that shared out work would wait for them.
+# OpenMP's threads do not survive a fork, so a child that used them would wait forever.
 os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class TorchBackend:
+    """Computes a stored model's features and probabilities with torch, on a CPU or a GPU."""
+
     def __init__(
         self, stored: StoredModel, code: str | None, device: str, arrays: dict[str, Any] | None
     ) -> None:
-        """`arrays` are the weights, if they have been read."""
+        """Build the module. Pass its weights as `arrays` if they have already been read."""
         self._stored, self._code, self._device = stored, code, device
-        manifest = stored.manifest
-        name = code or manifest.settings.model
-        spec = Spec(
-            settings=manifest.settings,
-            vocabulary=stored.vocabulary,
-            rules=stored.rules,
-            labels=len(manifest.labels),
-            several_labels=stored.several_labels,
-            config=manifest.config,
-        )
+        manifest, vocabulary, rules = stored.manifest, stored.vocabulary, stored.rules
+        name, labels = code or manifest.settings.model, len(manifest.labels)
+        multi_label = stored.several_labels
+        spec = Spec(manifest.settings, vocabulary, rules, labels, multi_label, manifest.config)
         with torch.random.fork_rng([]):
             model = model_class(name)(spec)
         weights: dict[str, Any] = arrays or stored.weights(safetensors.torch.load)
@@ -47,19 +43,21 @@ class TorchBackend:
             model.load_state_dict({k: torch.as_tensor(x) for k, x in weights.items()}, assign=True)
         except RuntimeError as error:
             detail = " ".join(str(error).split())[:300]
-            raise GramshardError(
-                f"The weights in {stored.root} do not fit {name}: {detail}"
-            ) from error
+            message = f"The weights in {stored.root} do not fit {name}: {detail}"
+            raise GramshardError(message) from error
         self._on_host, self.outputs = model.eval(), model.head.labels
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The module is made anew, as a class from a user's file has no name to import."""
+        """Pickle the weights and not the module, as a class from a user's file is unimportable."""
         weights = safetensors.torch.save(self._on_host.state_dict())
         return _unpickle, (self._stored, self._code, self._device, weights)
 
     @per_process
     def model(self) -> Model:
-        """CUDA starts at first use, and the host keeps a copy, since a fork cannot inherit it."""
+        """The model on its device.
+
+        CUDA starts on first use. The host keeps a copy, because a forked child cannot inherit CUDA.
+        """
         # A sum of embeddings is quicker than the copy to a GPU would be.
         is_light = self._device == "auto" and not self._on_host.PADS
         if is_light or choose_device(self._device) == "cpu":
@@ -71,6 +69,7 @@ class TorchBackend:
     @torch.no_grad()
     @explaining_gpu_memory(_MEMORY_ADVICE)
     def features(self, tokens: Ragged, extras: Ragged) -> Array:
+        """Return each row's vector, which is the input of the head."""
         model = self.model
         groups = group_by_length(tokens.lengths) if model.PADS else [np.arange(len(tokens))]
         vectors = []
@@ -87,7 +86,7 @@ class TorchBackend:
         return self.model.head.probabilities(on_device).cpu().numpy()
 
     def linear_terms(self, tokens: Ragged, extras: Ragged) -> LinearTerms | None:
-        """Return None if the model is not linear."""
+        """Return the terms of one row's logits, or None if the model is not linear."""
         model = self._on_host
         if not (model.IS_LINEAR and isinstance(model.head, Softmax | Sigmoids)):
             return None

@@ -1,4 +1,4 @@
-"""One of two ranks. Prints the bytes it sends in a step, for three sizes of table and batch."""
+"""Run as one of two ranks, and print the bytes sent in a step for three table and batch sizes."""
 
 import json
 import sys
@@ -16,7 +16,7 @@ from gramshard.trainer.training.loop import replicate
 
 
 def bytes_sent(ids, rows):
-    """Measured at the system calls, so whatever DDP itself sends is counted too."""
+    """Return the bytes of one step, counted at the system calls so as to include DDP's own."""
     vocabulary = SimpleNamespace(size=ids, first_bigram=ids, subwords=None)
     model = FastText(Spec(TrainSettings(dim=16), vocabulary, None, 2, False))
     replica = replicate(model, 2)

@@ -13,7 +13,7 @@ from gramshard.trainer import load_model
 from gramshard.trainer.training.checkpointer import Checkpointer
 
 OWN = f"{Path(__file__).parents[2] / 'examples/convolution.py'}:Convolution"
-# By name: the dataset, and the settings.
+# Each model's name, mapped to the name of its dataset and to its settings.
 MODELS = {
     "fasttext": ("words", {}),
     "clipped": ("words", {"clip": 5.0}),
@@ -30,18 +30,18 @@ TEXTS = ["soup and [MASK] bread", "", "[MASK] goal " * 200, "the unheardofword k
 
 
 def rows_of(count, seed):
-    """With a word of over seven bytes, which is found by a seeded hash."""
+    """Return rows that include a word of over seven bytes, which is looked up by a seeded hash."""
     return [(x.replace("laptop", "keyboards"), y) for x, y in topic_rows(count, seed, longest=4)]
 
 
 def build_datasets(folder):
-    """One bucket's rows leave a last batch of one, so that a second rank gets none."""
+    """Build the three datasets. The last batch has one row, so that a second rank gets none."""
     rows = rows_of(321, seed=0)
     files = {
         "train": write_csv(folder / "train.csv", rows),
         "valid": write_csv(folder / "valid.csv", rows_of(90, seed=1)),
     }
-    tagged = [(text, label + "|short" * (len(text.split()) < 4)) for text, label in rows]
+    tagged = [(text, f"{label}|short" if len(text.split()) < 4 else label) for text, label in rows]
     basic = {"tokenizer": "basic-english"}
     return {
         "words": build_directly(folder / "words", **files, **basic),
@@ -63,11 +63,11 @@ def settings_of(name):
 
 @contextmanager
 def stopped_at(step):
-    """The training inside is interrupted at that step, once it has saved a checkpoint."""
+    """Interrupt the training inside the block at `step`, once it has saved a checkpoint."""
     save = Checkpointer.save
 
-    def save_and_stop(journal, state, at_once):
-        save(journal, state, at_once=True)
+    def save_and_stop(checkpointer, state, at_once):
+        save(checkpointer, state, at_once=True)
         if state.step >= step:
             raise KeyboardInterrupt
 
@@ -81,7 +81,9 @@ def load(name, folder, device="auto"):
 
 
 def probabilities(classifier):
-    return [x.probability for answer in classifier.predict(TEXTS, top_k=3) for x in answer.top]
+    return [
+        x.probability for prediction in classifier.predict(TEXTS, top_k=3) for x in prediction.top
+    ]
 
 
 def all_probabilities(classifiers):
@@ -89,7 +91,7 @@ def all_probabilities(classifiers):
 
 
 def after_travel(classifiers, way):
-    """`all_probabilities`, from a copy or from another process."""
+    """Return `all_probabilities`, computed by a copy of the classifiers or in another process."""
     if way == "deepcopy":
         return all_probabilities(copy.deepcopy(classifiers))
     if way == "pickle":

@@ -1,6 +1,6 @@
-"""A GPU's rules on the CPU: each storage is tagged as the host's or the device's.
+"""Enforce a GPU's placement rules on the CPU, by tagging each storage as the host's or the GPU's.
 
-It says nothing of streams, NCCL, cuDNN or autocast, which `make gpu-check` tests.
+It does not model streams, NCCL, cuDNN or autocast, which `make gpu-check` tests.
 """
 
 from contextlib import contextmanager
@@ -27,6 +27,8 @@ def _storage(tensor):
 
 
 class Placement:
+    """Records where each storage is, and which operations mixed devices or made the host wait."""
+
     def __init__(self):
         self._tags, self.mix_ups, self.waits = WeakKeyDictionary(), [], []
 
@@ -40,7 +42,7 @@ class Placement:
 
 
 class _Moves(TorchFunctionMode):
-    """What names a device in Python."""
+    """Intercepts the Python calls that name a device, or that move a tensor to one."""
 
     def __init__(self, placement):
         super().__init__()
@@ -79,6 +81,8 @@ class _Moves(TorchFunctionMode):
 
 
 class _Operations(TorchDispatchMode):
+    """Checks the devices of each operation's arguments, and tags its result."""
+
     def __init__(self, placement):
         super().__init__()
         self._placement = placement
@@ -100,6 +104,7 @@ class _Operations(TorchDispatchMode):
 
 @contextmanager
 def pretend_gpu(monkeypatch):
+    """Make "cuda" usable without a GPU inside the block, and yield the `Placement`."""
     placement, backward = Placement(), _SumEmbeddings.backward
 
     def watched_backward(*arguments):  # autograd turns the function mode off

@@ -53,7 +53,7 @@ def test_the_calibration_error_by_hand():
     assert reliability.error == pytest.approx((abs(2.9 - 2) + abs(0.55 - 1)) / 4)
 
 
-def test_an_undertrained_model_is_as_sure_as_it_is_right(tmp_path, monkeypatch):
+def test_an_undertrained_model_is_as_confident_as_it_is_accurate(tmp_path, monkeypatch):
     files = {
         split: write_csv(tmp_path / f"{split}.csv", topic_rows(3_000, seed, noise=0.3))
         for seed, split in enumerate(("train", "valid", "test"))

@@ -1,4 +1,4 @@
-"""What only a GPU can show. `make gpu-check` runs this file alone, so it uses no conftest.py."""
+"""Tests that need a GPU. `make gpu-check` runs this file alone, so it uses no conftest.py."""
 
 import json
 import os
@@ -27,13 +27,10 @@ from gramshard.runtime.errors import GramshardError
 from gramshard.trainer import ShardStream, evaluate, load_model, train
 from gramshard.trainer.distributed.collectives import _gather
 from gramshard.trainer.distributed.devices import usable_gpus
-from gramshard.trainer.distributed.process_group import (
-    ProcessGroup,
-    loopback_environment,
-    torch_process_group,
-)
+from gramshard.trainer.distributed.process_group import ProcessGroup, torch_process_group
 from gramshard.trainer.training.loop import replicate
 from gramshard.trainer.training.prefetch import prefetch
+from gramshard.trainer.training.spawn import loopback_environment
 
 GPUS = usable_gpus()
 pytestmark = pytest.mark.skipif(not GPUS, reason="needs a GPU")
@@ -46,7 +43,7 @@ def datasets(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained(datasets, tmp_path_factory):
-    """Gives the folder of a model, by its name and the device that trained it."""
+    """Return a function that trains a model, given its name and a device, and gives its folder."""
     root = tmp_path_factory.mktemp("models")
 
     def folder_of(name, device):
@@ -59,18 +56,18 @@ def trained(datasets, tmp_path_factory):
     return folder_of
 
 
-def assert_same_answers(name, first, second):
+def assert_same_predictions(name, first, second):
     found, expected = (probabilities(load(name, folder, "cpu")) for folder in (first, second))
     assert found == pytest.approx(expected, abs=0.005)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_gpu_trains_the_model_that_a_cpu_does(trained, name):
-    assert_same_answers(name, trained(name, "cuda"), trained(name, "cpu"))
+    assert_same_predictions(name, trained(name, "cuda"), trained(name, "cpu"))
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_gpu_serves_the_answers_that_a_cpu_does(trained, name):
+def test_a_gpu_serves_the_predictions_that_a_cpu_does(trained, name):
     on_gpu, on_cpu = (load(name, trained(name, "cuda"), device) for device in ("cuda", "cpu"))
     assert probabilities(on_gpu) == pytest.approx(probabilities(on_cpu), abs=1e-3)
     assert on_gpu.word_vectors(["soup"]) == pytest.approx(on_cpu.word_vectors(["soup"]), abs=0.01)
@@ -141,11 +138,11 @@ def test_a_run_continues_on_either_device(datasets, trained, tmp_path, name, fir
         train(dataset.root, tmp_path, device=first, checkpoint_seconds=0, **settings_of(name))
     summary = train(dataset.root, tmp_path, device=second, **settings_of(name)).summary
     assert summary.resumed_from_step == 15
-    assert_same_answers(name, tmp_path, trained(name, "cuda"))
+    assert_same_predictions(name, tmp_path, trained(name, "cuda"))
 
 
 @pytest.mark.parametrize("way", ["deepcopy", "spawn", "fork"])
-def test_a_model_that_answered_on_a_gpu_travels(trained, way):
+def test_a_model_that_predicted_on_a_gpu_can_be_copied_or_sent(trained, way):
     classifiers = {name: load(name, trained(name, "cuda")) for name in ("bilstm", "bert")}
     expected = all_probabilities(classifiers)
     assert {classifier.model.device.type for classifier in classifiers.values()} == {"cuda"}
@@ -183,7 +180,7 @@ def test_nccl_as_a_group_of_one_runs_each_collective(datasets, tmp_path, monkeyp
 
 
 def start_ranks(script, *arguments, as_two_machines=True):
-    """Two ranks on the first GPU. NCCL allows that if it takes them for two machines."""
+    """Start two ranks on the first GPU. NCCL allows that if it takes them for two machines."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     common = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
@@ -193,7 +190,7 @@ def start_ranks(script, *arguments, as_two_machines=True):
             [sys.executable, "-c", script, *map(str, arguments)],
             env=os.environ
             | common
-            | {"RANK": rank, "NCCL_HOSTID": f"host{rank * as_two_machines}"},
+            | {"RANK": rank, "NCCL_HOSTID": f"host{rank}" if as_two_machines else "host"},
             stderr=subprocess.PIPE,
             text=True,
         )
@@ -225,7 +222,7 @@ def test_two_nccl_ranks_train_the_model_that_one_does(datasets, trained, tmp_pat
     assert [rank.returncode for rank in ranks] == [0, 0], errors
     for name in names:
         assert load(name, tmp_path / name).manifest.training.nproc == 2
-        assert_same_answers(name, tmp_path / name, trained(name, "cuda"))
+        assert_same_predictions(name, tmp_path / name, trained(name, "cuda"))
 
 
 def test_an_nccl_rank_stops_when_its_peer_dies(datasets, tmp_path):
@@ -250,4 +247,4 @@ def test_an_nccl_error_keeps_its_cause(datasets, tmp_path):
 @pytest.mark.parametrize("name", ["fasttext", "bilstm"])
 def test_two_gpus_train_the_model_that_one_does(datasets, trained, tmp_path, name):
     train(datasets["words"].root, tmp_path, nproc=2, device="cuda", **settings_of(name))
-    assert_same_answers(name, tmp_path, trained(name, "cuda"))
+    assert_same_predictions(name, tmp_path, trained(name, "cuda"))

@@ -1,4 +1,4 @@
-"""What a GPU would refuse, found on the CPU; and what is said when a GPU or NCCL fails."""
+"""Device mix-ups, found on the CPU with a pretend GPU, and the errors when a GPU or NCCL fails."""
 
 import pytest
 import torch
@@ -92,7 +92,7 @@ def test_an_lstm_carries_its_state_from_piece_to_piece(dataset, monkeypatch):
     model = new_model(dataset, model="bilstm", dim=4, width=3)
     inputs, _ = model.example(next(iter(ShardStream(dataset.root, batch_size=5))), 0)
     whole = model.encode(*inputs)
-    monkeypatch.setattr(bilstm, "_MOST_STEPS", 2)
+    monkeypatch.setattr(bilstm, "_MAX_STEPS", 2)
     torch.testing.assert_close(model.encode(*inputs), whole)
 
 

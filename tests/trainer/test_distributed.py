@@ -26,8 +26,8 @@ from servers import free_ports
 
 from gramshard.runtime.errors import GramshardError
 from gramshard.trainer import evaluate, load_model, train
-from gramshard.trainer.distributed.process_group import loopback_environment
-from gramshard.trainer.training.checkpoints import parse_checkpoint
+from gramshard.trainer.training.checkpoints import Checkpoint
+from gramshard.trainer.training.spawn import loopback_environment
 
 LONG_RUN = {"epochs": 6, "batch_size": 16, "lr": 0.05, "device": "cpu"}
 LONG_FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in LONG_RUN.items()]
@@ -45,7 +45,7 @@ def assert_same_model(first, second):
 
 def checkpoint_step(output):
     paths = list(output.glob("data-*/checkpoint.safetensors"))
-    return parse_checkpoint(paths[0].read_bytes(), paths[0]).state.step if paths else 0
+    return Checkpoint.parse(paths[0].read_bytes(), paths[0]).state.step if paths else 0
 
 
 def logged_steps(output):

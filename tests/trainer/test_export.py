@@ -11,9 +11,9 @@ TEXTS = [text for text, _ in topic_rows(200, seed=5)] + ["", "soups unknown"]
 
 
 def probabilities(model):
-    answers = load_model(model).predict(TEXTS, top_k=99)
+    predictions = load_model(model).predict(TEXTS, top_k=99)
     return np.array(
-        [[x.probability for x in sorted(a.top, key=lambda x: x.label)] for a in answers]
+        [[x.probability for x in sorted(a.top, key=lambda x: x.label)] for a in predictions]
     )
 
 
@@ -44,7 +44,7 @@ def probabilities(model):
         "bilstm",
     ],
 )
-def test_a_small_model_answers_as_the_full_one(tmp_path, relabel, building, training):
+def test_a_small_model_predicts_as_the_full_one(tmp_path, relabel, building, training):
     files = {
         split: write_csv(
             tmp_path / f"{split}.csv",
@@ -94,7 +94,7 @@ def test_masks_and_other_types_of_number_stay_as_they_are(dataset, tmp_path):
     assert 0 < (after["head.weight"] - before["head.weight"]).abs().max() < 0.01
 
 
-def test_the_ngrams_that_tell_most_are_kept(model, tmp_path):
+def test_the_most_important_ngrams_are_kept(model, tmp_path):
     export(model, tmp_path / "small", max_vocab=18)
     tokens = load_model(tmp_path / "small").stored.vocabulary.tokens.to_pylist()
     assert {"soup", "goal", "chip"} < set(tokens) and "very" not in tokens

@@ -51,7 +51,7 @@ def test_sums_and_gradients_match_a_dense_product(rows):
     torch.testing.assert_close(table.grad.to_dense(), dense.T @ upstream)
 
 
-def test_telling_words_outweigh_filler_and_unknown_ones_weigh_nothing(dataset):
+def test_distinctive_words_outweigh_filler_and_unknown_ones_weigh_nothing(dataset):
     vocabulary = dataset.vocabulary()
     weights = feature_weights(vocabulary, dataset.split("train").rows, 3)
     weight_of = dict(zip(vocabulary.tokens.to_pylist(), weights, strict=False))

@@ -62,7 +62,7 @@ def assert_same_weights(*models, code=None):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_it_learns_on_two_ranks_and_answers_alike_in_any_company(request, files, tmp_path, name):
+def test_it_learns_on_two_ranks_and_predicts_alike_in_any_batch(request, files, tmp_path, name):
     dataset = request.getfixturevalue("pieces" if "bert" in name else "words")
     code = OWN if name == "own" else None
     train(dataset.root, tmp_path / "two", nproc=2, device="cpu", **MODELS[name])

@@ -1,4 +1,4 @@
-"""Rows with several labels, from the file to the scores."""
+"""Multi-label rows, from the input file to the scores."""
 
 import csv
 import json
@@ -82,8 +82,8 @@ def test_if_they_only_come_late_the_error_names_the_flag(tmp_path):
 
 def test_the_threshold_chooses_the_labels(cli, trained, tmp_path):
     def labels(threshold):
-        (answer,) = load_model(trained).predict(["soup goal salt team"], threshold=threshold)
-        return sorted(choice.label for choice in answer.labels)
+        (prediction,) = load_model(trained).predict(["soup goal salt team"], threshold=threshold)
+        return sorted(choice.label for choice in prediction.labels)
 
     assert [labels(0), labels(0.5), labels(1)] == [list(TOPICS), ["food", "sport"], []]
     assert sorted(cli("predict", trained, "soup chip oven code").out.split()[::2]) == [

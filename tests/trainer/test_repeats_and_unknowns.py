@@ -1,4 +1,4 @@
-"""Rows that repeat, and text in which a model knows nothing."""
+"""Rows that repeat, and text in which a model knows no feature."""
 
 import random
 from collections import Counter
@@ -34,8 +34,8 @@ def copies(text, count):
 
 
 def positive_share(folder, text):
-    (answer,) = load_model(folder).predict([text], top_k=2)
-    return {choice.label: choice.probability for choice in answer.top}["pos"]
+    (prediction,) = load_model(folder).predict([text], top_k=2)
+    return {choice.label: choice.probability for choice in prediction.top}["pos"]
 
 
 @pytest.mark.parametrize("chosen", [{}, {"loss": "hierarchical"}, {"clip": 1e6}], ids=str)
@@ -113,7 +113,7 @@ def few_positives(tmp_path_factory):
     [{}, {"loss": "hierarchical"}, {"model": "bag"}, {"model": "bilstm", "width": 4}],
     ids=str,
 )
-def test_text_with_no_known_feature_gets_the_base_rate(few_positives, tmp_path, chosen):
+def test_text_with_no_known_feature_gets_the_class_prior(few_positives, tmp_path, chosen):
     summary = train(few_positives.root, tmp_path / "m", epochs=1, **chosen).summary
     assert summary.valid_accuracy == evaluate(tmp_path / "m", few_positives.root).accuracy
     export(tmp_path / "m", tmp_path / "small")
@@ -127,28 +127,31 @@ def test_one_rare_known_word_does_not_outrank_real_text(cli, few_positives, tmp_
     train(few_positives.root, tmp_path)
     rarest = few_positives.vocabulary().tokens[-20:].to_pylist()
     assert np.median([positive_share(tmp_path, f"qqq {word}") for word in rarest]) < 0.05
-    (answer,) = json_lines(cli("predict", tmp_path, "qqq", "--explain", "--json").out)
-    odds = answer["probability"] / (1 - answer["probability"])
-    assert answer["explanation"]["bias"] == pytest.approx(np.log(odds), abs=1e-4)
+    (prediction,) = json_lines(cli("predict", tmp_path, "qqq", "--explain", "--json").out)
+    odds = prediction["probability"] / (1 - prediction["probability"])
+    assert prediction["explanation"]["bias"] == pytest.approx(np.log(odds), abs=1e-4)
 
 
-def test_base_rates_of_several_labels_and_of_word_pieces(datasets, tmp_path):
+def test_class_priors_of_multi_label_and_word_piece_models(datasets, tmp_path):
     for kind in ("several", "pieces"):
         split = datasets[kind].split("train")
         train(datasets[kind].root, tmp_path / kind, epochs=1)
-        (answer,) = load_model(tmp_path / kind).predict([""], top_k=9)
-        found = Counter({choice.label: choice.probability * split.rows for choice in answer.top})
+        (prediction,) = load_model(tmp_path / kind).predict([""], top_k=9)
+        found = Counter(
+            {choice.label: choice.probability * split.rows for choice in prediction.top}
+        )
         assert found == pytest.approx(split.label_counts, abs=1e-3)
 
 
 def test_a_minority_script_is_learnt(tmp_path):
-    rng, tones = random.Random(0), {"pos": "好", "neg": "差"}
+    rng, sentiments = random.Random(0), {"pos": "好", "neg": "差"}
     filler = "这个酒店房间服务位置早餐价格"
 
     def chinese(count):
-        labels = rng.choices(list(tones), k=count)
+        labels = rng.choices(list(sentiments), k=count)
         return [
-            ("".join([*rng.sample(filler, 5), tones[x], *rng.sample(filler, 3)]), x) for x in labels
+            ("".join([*rng.sample(filler, 5), sentiments[x], *rng.sample(filler, 3)]), x)
+            for x in labels
         ]
 
     file = write_csv(tmp_path / "a.csv", [*reviews(3_000), *chinese(150)])

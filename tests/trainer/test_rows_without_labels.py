@@ -12,7 +12,7 @@ from gramshard.trainer import ShardStream, evaluate, export, load_model, train
 
 
 def write_rows(path, count, flagged=("food", "tech"), seed=0):
-    rows = [{"text": x, "labels": [y] * (y in flagged)} for x, y in topic_rows(count, seed)]
+    rows = [{"text": x, "labels": [y] if y in flagged else []} for x, y in topic_rows(count, seed)]
     path.write_text("".join(f"{json.dumps(row)}\n" for row in rows[::2] + rows[1::2]))
     return path
 

@@ -36,8 +36,8 @@ def test_it_learns_from_a_handful_of_rows(tmp_path):
     rows = topic_rows(21, longest=3)
     dataset = build_directly(tmp_path / "dataset", write_csv(tmp_path / "a.csv", rows))
     assert train(dataset.root, tmp_path / "model").summary.valid_accuracy is None
-    answers = load_model(tmp_path / "model").predict(text for text, _ in rows)
-    assert [answer.label for answer in answers] == [label for _, label in rows]
+    predictions = load_model(tmp_path / "model").predict(text for text, _ in rows)
+    assert [prediction.label for prediction in predictions] == [label for _, label in rows]
 
 
 def test_it_learns_more_labels_than_it_has_dimensions(tmp_path):

@@ -85,9 +85,9 @@ def test_the_vectors_that_are_printed_can_be_read_back(cli, model, tmp_path):
     printed = np.array(cli("vectors", model, "--sentences", "soup and bread").out.split(), float)
     head = classifier.model.head
     logits = head.weight.detach().numpy() @ printed + head.bias.detach().numpy()
-    answer = classifier.predict(["soup and bread"])[0]
+    prediction = classifier.predict(["soup and bread"])[0]
     assert np.exp(logits).max() / np.exp(logits).sum() == pytest.approx(
-        answer.probability, abs=1e-4
+        prediction.probability, abs=1e-4
     )
 
 

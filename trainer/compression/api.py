@@ -1,4 +1,4 @@
-"""`export`: a small copy of a model, for serving."""
+"""`export`, which writes a small copy of a model for serving."""
 
 import json
 from dataclasses import dataclass, replace
@@ -22,28 +22,48 @@ _CODEC = pa.Codec("zstd", compression_level=12)
 
 @dataclass(frozen=True)
 class ExportSummary:
+    """The result of `export`.
+
+    Attributes:
+        source_bytes: The size of the full model's files.
+        bytes: The size of the copy's files.
+        source_ids: The number of ids in the full model's vocabulary.
+        ids: The number of ids that the copy keeps.
+        up_to_date: True if the output already held this copy, so that nothing was done.
+    """
+
     source_bytes: int
     bytes: int
     source_ids: int
     ids: int
-    up_to_date: bool  # the output already held this copy, and nothing was done
+    up_to_date: bool
 
 
 @naming_keywords()
 def export(
     model: StrPath, output: StrPath, *, max_vocab: int | None = None, overwrite: bool = False
 ) -> ExportSummary:
-    """Quantize. Of a fastText model, keep the `max_vocab` ids that matter most, and their parts."""
+    """Write a quantized copy of a model to the folder `output`. It loads as the full model does.
+
+    A fastText model is also pruned to its `max_vocab` most important ids (250,000 by default), plus
+    the ids that those n-grams are made of. Other models do not take `max_vocab`.
+
+    Calling it again does nothing if the copy is up to date. Another model in `output` is replaced
+    only with `overwrite=True`.
+
+        summary = export("model", "small-model", max_vocab=100_000)
+        print(summary.source_bytes, summary.bytes)
+    """
     require_at_least("--max-vocab", max_vocab, 1)
     source, root = as_path(model), as_path(output)
-    require(source.resolve() != root.resolve(), "Give -o another folder. The full model stays.")
+    is_separate = source.resolve() != root.resolve()
+    require(is_separate, "Give -o another folder. The copy cannot replace the full model.")
     stored = StoredModel.load(source)
     full = stored.manifest
     if full.quantized:
         raise GramshardError(f"{source} is quantized already. Export the full model.")
-    require(
-        not max_vocab or full.settings.model == "fasttext", "--max-vocab is for a fastText model."
-    )
+    if max_vocab:
+        require(full.settings.model == "fasttext", "--max-vocab applies only to a fastText model.")
     key = checksum(json.dumps([full.key, full.weights.checksum, max_vocab]).encode())
     target = Output.of(root, ModelManifest, key)
     if is_due := needs_writing(root, ModelManifest, key, overwrite):
@@ -51,10 +71,8 @@ def export(
             target.commit(_write(stored, target.data, key, max_vocab or MAX_VOCAB))
             remove_unfinished(target.data)
     small = StoredModel.load(root)
-    sizes = [sum(file.bytes for file in x.manifest.files()) for x in (stored, small)]
-    return ExportSummary(
-        sizes[0], sizes[1], stored.vocabulary.size, small.vocabulary.size, not is_due
-    )
+    before, after = (sum(file.bytes for file in x.manifest.files()) for x in (stored, small))
+    return ExportSummary(before, after, stored.vocabulary.size, small.vocabulary.size, not is_due)
 
 
 def _write(stored: StoredModel, folder: AnyPath, key: str, max_vocab: int) -> ModelManifest:
@@ -79,7 +97,7 @@ def _write(stored: StoredModel, folder: AnyPath, key: str, max_vocab: int) -> Mo
 
 
 def _quantize_module(stored: StoredModel) -> bytes:
-    """Tensors that are not float32 stay as they are. NumPy has no type for some, as bfloat16."""
+    """Quantize only the float32 tensors. NumPy has no type for some others, such as bfloat16."""
     import safetensors.torch
     import torch
 

@@ -1,4 +1,4 @@
-"""A vocabulary with only some of its ids, and stored rows in terms of it."""
+"""Prune a vocabulary to a subset of its ids."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,11 +8,14 @@ from gramshard.schemas.vocabulary import Vocabulary, pack_pairs
 
 
 def with_parts(vocabulary: Vocabulary, is_kept: Array) -> Array:
-    """An n-gram is found through its parts, so they stay with it."""
+    """Return the mask `is_kept`, extended by the ids that pruning must not drop.
+
+    An n-gram is looked up through its parts, so they stay with it. Every token stays if the tokens
+    are word pieces, which keep their tokenizer's ids, or if there are character n-grams, since a
+    stored row holds none for a token that was known.
+    """
     is_kept, first, pairs = is_kept.copy(), vocabulary.first_bigram, vocabulary.pairs()
     is_kept[: vocabulary.reserved] = True
-    # Word pieces keep their tokenizer's ids, and a stored row has no character n-grams of a token
-    # that was known.
     is_kept[:first] |= not vocabulary.reserved or vocabulary.subwords is not None
     for _ in ("trigrams", "bigrams"):
         is_kept[np.concatenate(np.divmod(pairs[is_kept[first:]], 1 << 32))] = True
@@ -20,9 +23,9 @@ def with_parts(vocabulary: Vocabulary, is_kept: Array) -> Array:
 
 
 def prune(vocabulary: Vocabulary, is_kept: Array) -> tuple[Vocabulary, Array]:
-    """The kept entries without their statistics, and the old id of each.
+    """Return a vocabulary of the kept entries, without their statistics, and the old id of each.
 
-    N-grams are put in the order of their parts, in which they compress best.
+    N-grams are sorted by their parts, which is the order in which they compress best.
     """
     first = vocabulary.first_bigram
     old_ids = np.flatnonzero(is_kept[:first])

@@ -1,4 +1,4 @@
-"""One rank's share of one step."""
+"""`Batch`, which `ShardStream` yields."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,25 +13,39 @@ from gramshard.schemas.loaded_rows import LoadedRows
 
 @dataclass(frozen=True)
 class Batch:
-    """It may hold no row. Each field is gathered when asked for, so one not used costs nothing."""
+    """One rank's share of the rows of one step. It may be empty.
+
+    Each property is computed when it is read, so those that you do not use cost nothing.
+
+        ids, lengths = batch.padded()
+        loss = cross_entropy(model(ids), batch.labels, reduction="sum")
+
+    Attributes:
+        global_rows: The number of rows in this step, over all ranks.
+        state: The stream's position after this batch, for `ShardStream.load_state_dict`.
+    """
 
     _source: LoadedRows = field(repr=False)
     _chosen: Array = field(repr=False)
-    global_rows: int  # in this step, over all ranks
-    state: dict[str, Any]  # the stream's position after this batch
+    global_rows: int
+    state: dict[str, Any]
 
     def __reduce__(self) -> tuple[type["Batch"], tuple[Any, ...]]:
-        """Only its own rows leave a DataLoader worker."""
+        """Pickle only this batch's rows, so that a DataLoader worker sends no whole window."""
         own = LoadedRows(self.rows.numpy(), self.label_sets, self.tokens, self.bigrams)
         return Batch, (own, np.arange(len(self._chosen)), self.global_rows, self.state)
 
     @property
     def rows(self) -> torch.Tensor:
+        """Each row's number within its split."""
         return torch.from_numpy(self._source.numbers[self._chosen])
 
     @property
     def labels(self) -> torch.Tensor:
-        """Each row's label; of several, the first. Raises if no label applies to a row."""
+        """Each row's label id, or its first in a multi-label dataset.
+
+        Raises `GramshardError` if a row has no label. `label_sets` works for any row.
+        """
         labels = self._source.labels
         if (labels.offsets[self._chosen] == labels.offsets[self._chosen + 1]).any():
             raise GramshardError("No label applies to a row of this batch. Use batch.label_sets.")
@@ -39,17 +53,20 @@ class Batch:
 
     @property
     def label_sets(self) -> Ragged:
+        """All the label ids of each row, as flat NumPy `values` with `offsets`."""
         return self._source.labels.take(self._chosen)
 
     @property
     def tokens(self) -> Ragged:
+        """Each row's token ids without padding, as flat NumPy `values` with `offsets`."""
         return self._source.tokens.take(self._chosen)
 
     @property
     def bigrams(self) -> Ragged:
+        """Each row's n-gram ids, as flat NumPy `values` with `offsets`."""
         return self._source.bigrams.take(self._chosen)
 
     def padded(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """Token ids, [rows, width], padded with 0 to the longest row; and the true lengths."""
+        """Return the token ids, shaped `[rows, longest]` and padded with 0, and the lengths."""
         ids, lengths = self._source.tokens.pad(self._chosen)
         return torch.from_numpy(ids.astype(np.int64)), torch.from_numpy(lengths)

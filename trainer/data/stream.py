@@ -1,4 +1,4 @@
-"""`ShardStream`: a split's rows as shuffled batches, each row once an epoch over all ranks."""
+"""`ShardStream`, which yields a split's rows as shuffled batches."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -16,12 +16,31 @@ from gramshard.schemas.keywords import naming_keywords
 from gramshard.schemas.loaded_rows import LoadedRows
 from gramshard.storage.paths import StrPath
 from gramshard.trainer.data.batch import Batch
-from gramshard.trainer.data.sampler import BucketBlocks, Sampler, WindowSlice, count_steps
+from gramshard.trainer.data.sampler import BucketBlocks, Sampler, count_steps
 from gramshard.trainer.data.stream_state import Pass, Position, StreamState
 
 
 class ShardStream(IterableDataset[Batch]):
-    """`batch_size` is global. Every rank takes `len(stream)` steps, and its share of each."""
+    """A PyTorch `IterableDataset` that yields one split of a built dataset as shuffled `Batch`es.
+
+    In each epoch, all ranks together yield each row exactly once. Every rank takes `len(stream)`
+    steps, and receives its own share of each step's rows.
+
+        stream = ShardStream("dataset", batch_size=64)
+        for epoch in range(3):
+            stream.set_epoch(epoch)
+            for batch in stream:
+                ids, lengths = batch.padded()
+
+    Args:
+        dataset: The folder or URL of a built dataset.
+        split: "train", "valid" or "test".
+        batch_size: The global batch size, summed over all ranks.
+        seed: The seed of the shuffle. Every rank must pass the same one.
+        rank: This process's rank. The default comes from `torch.distributed`, or is 0.
+        world_size: The number of ranks. The default comes from `torch.distributed`, or is 1.
+        cache_dir: A local folder in which to keep a copy of a dataset in object storage.
+    """
 
     @naming_keywords()
     def __init__(
@@ -52,6 +71,7 @@ class ShardStream(IterableDataset[Batch]):
         }
 
     def __len__(self) -> int:
+        """Return the number of steps in an epoch, which is the same on every rank."""
         return count_steps(self._buckets, self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -59,52 +79,63 @@ class ShardStream(IterableDataset[Batch]):
 
     @property
     def epoch(self) -> int:
-        """That of the latest pass, or the one that was set or restored since."""
+        """The epoch of the latest pass, or the one that has been set or restored since."""
         return self._position.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the order, which from now on only this changes. A restored step is kept."""
+        """Set the epoch, which determines the order. A position restored in that epoch is kept.
+
+        Until this is first called, each complete pass moves the stream to the next epoch.
+        Afterwards, the epoch no longer advances by itself.
+        """
         require(epoch >= 0, "epoch must be 0 or more.")
         self._position.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch yielded. Raises if DataLoader workers yielded it."""
+        """Return the position after the last batch yielded, as a JSON-serializable dict.
+
+        Raises `GramshardError` if DataLoader workers read the stream. Save `batch.state` then.
+        """
         return self.state_at(*self._position.current())
 
     def state_at(self, epoch: int, step: int) -> dict[str, Any]:
-        """The state from which `step`, counted from 0 within `epoch`, comes next."""
+        """Return the state whose next batch is `step` of `epoch`. Both count from 0."""
         return self._identity | {"epoch": epoch, "step": step}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Continue from `state`, which any rank of any number of ranks may have saved."""
+        """Resume from `state`, which any rank may have saved, with any number of ranks.
+
+        Raises `GramshardError` if it was saved with another dataset, split, batch size or seed.
+        """
         for key, own in self._identity.items():
-            if state.get(key) != own:
-                raise GramshardError(
-                    f"This state is of a stream with another {key}: {state.get(key)}, not {own}."
-                )
+            if (saved := state.get(key)) != own:
+                raise GramshardError(f"The state was saved with another {key}: {saved}, not {own}.")
         self._position.restore(Position(state["epoch"], state["step"]))
 
     def _group_blocks(self) -> list[BucketBlocks]:
         shard_buckets = np.array([shard.bucket for shard in self.dataset.split(self.split).shards])
         buckets = shard_buckets[self._index["shard"]]
-        rows = self._index["rows"]
         groups = (np.flatnonzero(buckets == bucket) for bucket in np.unique(buckets))
-        return [BucketBlocks(group, rows[group]) for group in groups]
+        return [BucketBlocks(group, self._index["rows"][group]) for group in groups]
 
     def _batches(self, own: Pass) -> Iterator[Batch]:
         epoch, steps = own.epoch, own.steps
-        schedule = Sampler(self._buckets, self.batch_size, self.seed, epoch)
+        sampler = Sampler(self._buckets, self.batch_size, self.seed, epoch)
 
         def load(visit: tuple[int, Array]) -> tuple[LoadedRows, deque[Array]]:
-            return self._load(schedule.select(*visit, self.rank, self.world_size))
+            """Read this rank's part of a window, and split it into one share for each step."""
+            selection = sampler.select(*visit, self.rank, self.world_size)
+            blocks = self.dataset.read_blocks(self.split, self._index[selection.blocks])
+            shares = np.split(selection.rows.values, selection.rows.offsets[1:-1])
+            return LoadedRows.from_blocks(list(blocks)), deque(shares)
 
-        # As many as there are buckets, whose windows all run out at about the same time.
-        loaded = map_ahead(load, schedule.visits(steps).items(), 1, depth=len(self._buckets))
+        # Read one window ahead for each bucket, as their windows run out at about the same time.
+        loaded = map_ahead(load, sampler.visits(steps).items(), 1, depth=len(self._buckets))
         open_windows: dict[int, tuple[LoadedRows, deque[Array]]] = {}
         if not steps:
             self._position.finish_pass(own)
         for step in steps:
-            window = int(schedule.step_windows[step])
+            window = int(sampler.step_windows[step])
             if window not in open_windows:
                 open_windows[window] = next(loaded)
             source, shares = open_windows[window]
@@ -113,10 +144,5 @@ class ShardStream(IterableDataset[Batch]):
             self._position.next = Position(epoch, step + steps.step)
             if step == steps[-1]:
                 self._position.finish_pass(own)
-            global_rows = schedule.windows[window].rows_in(int(schedule.step_columns[step]))
+            global_rows = sampler.windows[window].rows_in(int(sampler.step_columns[step]))
             yield Batch(source, shares.popleft(), global_rows, self.state_at(epoch, step + 1))
-
-    def _load(self, selection: WindowSlice) -> tuple[LoadedRows, deque[Array]]:
-        blocks = self.dataset.read_blocks(self.split, self._index[selection.blocks])
-        shares = np.split(selection.rows.values, selection.rows.offsets[1:-1])
-        return LoadedRows.from_blocks(list(blocks)), deque(shares)

@@ -1,4 +1,4 @@
-"""Where a stream stands, as seen by the process that owns it and by its DataLoader workers."""
+"""A stream's position, shared between the process that owns it and its DataLoader workers."""
 
 from typing import NamedTuple
 
@@ -18,28 +18,31 @@ class Position(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """One reader's part of one pass over the stream."""
+    """One reader's part of one pass over the stream. A reader is a worker, or the owner itself."""
 
     epoch: int
     steps: range
     reader: int
-    token: int  # above 0, the same for all its readers, and another for each pass
+    token: int  # a positive id of the pass, which all its readers share
 
 
 class StreamState:
-    """A restored point serves the next pass over its epoch. Any other pass starts at step 0.
+    """Tracks the epoch, and the step at which the next pass starts.
 
+    A restored position applies to the next pass over its epoch. Any other pass starts at step 0.
     Until `set_epoch` is called, a pass that follows a finished one takes the next epoch.
+
+    The state lives in shared memory, so that it reaches persistent workers and outlives the others.
+    Row 0 holds the fields, such as `_EPOCH`. The other rows have an entry for each reader: it
+    writes the number of readers to row 1 when it starts a pass, and the pass's token to row 2 when
+    it finishes.
     """
 
     def __init__(self, steps: int) -> None:
         self._steps, self._passes = steps, 0
-        # In shared memory, so that it reaches persistent workers and outlives others. The first
-        # row has the fields. In the second a reader puts the number of readers when it starts a
-        # pass, and in the third that pass's token when it has finished.
         self._shared = torch.zeros(3, _MAX_WORKERS, dtype=torch.int64).share_memory_()
         self._worker_resume: Position | None = None
-        self.next = Position(0, 0)  # of this process's own batches
+        self.next = Position(0, 0)  # the position of this process's next batch
 
     @property
     def epoch(self) -> int:
@@ -52,9 +55,9 @@ class StreamState:
     def restore(self, point: Position) -> None:
         # StatefulDataLoader restores late, after the caller may have moved on to the next epoch.
         fields = self._shared[0]
-        passed = point.step >= self._steps and fields[_NEXT_EPOCH] == point.epoch + 1
-        passed = bool(passed and fields[_IS_SET_BY_USER])
-        if get_worker_info():  # it restores each worker by itself
+        moved_on = bool(fields[_IS_SET_BY_USER] and fields[_NEXT_EPOCH] == point.epoch + 1)
+        passed = moved_on and point.step >= self._steps
+        if get_worker_info():  # StatefulDataLoader restores each worker separately
             self._worker_resume = None if passed else point
             return
         fields[_RESUME_EPOCH], fields[_RESUME_STEP] = point
@@ -75,7 +78,7 @@ class StreamState:
         return Pass(self.next.epoch, range(self.next.step, self._steps, readers), reader, token)
 
     def finish_pass(self, own: Pass) -> None:
-        """Call it before the reader's last batch is yielded: Lightning asks for no more."""
+        """Mark a reader as done. Call it before the last batch, as Lightning asks for no more."""
         fields, finished = self._shared[0], self._shared[2, : own.steps.step]
         finished[own.reader] = own.token
         if (finished == own.token).all() and not fields[_IS_SET_BY_USER]:

@@ -1,4 +1,4 @@
-"""Whether a model runs on a GPU, and what a user is told when it does not fit there."""
+"""Choose between the CPU and a GPU, and explain out-of-memory errors."""
 
 import warnings
 from collections.abc import Iterator
@@ -10,12 +10,15 @@ from gramshard.runtime.errors import GramshardError
 
 
 def usable_gpus() -> int:
-    """`device_count` alone asks NVML, which lists GPUs that an old driver or a fork cannot use."""
+    """Return the number of GPUs that this process can use.
+
+    `device_count` alone asks NVML, which also lists GPUs that an old driver or a fork cannot use.
+    """
     return 0 if _cuda_failure() else torch.cuda.device_count()
 
 
 def choose_device(wanted: str, local_ranks: int = 1) -> str:
-    """`cpu` or `cuda`. Asking for the CPU leaves CUDA uninitialized."""
+    """Return "cpu" or "cuda". Asking for the CPU leaves CUDA uninitialized."""
     if wanted == "cpu":
         return "cpu"
     gpus = usable_gpus()
@@ -31,17 +34,19 @@ def choose_device(wanted: str, local_ranks: int = 1) -> str:
 
 @contextmanager
 def explaining_gpu_memory(advice: str) -> Iterator[None]:
+    """Turn torch's out-of-memory error into a short one that gives `advice`."""
     try:
         yield
     except torch.OutOfMemoryError as error:
-        sizes = ". ".join(str(error).split(". ")[:3])  # the rest is on the allocator's settings
+        sizes = ". ".join(str(error).split(". ")[:3])  # the rest is about allocator settings
         raise GramshardError(f"The GPU's memory is full. {advice} ({sizes}.)") from error
 
 
 def _cuda_failure() -> str | None:
+    """Return the reason why CUDA cannot start, or None if it can."""
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.cuda.init()
-    except (RuntimeError, AssertionError) as error:  # the latter from a build for CPUs alone
+    except (RuntimeError, AssertionError) as error:  # a CPU-only build raises the latter
         return " ".join(str(error).split())
     return None

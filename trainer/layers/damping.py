@@ -1,9 +1,10 @@
-"""Shorter SGD steps for rows that repeat.
+"""Shorten the SGD steps of rows that repeat.
 
 The step on a summed loss is the sum of its rows' steps, so `k` copies of a row in one batch move
-its logits `k` times as far, and overshoot. Copies spread over an epoch leave it with whichever
-label came last. A row's copies and near copies are estimated from how many rows hold its features,
-as a mean in which the rarest count most: about 1 for a row with words of its own.
+its logits `k` times as far, and overshoot. Copies spread over an epoch leave the row with whichever
+label came last. The number of a row's copies and near copies is estimated from its features'
+document frequencies, as a mean that weights the rarest features most. The estimate is about 1 for
+a row with words of its own.
 """
 
 import numpy as np
@@ -14,29 +15,30 @@ from gramshard.inference.bags import Bags
 from gramshard.runtime.jit import Floats, Ints, OutFloats, OutMatrix, compiled
 from gramshard.runtime.ragged import Array
 
-# Chosen on held-out rows.
-_ROWS_IN_AN_EPOCH = 24  # a row's copies together make at most as long a step as this many rows
-_FREE_COPIES = 1  # in a batch: its common words make an ordinary row seem to have one
-_SAMPLED = 32  # about this many of a row's features, evenly spaced, stand for all
+# These were tuned on held-out rows.
+_ROWS_IN_AN_EPOCH = 24  # all of a row's copies together step at most as far as this many rows
+_FREE_COPIES = 1  # not damped, since common words give an ordinary row about one copy in a batch
+_SAMPLED = 32  # about this many of a row's features are sampled, at even intervals
 _TINY = 1e-12
 
 
 class Damping:
-    """Gives each row of a global batch a factor for its step, from 0 to 1."""
+    """Computes a factor from 0 to 1 for the step of each row in a global batch."""
 
     def __init__(self, documents: Array) -> None:
-        """`documents` are the training rows that hold each id."""
+        """`documents` holds the number of training rows that each id appears in."""
         rarity = (1 / np.maximum(documents, 1)).astype(np.float32)
         self._rarity = torch.from_numpy(rarity)
-        self._by_id = np.stack([rarity, np.zeros_like(rarity)], axis=1)  # in one cache line
+        self._by_id = np.stack([rarity, np.zeros_like(rarity)], axis=1)  # pairs share a cache line
 
     def of_bags(self, bags: Bags) -> Array:
+        """Return the factors, computed by a compiled loop on the CPU."""
         factors = np.empty(len(bags.offsets) - 1, np.float32)
         _damp(*bags, self._by_id, factors)
         return factors
 
     def __call__(self, ids: Tensor, weights: Tensor, lengths: Tensor, rows: Tensor) -> Tensor:
-        """The same on any device, without a wait. `rows` has the row of each id."""
+        """Return the factors on any device, with no host sync. `rows` holds each id's row."""
         rarity = self._rarity = self._rarity.to(ids.device)
         places = torch.arange(len(ids), device=ids.device) - (lengths.cumsum(0) - lengths)[rows]
         is_sampled = places % (lengths // _SAMPLED).clamp(min=1)[rows] == 0
@@ -60,7 +62,7 @@ def _sample(offsets: Ints, row: int) -> range:
 
 @compiled
 def _damp(ids: Ints, weights: Floats, offsets: Ints, by_id: OutMatrix, factors: OutFloats) -> None:
-    """`by_id` has each id's rarity, and its count in the batch, which is zero before and after."""
+    """Fill `factors`. `by_id` holds each id's rarity and batch count, which is 0 between calls."""
     tiny = np.float32(_TINY)
     for row in range(len(factors)):
         mass, total = tiny, np.float32(0)

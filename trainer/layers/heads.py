@@ -1,7 +1,7 @@
-"""Output layers: from a row's vector to its loss and its probabilities.
+"""Output layers, which turn a row's vector into its loss and its probabilities.
 
-Targets are made on the host. The first of them has an entry for each row, and the second is its
-weight in the loss, which is 0 for a label that training never saw.
+Targets are tuples of tensors, built on the host. The first holds each row's label or labels. The
+second holds each row's weight in the loss, which is 0 for a label that training never saw.
 """
 
 import heapq
@@ -18,47 +18,52 @@ from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
 
 
 class Head(nn.Module):
+    """The output layer of a model. `Spec.head` creates the right kind."""
+
     def __init__(self, labels: int) -> None:
         super().__init__()
         self.labels = labels
         self.class_weights = np.ones(labels, np.float32)
 
     def learn_prior(self, label_rows: Array, rows: int) -> None:
-        """Called once, before training."""
+        """Initialize the head before training, from each label's count of training rows."""
 
     def spread(self) -> None:
-        """Give each output a direction of unit length, as far from the others as can be."""
+        """Give each output a direction of unit length, as far from the others as possible."""
         raise NotImplementedError
 
     def targets(self, labels: Ragged) -> tuple[Tensor, ...]:
+        """Return the targets for rows with these label ids."""
         is_known = (labels.values >= 0) & (labels.values < self.labels)
         known = np.where(is_known, labels.values, 0).astype(np.int64)
         return torch.from_numpy(known), torch.from_numpy(self.class_weights[known] * is_known)
 
     def logits(self, features: Tensor, *targets: Tensor) -> Tensor:
-        """Those that the loss on these targets needs."""
+        """Return the logits that the loss on these targets needs."""
         raise NotImplementedError
 
     def loss_of(self, logits: Tensor, *targets: Tensor) -> Tensor:
+        """Return the loss of these logits, summed over the rows."""
         raise NotImplementedError
 
     def loss(self, features: Tensor, *targets: Tensor) -> Tensor:
+        """Return the loss of these row vectors, summed over the rows."""
         return self.loss_of(self.logits(features, *targets), *targets)
 
     def shift_directions(self, label_rows: Array) -> Tensor:
-        """[directions, labels]: the ways in which calibration may move the bias."""
+        """Return the directions in which calibration may move the bias: `[directions, labels]`."""
         return torch.zeros(0, 1)
 
     def rescale(self, scale: float, shift: Tensor) -> None:
-        """From now on the logits are `scale * logits + shift`."""
+        """Change the weights so that the logits become `scale * logits + shift`."""
         raise NotImplementedError
 
     def probabilities(self, features: Tensor) -> Tensor:
-        """[rows, labels]"""
+        """Return each label's probability, shaped `[rows, labels]`."""
         raise NotImplementedError
 
     def hits(self, features: Tensor, *targets: Tensor) -> Tensor:
-        """For each row, whether the likeliest label is right."""
+        """Return whether each row's most likely label is correct."""
         return (self.probabilities(features).argmax(dim=1) == targets[0]) & (targets[1] > 0)
 
 
@@ -86,9 +91,14 @@ class _Linear(Head):
 
 
 class Softmax(_Linear):
+    """A linear layer and a softmax, for rows that have exactly one label."""
+
     @torch.no_grad()
     def learn_prior(self, label_rows: Array, rows: int) -> None:
-        """Or common words would learn it, and a text without them would favour the rare labels."""
+        """Start the bias at the class priors.
+
+        Otherwise common words would learn them, and a text without those would favour rare labels.
+        """
         odds = np.log1p(label_rows) + np.log(self.class_weights)
         self.bias.copy_(torch.from_numpy(odds - odds.mean()))
 
@@ -102,22 +112,19 @@ class Softmax(_Linear):
 
 
 class Sigmoids(_Linear):
-    """For several labels to a row: each is judged by itself."""
+    """The multi-label head: a linear layer, and an independent sigmoid for each label."""
 
     @torch.no_grad()
     def learn_prior(self, label_rows: Array, rows: int) -> None:
-        """Or the first steps would go to learning that most labels are absent."""
+        """Start the bias at the class priors, to save learning that most labels are absent."""
         self.bias.copy_(torch.from_numpy(np.log((label_rows + 1) / (rows - label_rows + 1))))
 
     def targets(self, labels: Ragged) -> tuple[Tensor, ...]:
         known = labels.keep_values(labels.values < self.labels)
         present = np.zeros((len(labels), self.labels), np.float32)
         present[known.value_rows(), known.values] = 1
-        return (
-            torch.from_numpy(present),
-            torch.ones(len(labels)),
-            torch.from_numpy(self.class_weights),
-        )
+        class_weights = torch.from_numpy(self.class_weights)
+        return torch.from_numpy(present), torch.ones(len(labels)), class_weights
 
     def loss_of(self, logits: Tensor, *targets: Tensor) -> Tensor:
         present, weights, class_weights = targets
@@ -133,7 +140,7 @@ class Sigmoids(_Linear):
         return self.logits(features).sigmoid()
 
     def hits(self, features: Tensor, *targets: Tensor) -> Tensor:
-        """A row without labels is right if none is likelier than not."""
+        """Count a row without labels as correct if every probability is below one half."""
         highest, likeliest = self.logits(features).max(dim=1, keepdim=True)
         has_labels = targets[0].sum(dim=1, keepdim=True) > 0
         is_right = torch.where(has_labels, targets[0].gather(1, likeliest) > 0, highest < 0)
@@ -141,12 +148,13 @@ class Sigmoids(_Linear):
 
 
 class HierarchicalSoftmax(Head):
-    """Labels are the leaves of a Huffman tree. A row's loss takes only the turns on its path.
+    """A Huffman tree whose leaves are the labels. A row's loss uses only the turns on its path.
 
-    Turn `2n` leaves node `n` one way and `2n + 1` the other. The last node is the root.
+    A turn is an edge: turns `2n` and `2n + 1` lead to the two children of node `n`. The last node
+    is the root.
     """
 
-    turns: Tensor  # the one that leads to each label, and then to each node but the root
+    turns: Tensor  # the turn into each label, and then into each node except the root
 
     def __init__(self, width: int, labels: int) -> None:
         super().__init__(labels)
@@ -154,12 +162,13 @@ class HierarchicalSoftmax(Head):
         self.register_buffer("turns", torch.zeros(2 * labels - 2, dtype=torch.int64))
 
     def learn_prior(self, label_rows: Array, rows: int) -> None:
-        waiting = sorted(zip(label_rows.tolist(), range(self.labels), strict=True))
+        """Build the tree from each label's count of training rows."""
+        heap = sorted(zip(label_rows.tolist(), range(self.labels), strict=True))
         turns = [0] * len(self.turns)
         for node in range(self.labels - 1):
-            (left_rows, left), (right_rows, right) = heapq.heappop(waiting), heapq.heappop(waiting)
+            (left_rows, left), (right_rows, right) = heapq.heappop(heap), heapq.heappop(heap)
             turns[left], turns[right] = 2 * node, 2 * node + 1
-            heapq.heappush(waiting, (left_rows + right_rows, self.labels + node))
+            heapq.heappush(heap, (left_rows + right_rows, self.labels + node))
         self.turns.copy_(torch.tensor(turns))
         self.spread()
 
@@ -170,12 +179,8 @@ class HierarchicalSoftmax(Head):
     def targets(self, labels: Ragged) -> tuple[Tensor, ...]:
         known, weights = super().targets(labels)
         paths = self._paths.take(known.numpy())
-        return (
-            known,
-            weights,
-            torch.from_numpy(paths.values.copy()),
-            torch.from_numpy(paths.value_rows()),
-        )
+        turns, rows = paths.values.copy(), paths.value_rows()
+        return known, weights, torch.from_numpy(turns), torch.from_numpy(rows)
 
     def logits(self, features: Tensor, *targets: Tensor) -> Tensor:
         _, _, turns, rows = targets
@@ -191,18 +196,16 @@ class HierarchicalSoftmax(Head):
         return (functional.softplus(logits * (2 * (turns & 1) - 1)) * weights[rows]).sum()
 
     def probabilities(self, features: Tensor) -> Tensor:
+        """Return the probability of reaching each leaf, computed level by level from the root."""
         logits = self.nodes.weight @ features.T  # [nodes, rows]
-        reach = logits.new_ones(2 * self.labels - 1, len(features))  # of each label, then each node
+        reached = logits.new_ones(2 * self.labels - 1, len(features))  # the labels, then the nodes
         for level in self._levels:
-            places = torch.from_numpy(level).to(logits.device)
-            turns = self.turns[places]
-            chances = (
-                logits.index_select(0, turns >> 1).mul_(1 - 2 * (turns[:, None] & 1)).sigmoid_()
-            )
-            reach.index_copy_(
-                0, places, chances * reach.index_select(0, self.labels + (turns >> 1))
-            )
-        return reach[: self.labels].T
+            children = torch.from_numpy(level).to(logits.device)
+            turns = self.turns[children]
+            parents, signs = turns >> 1, 1 - 2 * (turns[:, None] & 1)
+            taken = logits.index_select(0, parents).mul_(signs).sigmoid_()
+            reached.index_copy_(0, children, taken * reached.index_select(0, self.labels + parents))
+        return reached[: self.labels].T
 
     @cached_property
     def _levels(self) -> list[Array]:
@@ -216,10 +219,10 @@ class HierarchicalSoftmax(Head):
     @cached_property
     def _paths(self) -> Ragged:
         """Each label's turns, from its leaf up."""
-        turns = np.append(self.turns.cpu().numpy(), -1)  # nothing leads to the root
-        steps, places = list[Array](), np.arange(self.labels)
-        while (step := turns[places]).max() >= 0 and len(steps) < self.labels:
+        turns = np.append(self.turns.cpu().numpy(), -1)  # no turn leads to the root
+        steps, children = list[Array](), np.arange(self.labels)
+        while (step := turns[children]).max() >= 0 and len(steps) < self.labels:
             steps.append(step)
-            places = np.where(step >= 0, self.labels + step // 2, places)
+            children = np.where(step >= 0, self.labels + step // 2, children)
         padded = np.stack(steps, axis=1)
         return Ragged(padded[padded >= 0], offsets_of((padded >= 0).sum(axis=1)))

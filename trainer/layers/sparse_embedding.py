@@ -1,7 +1,7 @@
-"""A sum of embeddings whose gradient is sparse, and is averaged over ranks without all-reduce.
+"""A sum of embeddings whose sparse gradient is averaged over ranks without an all-reduce.
 
-NCCL cannot all-reduce a sparse tensor. The gradient is fully described by a batch's bags and one
-vector for each row, so the ranks gather those, as dense tensors, and each expands the whole.
+NCCL cannot all-reduce a sparse tensor. But a batch's bags and one vector for each row fully
+describe the gradient, so the ranks gather those as dense tensors, and each rebuilds the gradient.
 """
 
 import warnings
@@ -16,13 +16,15 @@ from gramshard.inference.bags import Bags
 from gramshard.trainer.distributed.collectives import all_gather_concat
 from gramshard.trainer.layers.damping import Damping
 
-_LINE = 16  # floats in a cache line
+_CACHE_LINE = 16  # floats in a cache line
 
 # torch 2.11 gives this warning even to a caller that says `check_invariants=False`.
 warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly", module=__name__)
 
 
 class TensorBags(NamedTuple):
+    """Each row's ids and their weights, in the form that `embedding_bag` takes."""
+
     ids: torch.Tensor  # [features]
     weights: torch.Tensor  # [features]
     offsets: torch.Tensor  # [rows + 1]
@@ -33,29 +35,31 @@ class TensorBags(NamedTuple):
 
 
 class SparseEmbedding(nn.Module):
-    """Embeddings, unset at first. Each rank must call `backward`, even with no rows."""
+    """An embedding table with a sparse gradient. Its weights start uninitialized.
 
-    sparse = True  # as `nn.Embedding` says it
+    Every rank must call `backward`, even if it has no rows.
+    """
+
+    sparse = True  # the attribute that marks a sparse `nn.Embedding`
 
     def __init__(self, ids: int, dim: int) -> None:
         super().__init__()
         # NumPy asks for huge pages and torch does not. They save a seventh of the fused step.
-        room = torch.from_numpy(np.empty(ids * dim + _LINE, np.float32))
-        start = -room.data_ptr() // room.itemsize % _LINE
-        self.weight = nn.Parameter(
-            torch.from_numpy(room.numpy()[start:][: ids * dim]).view(ids, dim)
-        )
+        buffer = torch.from_numpy(np.empty(ids * dim + _CACHE_LINE, np.float32))
+        start = -buffer.data_ptr() // buffer.itemsize % _CACHE_LINE
+        aligned = torch.from_numpy(buffer.numpy()[start:][: ids * dim])
+        self.weight = nn.Parameter(aligned.view(ids, dim))
         self.world_size = 1
         self.damping: Damping | None = None
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        """A vector for each id, in their shape."""
+        """Return each id's embedding, shaped `[*ids.shape, dim]`."""
         offsets = torch.arange(ids.numel() + 1, dtype=torch.int32, device=ids.device)
-        alone = TensorBags(ids.flatten().int(), torch.ones(ids.numel(), device=ids.device), offsets)
-        return self.sum(alone).view(*ids.shape, self.weight.shape[1])
+        bags = TensorBags(ids.flatten().int(), torch.ones(ids.numel(), device=ids.device), offsets)
+        return self.sum(bags).view(*ids.shape, self.weight.shape[1])
 
     def sum(self, bags: TensorBags) -> torch.Tensor:
-        """[rows, dim]"""
+        """Return the weighted sum of each bag's embeddings, shaped `[rows, dim]`."""
         sums: torch.Tensor = _SumEmbeddings.apply(self.weight, bags, self)  # type: ignore[no-untyped-call]
         return sums
 
@@ -67,13 +71,10 @@ class _SumEmbeddings(torch.autograd.Function):
     ) -> torch.Tensor:
         ctx.bags, ctx.shape = bags, table.shape
         ctx.world_size, ctx.damping = layer.world_size, layer.damping
+        ids, weights, offsets = bags
+        table = table.detach()  # this selects the kernel that keeps nothing for a backward pass
         return embedding_bag(
-            bags.ids,
-            table.detach(),  # which selects the kernel that keeps nothing for a backward pass
-            bags.offsets,
-            mode="sum",
-            per_sample_weights=bags.weights,
-            include_last_offset=True,
+            ids, table, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
         )
 
     @staticmethod
@@ -81,7 +82,7 @@ class _SumEmbeddings(torch.autograd.Function):
         bags = ctx.bags
         parts = [bags.ids, bags.weights, bags.offsets.diff(), row_gradients.flatten()]
         if ctx.world_size > 1:
-            parts[3] = parts[3] / ctx.world_size  # a mean over ranks, as DDP takes
+            parts[3] = parts[3] / ctx.world_size  # DDP also takes the mean over ranks
             parts = all_gather_concat(parts, ctx.world_size)
         ids, weights, lengths, gradients = parts
         rows = torch.repeat_interleave(lengths, output_size=len(ids))

@@ -1,4 +1,4 @@
-"""The mean of a row's token embeddings, and a linear layer."""
+"""The bag-of-words model."""
 
 from typing import Any, ClassVar
 
@@ -13,6 +13,8 @@ from gramshard.trainer.models.pretrained_vectors import fill_table
 
 
 class Bag(Model):
+    """The mean of a row's token embeddings, followed by a linear layer."""
+
     DEFAULTS: ClassVar[dict[str, Any]] = {"dim": 32, "lr": 0.01, "vectors": None, "freeze": False}
     PADS, IS_LINEAR = False, True
 

@@ -1,4 +1,4 @@
-"""A pretrained encoder from Hugging Face, with a linear head on its first position."""
+"""BERT and the encoders like it."""
 
 from typing import Any, ClassVar, Self
 
@@ -18,11 +18,13 @@ from gramshard.trainer.layers.heads import Head
 from gramshard.trainer.layers.sparse_embedding import TensorBags
 from gramshard.trainer.models.base import Model, Spec, Tensors
 
-# The first position counts from 2 in the last three.
+# In the last three families, position ids start at 2.
 _FAMILIES = ("bert", "distilbert", "electra", "albert", "roberta", "xlm-roberta", "camembert")
 
 
 class Bert(Model):
+    """A pretrained encoder from Hugging Face, with a linear head on its first position."""
+
     SCALES_OVER_GPUS = True
     DEFAULTS: ClassVar[dict[str, Any]] = {
         "epochs": 2,
@@ -84,42 +86,41 @@ class Bert(Model):
         return bool(self.spec.settings.freeze)
 
     def prepare(self, tokens: Ragged, bigrams: Ragged) -> Tensors:
-        return super().prepare(self.fitted(tokens), bigrams)
+        return super().prepare(self.truncate(tokens), bigrams)
 
-    def fitted(self, tokens: Ragged) -> Ragged:
+    def truncate(self, tokens: Ragged) -> Ragged:
+        """Truncate the rows to the encoder's maximum length, keeping their closing markers."""
         return tokens.cut(self.longest, last_kept=self.rules.markers[1])
 
     def encode(self, *inputs: Tensor) -> Tensor:
         return self.states(*inputs)[:, 0]
 
     def embed_words(self, tokens: Ragged, subwords: Ragged) -> Tensor:
-        """The mean of the input embeddings of a word's pieces."""
+        """Return the mean of the input embeddings of each word's pieces."""
         before, after = self.rules.markers
-        places = np.arange(len(tokens.values)) - tokens.offsets[tokens.value_rows()]
+        positions = np.arange(len(tokens.values)) - tokens.offsets[tokens.value_rows()]
         lengths = np.repeat(tokens.lengths, tokens.lengths)
-        is_piece = (lengths == 1) | ((places >= before) & (places < lengths - after))
-        ids, weights, offsets = self.on_device(
-            TensorBags.of(mean_bags(tokens.keep_values(is_piece)))
-        )
+        is_piece = (lengths == 1) | ((positions >= before) & (positions < lengths - after))
+        bags = mean_bags(tokens.keep_values(is_piece))
+        ids, weights, offsets = self.on_device(TensorBags.of(bags))
         table = self.encoder.get_input_embeddings().weight
         return embedding_bag(ids, table, offsets[:-1], mode="sum", per_sample_weights=weights)
 
     def states(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        """[rows, positions, width]"""
+        """Return the encoder's last hidden states, shaped `[rows, positions, width]`."""
         is_piece = torch.arange(ids.shape[1], device=ids.device) < lengths[:, None]
-        # Given in two dimensions, the library would read it on the host to see if all is true.
+        # transformers would read a two-dimensional mask on the host, to see if it is all true.
         mask = is_piece[:, None, None, :]
         states: Tensor = self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
         return states
 
 
 def _plain_config(transformers: Any, config: dict[str, Any]) -> dict[str, Any]:
-    """Only the family's own sizes and rates. Other keys can name code for the library to fetch."""
+    """Keep only the family's own hyperparameters. Other keys can name code to download."""
     family = config.get("model_type")
     if family not in _FAMILIES:
         raise GramshardError(f"The encoder is a {family}, and not one of: {', '.join(_FAMILIES)}.")
     own = transformers.AutoConfig.for_model(family).to_dict().keys()
     common = transformers.PretrainedConfig().to_dict().keys()
-    return {key: config[key] for key in sorted((own - common) & config.keys())} | {
-        "model_type": family
-    }
+    kept = {key: config[key] for key in sorted((own - common) & config.keys())}
+    return kept | {"model_type": family}

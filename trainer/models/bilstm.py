@@ -1,4 +1,4 @@
-"""A bidirectional LSTM over a row's tokens, which never reads the padding."""
+"""The bidirectional LSTM model."""
 
 from typing import Any, ClassVar
 
@@ -12,10 +12,12 @@ from gramshard.trainer.layers.sparse_embedding import SparseEmbedding, TensorBag
 from gramshard.trainer.models.base import Model, Spec
 from gramshard.trainer.models.pretrained_vectors import fill_table
 
-_MOST_STEPS = 65_535  # that cuDNN takes in one call
+_MAX_STEPS = 65_535  # the longest sequence that cuDNN takes in one call
 
 
 class BiLstm(Model):
+    """A bidirectional LSTM over a row's tokens, whose result never depends on the padding."""
+
     SCALES_OVER_GPUS = True
     DEFAULTS: ClassVar[dict[str, Any]] = {
         "dim": 100,
@@ -43,20 +45,24 @@ class BiLstm(Model):
         return fill_table(self.table, self.spec, dataset)
 
     def encode(self, *inputs: Tensor) -> Tensor:
+        """Return each row's pooled states.
+
+        For the backward direction, each row is reversed within its length, so its padding still
+        comes last. A packed sequence gives the same numbers, but takes four times as long on a CPU.
+        """
         ids, lengths = inputs
         rows = torch.arange(len(ids), device=ids.device)
-        places = torch.arange(ids.shape[1], device=ids.device)[:, None]
-        is_token = places < lengths  # [width, rows]
-        # Each row is reversed within its length, so its padding still comes last. A packed
-        # sequence gives the same numbers, and takes four times as long on a CPU.
-        mirrored = (torch.where(is_token, lengths - 1 - places, places) * len(ids) + rows).flatten()
+        positions = torch.arange(ids.shape[1], device=ids.device)[:, None]
+        is_token = positions < lengths  # [width, rows]
+        mirrored = torch.where(is_token, lengths - 1 - positions, positions)
+        order = (mirrored * len(ids) + rows).flatten()
 
         def reverse(states: Tensor) -> Tensor:
-            return states.flatten(0, 1).index_select(0, mirrored).view_as(states)
+            return states.flatten(0, 1).index_select(0, order).view_as(states)
 
         states = self.table(ids.T)
         for forwards, backwards in zip(self.forwards, self.backwards, strict=True):
-            both = _recur(forwards, states), reverse(_recur(backwards, reverse(states)))
+            both = _run_lstm(forwards, states), reverse(_run_lstm(backwards, reverse(states)))
             states = torch.cat(both, dim=2)
         if self.spec.settings.pooling == "mean":
             pooled = (states * is_token[:, :, None]).sum(dim=0) / lengths[:, None]
@@ -69,10 +75,10 @@ class BiLstm(Model):
         return self.table.sum(TensorBags(*self.on_device(TensorBags.of(mean_bags(tokens)))))
 
 
-def _recur(lstm: nn.Module, inputs: Tensor) -> Tensor:
-    """Its state at each step."""
+def _run_lstm(lstm: nn.Module, inputs: Tensor) -> Tensor:
+    """Return the LSTM's output at each step, splitting a sequence that is too long for cuDNN."""
     pieces, carried = [], None
-    for piece in inputs.split(_MOST_STEPS):
+    for piece in inputs.split(_MAX_STEPS):
         states, carried = lstm(piece, carried)
         pieces.append(states)
     return torch.cat(pieces) if len(pieces) > 1 else pieces[0]

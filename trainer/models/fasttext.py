@@ -1,4 +1,4 @@
-"""fastText's architecture, by default with weighted features in place of its plain mean."""
+"""The fastText model, which is the default."""
 
 import math
 from functools import cached_property
@@ -20,15 +20,17 @@ from gramshard.trainer.optim.fused_step import FusedSGD
 from gramshard.trainer.optim.optimizers import Optimizer
 from gramshard.trainer.optim.sparse_sgd import SparseSGD
 
-# All chosen on validation rows: see docs/models.md.
+# These were all tuned on validation rows: see docs/models.md.
 _BATCH_SIZE = 256
 _EPOCHS, _SMALL_CORPUS_EPOCHS, _SMALL_CORPUS_ROWS = 5, 15, 3_000
-_ADAM_RATE = 0.02
-_TABLE_FLOATS, _HEAD_FLOATS = 2**26, 2**18  # a model is wider than 128 only within these
+_ADAM_LR = 0.02
+_TABLE_FLOATS, _HEAD_FLOATS = 2**26, 2**18  # `dim` exceeds 128 only within these sizes
 _GPU_HEAD_FLOATS = 2**17  # with a smaller linear layer CPUs are quicker: see docs/performance.md
 
 
 class FastText(Model):
+    """fastText's architecture. By default it weights the features, where fastText averages them."""
+
     PADS, IS_LINEAR, EMBEDS_NGRAMS = False, True, True
     feature_weights: Tensor
 
@@ -36,16 +38,16 @@ class FastText(Model):
     def defaults(cls, settings: TrainSettings, manifest: Manifest) -> dict[str, Any]:
         labels = len(manifest.trained_labels)
         is_small = manifest.splits["train"].rows < _SMALL_CORPUS_ROWS
-        # A plain mean's gradients are too small for SGD at these rates. None stands for SGD.
+        # A plain mean's gradients are too small for SGD at these learning rates. None means SGD.
         optimizer = settings.optimizer or ("adam" if settings.feature_weights is False else None)
-        sgd_rate = round(min(max(math.sqrt(labels) / 4, 0.5), 4.0), 2)
-        room = min(_TABLE_FLOATS // manifest.vocab.size, _HEAD_FLOATS // labels) // 16 * 16
-        widest = max(room, 128) if settings.loss == "softmax" else 128
+        sgd_lr = round(min(max(math.sqrt(labels) / 4, 0.5), 4.0), 2)
+        affordable = min(_TABLE_FLOATS // manifest.vocab.size, _HEAD_FLOATS // labels) // 16 * 16
+        widest = max(affordable, 128) if settings.loss == "softmax" else 128
         return {
             "epochs": _SMALL_CORPUS_EPOCHS if is_small else _EPOCHS,
             "batch_size": _BATCH_SIZE,
             "optimizer": optimizer,
-            "lr": sgd_rate if optimizer in (None, "sgd") else _ADAM_RATE,
+            "lr": sgd_lr if optimizer in (None, "sgd") else _ADAM_LR,
             "dim": min(max(labels, 16), widest),
             "feature_weights": None,
         }
@@ -53,10 +55,9 @@ class FastText(Model):
     @classmethod
     def gains_from_gpu(cls, settings: TrainSettings, manifest: Manifest) -> bool:
         is_plain = settings.optimizer in (None, "sgd") and not settings.clip
-        head = (
-            len(manifest.trained_labels) * (settings.dim or 0) if settings.loss == "softmax" else 0
-        )
-        return not is_plain or settings.precision == "bf16" or head >= _GPU_HEAD_FLOATS
+        head_floats = len(manifest.trained_labels) * (settings.dim or 0)
+        has_large_head = settings.loss == "softmax" and head_floats >= _GPU_HEAD_FLOATS
+        return not is_plain or settings.precision == "bf16" or has_large_head
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
@@ -67,15 +68,14 @@ class FastText(Model):
 
     @torch.no_grad()
     def initialize(self, dataset: Dataset) -> list[str]:
-        weights = feature_weights(
-            self.spec.vocabulary, dataset.split("train").rows, self.spec.labels
-        )
+        spec, rows = self.spec, dataset.split("train").rows
+        weights = feature_weights(spec.vocabulary, rows, spec.labels)
         self.feature_weights.copy_(torch.from_numpy(weights))
         self.table.weight.zero_()
-        if self._is_sgd and self.spec.settings.feature_weights is not False:
-            self.table.damping = Damping(documents_by_id(self.spec.vocabulary))
-        torch.default_generator.manual_seed(self.spec.settings.seed)
-        if self.spec.settings.feature_weights is not False or not isinstance(self.head, Softmax):
+        if self._is_sgd and spec.settings.feature_weights is not False:
+            self.table.damping = Damping(documents_by_id(spec.vocabulary))
+        torch.default_generator.manual_seed(spec.settings.seed)
+        if spec.settings.feature_weights is not False or not isinstance(self.head, Softmax):
             self.head.spread()
         else:
             nn.init.xavier_uniform_(self.head.weight)
@@ -100,6 +100,5 @@ class FastText(Model):
 
     @cached_property
     def _features(self) -> Features:
-        return Features(
-            self.spec.vocabulary, self.spec.settings, self.feature_weights.cpu().numpy()
-        )
+        weights = self.feature_weights.cpu().numpy()
+        return Features(self.spec.vocabulary, self.spec.settings, weights)

@@ -1,4 +1,4 @@
-"""A masked language model: BERT's encoder, with a head that predicts the masked pieces."""
+"""The masked language model, and the class that serves it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -30,6 +30,8 @@ _MASKED_SHARE = 0.15
 
 
 class FillMask(Bert):
+    """BERT's encoder, with a head that predicts the masked pieces."""
+
     DEFAULTS: ClassVar[dict[str, Any]] = Bert.DEFAULTS | {"mask_position": None}
 
     def _make_head(self, width: int) -> Head:
@@ -40,7 +42,7 @@ class FillMask(Bert):
     @torch.no_grad()
     def initialize(self, dataset: Dataset) -> list[str]:
         remarks = super().initialize(dataset)
-        # A piece's output starts as its embedding, so one that no row masks can still be answered.
+        # Starting from the embeddings lets the head predict a piece that training never masks.
         embeddings = self.encoder.get_input_embeddings().weight[: self.head.labels]
         assert isinstance(self.head, Softmax)
         if embeddings.shape == self.head.weight.shape:
@@ -55,42 +57,49 @@ class FillMask(Bert):
         return self.masked(batch.tokens, batch.rows.numpy(), epoch)
 
     def masked(self, tokens: Ragged, numbers: Array, epoch: int | None) -> tuple[Tensors, Tensors]:
-        """The masks follow from the rows' numbers, so batches and ranks make no difference."""
-        tokens = self.fitted(tokens)
-        rows, places = self._choose(tokens, numbers, epoch)
+        """Mask the rows, and return the arguments of `encode` and the head's targets.
+
+        The masks depend on the row `numbers`, and not on how rows fall into batches or ranks.
+        """
+        tokens = self.truncate(tokens)
+        rows, positions = self._choose_masks(tokens, numbers, epoch)
         ids, lengths = self.prepare(tokens, tokens)
-        pieces = ids[rows, places]
-        ids[rows, places] = int(self.rules.mask or 0)
-        # Each row weighs 1, however many masks it has; or 0, if it has only its markers.
+        pieces = ids[rows, positions]
+        ids[rows, positions] = int(self.rules.mask or 0)
+        # A row's weights add up to 1 however many masks it has, or to 0 if it has only markers.
         has_pieces = tokens.lengths[rows] > sum(self.rules.markers)
         weights = (has_pieces / np.bincount(rows)[rows]).astype(np.float32)
-        inputs = ids, lengths, torch.from_numpy(rows), torch.from_numpy(places)
+        inputs = ids, lengths, torch.from_numpy(rows), torch.from_numpy(positions)
         return inputs, (pieces, torch.from_numpy(weights))
 
     def encode(self, *inputs: Tensor) -> Tensor:
-        """[masks, width]; or, given no masks, a vector for each row."""
+        """Return a vector for each mask, or for each row if no masks are given."""
         ids, lengths, *masks = inputs
         return self.states(ids, lengths)[tuple(masks) or (slice(None), 0)]
 
-    def _choose(self, tokens: Ragged, numbers: Array, epoch: int | None) -> tuple[Array, Array]:
-        """At least one place in each row, and never a marker if the row has more."""
+    def _choose_masks(
+        self, tokens: Ragged, numbers: Array, epoch: int | None
+    ) -> tuple[Array, Array]:
+        """Return the row and position of each mask.
+
+        Every row gets at least one. A marker is masked only if the row has nothing else.
+        """
         first, ends = self.rules.markers[0], tokens.lengths - self.rules.markers[1]
         if (position := self.spec.settings.mask_position) is not None:
             return np.arange(len(tokens)), np.clip(ends - 1, 0, position)
         rows = tokens.value_rows()
-        places = np.arange(len(rows)) - tokens.offsets[rows]
+        positions = np.arange(len(rows)) - tokens.offsets[rows]
         seed = np.uint64(random_ints(1, self.spec.settings.seed, "masks", str(epoch))[0])
-        chances = (
-            splitmix64(splitmix64(numbers)[rows] + seed + places.astype(np.uint64)) >> 11
-        ) / 2**53
-        chances[(places < first) | (places >= ends[rows])] = 2
-        is_masked = chances < _MASKED_SHARE
-        is_masked[np.lexsort((chances, rows))[tokens.offsets[:-1][tokens.lengths > 0]]] = True
-        return rows[is_masked], places[is_masked]
+        hashes = splitmix64(splitmix64(numbers)[rows] + seed + positions.astype(np.uint64))
+        uniform = (hashes >> 11) / 2**53
+        uniform[(positions < first) | (positions >= ends[rows])] = 2
+        is_masked = uniform < _MASKED_SHARE
+        is_masked[np.lexsort((uniform, rows))[tokens.offsets[:-1][tokens.lengths > 0]]] = True
+        return rows[is_masked], positions[is_masked]
 
 
 class MaskFiller(Classifier):
-    """Predicts the masked pieces of a text, in place of its label."""
+    """A classifier that predicts the masked pieces of a text, instead of a label."""
 
     prediction_type = FilledText
 
@@ -103,25 +112,24 @@ class MaskFiller(Classifier):
     def predict_fields(
         self, fields: Sequence[pa.StringArray], top_k: int = 1, threshold: float | None = None
     ) -> list[Prediction]:
-        """Each text with its masks filled. `[MASK]` serves, whatever the tokenizer's own is."""
+        """Return each text with its masks filled. `[MASK]` works with every tokenizer."""
         require_at_least("--top-k", top_k, 1)
         self.check_threshold(threshold)
         mask = self._pieces[self.model.rules.mask or 0]
         texts = pc.replace_substring(pc.binary_join_element_wise(*fields, " "), "[MASK]", mask)
         tokens = self.encoder.token_ids(self._untruncated([texts]))
-        answers: list[list[Prediction]] = [[] for _ in range(len(tokens))]
+        predictions: list[list[Prediction]] = [[] for _ in range(len(tokens))]
         for rows in group_by_length(tokens.lengths):
-            for row, answer in self._answer(tokens.take(rows), top_k):
-                answers[rows[row]].append(answer)
-        return [
-            self._fill(text, mask, x) for text, x in zip(texts.to_pylist(), answers, strict=True)
-        ]
+            for row, prediction in self._predict_masks(tokens.take(rows), top_k):
+                predictions[rows[row]].append(prediction)
+        by_text = zip(texts.to_pylist(), predictions, strict=True)
+        return [self._fill(text, mask, of_text) for text, of_text in by_text]
 
     def check_threshold(self, threshold: float | None) -> None:
         require(threshold is None, "A fill-mask model takes no --threshold.")
 
     def evaluate(self, source: EvalSource, top_k: int, threshold: float | None) -> MaskEvaluation:
-        total = masks = first = first_five = 0
+        total = masks = first = top_five = 0
         for rows in source.batches:
             total += len(rows.tokens)
             for chosen in group_by_length(rows.tokens.lengths):
@@ -129,43 +137,42 @@ class MaskFiller(Classifier):
                     rows.tokens.take(chosen), rows.numbers[chosen], None
                 )
                 if best := [rank(piece, 5)[0] for piece in self._piece_probabilities(inputs)]:
-                    is_right = (np.concatenate(best) == pieces.numpy()[:, None])[
-                        weights.numpy() > 0
-                    ]
+                    matches = np.concatenate(best) == pieces.numpy()[:, None]
+                    is_right = matches[weights.numpy() > 0]
                     masks += len(is_right)
-                    first, first_five = first + is_right[:, 0].sum(), first_five + is_right.sum()
-        shares = (float(right / max(masks, 1)) for right in (first, first_five))
+                    first, top_five = first + is_right[:, 0].sum(), top_five + is_right.sum()
+        shares = (float(right / max(masks, 1)) for right in (first, top_five))
         return MaskEvaluation(source.name, total, source.rejects.total(), masks, *shares)
 
     @torch.no_grad()
     def _piece_probabilities(self, inputs: Tensors) -> Iterator[Array]:
         return self._in_pieces(self.model.encode(*self.model.on_device(inputs)).cpu().numpy())
 
-    def _answer(self, tokens: Ragged, top_k: int) -> list[tuple[int, Prediction]]:
+    def _predict_masks(self, tokens: Ragged, top_k: int) -> list[tuple[int, Prediction]]:
+        """Return the row and the prediction of each mask, in order."""
         model = self.model
         ids, lengths = model.prepare(tokens, tokens)
-        rows, places = ids.eq(model.rules.mask or 0).nonzero(as_tuple=True)
+        rows, positions = ids.eq(model.rules.mask or 0).nonzero(as_tuple=True)
         if len(rows) != (tokens.values == model.rules.mask).sum():
             raise GramshardError(
-                f"A mask stands past the {model.longest} pieces that the encoder reads. "
+                f"A mask lies past the {model.longest} pieces that the encoder reads. "
                 "Shorten that text."
             )
-        pieces = self._piece_probabilities((ids, lengths, rows, places))
-        answers = [x for piece in pieces for x in top_predictions(piece, self._pieces, top_k)]
-        return list(zip(rows.tolist(), answers, strict=True))
+        pieces = self._piece_probabilities((ids, lengths, rows, positions))
+        predictions = [x for piece in pieces for x in top_predictions(piece, self._pieces, top_k)]
+        return list(zip(rows.tolist(), predictions, strict=True))
 
-    def _fill(self, text: str, mask: str, answers: list[Prediction]) -> FilledText:
-        """The rest of the text stays as it was typed, which decoding all of it would not do."""
-        for answer in answers:
+    def _fill(self, text: str, mask: str, predictions: list[Prediction]) -> FilledText:
+        """Replace the masks in the text itself, since decoding its ids would alter the rest."""
+        tokenizer = self._untruncated.backend
+        for prediction in predictions:
             before, _, after = text.partition(mask)
-            piece = self._untruncated.backend.decode(
-                [self._untruncated.backend.token_to_id(answer.top[0].label)]
-            ).strip()
+            piece = tokenizer.decode([tokenizer.token_to_id(prediction.top[0].label)]).strip()
             if re.match("##.", piece):  # it continues a word
                 before, piece = before.rstrip(" "), piece[2:]
             text = before + piece + after
-        first = answers[0] if answers else Prediction("", 0.0, [])
-        return FilledText(first.label, first.probability, first.top, text, answers)
+        first = predictions[0] if predictions else Prediction("", 0.0, [])
+        return FilledText(first.label, first.probability, first.top, text, predictions)
 
     @cached_property
     def _pieces(self) -> list[str]:
@@ -173,5 +180,5 @@ class MaskFiller(Classifier):
 
     @cached_property
     def _untruncated(self) -> HuggingFaceTokenizer:
-        """`--max-length` could cut a mask off."""
+        """The tokenizer without `--max-length`, which could cut off a mask."""
         return HuggingFaceTokenizer(replace(self.manifest.text, max_length=None), self.model.rules)

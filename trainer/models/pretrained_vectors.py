@@ -1,4 +1,4 @@
-"""Filling an embedding table, with the vectors of `--vectors` if there are any."""
+"""Initialize an embedding table, from the file that `--vectors` names if there is one."""
 
 import torch
 
@@ -9,16 +9,16 @@ from gramshard.storage.paths import as_path
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
 from gramshard.trainer.models.base import Spec
 
-_FIRST_SCALE = 0.1
-_DISTINCT_SHARE = 0.75  # below it the table is pruned, and "good" may have the vector of "bad"
+_INITIAL_STD = 0.1
+_DISTINCT_SHARE = 0.75  # fewer means a pruned file, where "good" and "bad" may share a vector
 
 
 @torch.no_grad()
 def fill_table(table: SparseEmbedding, spec: Spec, dataset: Dataset) -> list[str]:
-    """Returns a remark on the coverage. A word that the file lacks starts at zero."""
+    """Fill the table, and return remarks on coverage. A word not in the file starts at zero."""
     settings, vocabulary = spec.settings, spec.vocabulary
     if settings.vectors is None:
-        table.weight.normal_(std=_FIRST_SCALE)
+        table.weight.normal_(std=_INITIAL_STD)
         return ["no --vectors were given, so the embeddings were learnt"] if settings.freeze else []
     words = vocabulary.tokens[vocabulary.reserved :].to_pylist()
     vectors, found = read_vectors(as_path(settings.vectors), words)

@@ -1,6 +1,6 @@
-"""The whole step of `Descent` on CPUs: gather, sum, loss and update. Tests hold it to autograd.
+"""One fused `SparseSGD` step on CPUs: gather, sum, loss and update. Tests compare it to autograd.
 
-So little arithmetic is in that step that autograd's time goes to copies between operations.
+The step has so little arithmetic that autograd spends most of its time copying between operations.
 """
 
 import math
@@ -27,21 +27,21 @@ from gramshard.runtime.threads import ThreadTeam
 from gramshard.trainer.distributed.collectives import all_gather_concat
 from gramshard.trainer.layers.heads import Head, HierarchicalSoftmax, Softmax
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
-from gramshard.trainer.optim.sparse_sgd import head_rate
+from gramshard.trainer.optim.sparse_sgd import head_lr
 
 _FLOATS_PER_THREAD = 2**19  # with fewer, waking a thread costs more than it saves
-_MOST_FEEDING_THREADS = 4
-# The log of odds that no float32 sum feels. Products of lower ones would underflow, which is slow.
+_MAX_PREFETCH_THREADS = 4
+# Log-odds too low to change a float32 sum. Products of lower odds would underflow, which is slow.
 _NEGLIGIBLE = np.float32(-40)
 
 
 def prefetch_threads() -> int:
-    """Reading rows and making their bags takes about as long as the step that uses them."""
-    return min(max(torch.get_num_threads() // 2, 1), _MOST_FEEDING_THREADS)
+    """Return how many threads prepare batches, which takes about as long as the step does."""
+    return min(max(torch.get_num_threads() // 2, 1), _MAX_PREFETCH_THREADS)
 
 
 class FusedSGD:
-    """Any number of ranks and threads gives the same bits in the table as one does."""
+    """The fused step. The table gets the same bits with any number of ranks and threads."""
 
     def __init__(self, table: SparseEmbedding, head: Head) -> None:
         self._table, self._ranks, self._head = table.weight.detach().numpy(), table.world_size, head
@@ -51,83 +51,87 @@ class FusedSGD:
     def __call__(
         self, inputs: Sequence[Tensor], targets: Sequence[Tensor], lr: float, decay: float
     ) -> Tensor:
-        """Returns this rank's even share of the step's loss."""
+        """Update the model, and return the step's loss divided by the number of ranks."""
         bags = Bags(*(tensor.numpy() for tensor in inputs))
         sums = self._sum(bags)
         if self._ranks > 1:
-            bags, sums, targets = self._of_all_ranks(inputs, sums, targets[0])
+            bags, sums, targets = self._gather_batch(inputs, sums, targets[0])
         arrays = [tensor.numpy() for tensor in targets]
-        descend: Any = _step_softmax if isinstance(self._head, Softmax) else _step_tree
+        step_head: Any = _step_softmax if isinstance(self._head, Softmax) else _step_tree
         with np.errstate(all="ignore"):  # the monitor reports a run that diverges
-            loss, gradients = descend(self._head, sums, arrays, lr, decay)
+            loss, gradients = step_head(self._head, sums, arrays, lr, decay)
             if self._damping:
                 gradients *= self._damping.of_bags(bags)[:, None]
             self._add(bags, gradients * np.float32(-lr * decay))
         return torch.tensor(loss / self._ranks, dtype=torch.float64)
 
-    def _shares(self, bags: Bags) -> int:
+    def _thread_count(self, bags: Bags) -> int:
         floats = len(bags.ids) * self._table.shape[1]
         return min(max(floats // _FLOATS_PER_THREAD, 1), self._team.size)
 
     def _sum(self, bags: Bags) -> Array:
-        rows, shares = len(bags.offsets) - 1, self._shares(bags)
+        rows, threads = len(bags.offsets) - 1, self._thread_count(bags)
         sums = np.empty((rows, self._table.shape[1]), np.float32)
 
-        def sum_rows(share: int) -> None:
-            start, stop = rows * share // shares, rows * (share + 1) // shares
+        def sum_rows(thread: int) -> None:
+            start, stop = rows * thread // threads, rows * (thread + 1) // threads
             offsets = bags.offsets[start : stop + 1]
             sum_bags(self._table, bags.ids, bags.weights, offsets, sums[start:stop])
 
-        self._team.run(sum_rows, shares)
+        self._team.run(sum_rows, threads)
         return sums
 
     def _add(self, bags: Bags, changes: Array) -> None:
-        shares = self._shares(bags)
-        room = np.empty((shares, np.diff(bags.offsets).max(initial=0) + 32), np.int32)
-        self._team.run(
-            lambda share: add_to_bags(self._table, *bags, changes, share, shares, room[share]),
-            shares,
-        )
+        threads = self._thread_count(bags)
+        scratch = np.empty((threads, np.diff(bags.offsets).max(initial=0) + 32), np.int32)
 
-    def _of_all_ranks(
+        def add_rows(thread: int) -> None:
+            add_to_bags(self._table, *bags, changes, thread, threads, scratch[thread])
+
+        self._team.run(add_rows, threads)
+
+    def _gather_batch(
         self, inputs: Sequence[Tensor], sums: Array, labels: Tensor
     ) -> tuple[Bags, Array, Sequence[Tensor]]:
-        """One exchange. Each rank then makes the whole update, as it must for the table anyway."""
+        """Return the bags, sums and targets of all ranks, gathered in one exchange.
+
+        Each rank then makes the whole update, as it must for the table anyway.
+        """
         own = [*inputs[:2], inputs[2].diff(), torch.from_numpy(sums).flatten(), labels.int()]
-        ids, weights, lengths, all_sums, all_labels = (
-            tensor.numpy() for tensor in all_gather_concat(own, self._ranks)
-        )
-        return (
-            Bags(ids, weights, offsets_of(lengths).astype(np.int32)),
-            all_sums.reshape(len(lengths), -1),
-            self._head.targets(Ragged(all_labels, np.arange(len(lengths) + 1))),
-        )
+        gathered = all_gather_concat(own, self._ranks)
+        ids, weights, lengths, all_sums, all_labels = (tensor.numpy() for tensor in gathered)
+        bags = Bags(ids, weights, offsets_of(lengths).astype(np.int32))
+        targets = self._head.targets(Ragged(all_labels, np.arange(len(lengths) + 1)))
+        return bags, all_sums.reshape(len(lengths), -1), targets
 
 
 def _step_softmax(
     head: Softmax, sums: Array, targets: list[Array], lr: float, decay: float
 ) -> tuple[float, Array]:
-    """Moves the head. Returns the loss, and its gradient for the sums.
+    """Update the head, and return the loss and its gradient with respect to `sums`.
 
-    The three products go to BLAS, which no plain loop matches once there are many labels.
-    NumPy's leaves small ones to the caller's thread, where torch's would keep a core spinning.
+    One array, `scores`, holds in turn the logits, the odds and the gradients of the logits.
+
+    The three matrix products go to BLAS, which beats any plain loop once there are many labels.
+    NumPy's BLAS runs small products on the caller's thread, while torch's keeps a core spinning.
     """
     weight, bias = head.weight.detach().numpy(), head.bias.detach().numpy()
-    slopes, bias_gradient = sums @ weight.T, np.zeros_like(bias)
-    loss = _to_log_odds(slopes, bias, targets[0], targets[1])
-    np.exp(slopes, out=slopes)  # with vector instructions, which numba's lacks
-    loss += _odds_to_slopes(slopes, targets[0], targets[1], bias_gradient)
-    gradients, weight_gradient = slopes @ weight, slopes.T @ sums
+    scores, bias_gradient = sums @ weight.T, np.zeros_like(bias)
+    loss = _to_log_odds(scores, bias, targets[0], targets[1])
+    np.exp(scores, out=scores)  # NumPy's exp is vectorized, and numba's is not
+    loss += _odds_to_gradients(scores, targets[0], targets[1], bias_gradient)
+    gradients, weight_gradient = scores @ weight, scores.T @ sums
     norm = math.hypot(_norm(weight_gradient.ravel()), _norm(bias_gradient))
-    rate = head_rate(lr, norm) * decay
-    weight -= np.multiply(weight_gradient, rate, out=weight_gradient)
-    bias -= rate * bias_gradient
+    step_size = head_lr(lr, norm) * decay
+    weight -= np.multiply(weight_gradient, step_size, out=weight_gradient)
+    bias -= step_size * bias_gradient
     return loss, gradients
 
 
 def _step_tree(
     head: HierarchicalSoftmax, sums: Array, targets: list[Array], lr: float, decay: float
 ) -> tuple[float, Array]:
+    """Update a hierarchical head, and return the same values as `_step_softmax`."""
     nodes, (_, row_weights, turns, rows) = head.nodes.weight.detach().numpy(), targets
     used, slots = np.empty(len(turns), np.int32), np.full(len(nodes), -1, np.int32)
     gradients = np.zeros_like(sums)
@@ -135,14 +139,14 @@ def _step_tree(
     loss, count = _tree_gradients(
         nodes, sums, row_weights, turns, rows, slots, used, changes, gradients
     )
-    rate = head_rate(lr, _norm(changes[:count].ravel())) * decay
-    _add_to_rows(nodes, used[:count], changes, -rate)
+    step_size = head_lr(lr, _norm(changes[:count].ravel())) * decay
+    _add_to_rows(nodes, used[:count], changes, -step_size)
     return loss, gradients
 
 
 @compiled
 def _to_log_odds(logits: OutMatrix, bias: Floats, labels: Longs, weights: Floats) -> float:
-    """Against each row's likeliest label. Returns their part of the loss."""
+    """Turn logits into log-odds against the row's top label, and return their part of the loss."""
     loss = 0.0
     for row in range(len(logits)):
         add_scaled(logits[row], bias, np.float32(1))
@@ -156,8 +160,11 @@ def _to_log_odds(logits: OutMatrix, bias: Floats, labels: Longs, weights: Floats
 
 
 @compiled
-def _odds_to_slopes(odds: OutMatrix, labels: Longs, weights: Floats, totals: OutFloats) -> float:
-    """Slopes of the loss in the logits, also added up by label. Returns the rest of the loss."""
+def _odds_to_gradients(odds: OutMatrix, labels: Longs, weights: Floats, totals: OutFloats) -> float:
+    """Turn odds into the gradients of the logits, and return the rest of the loss.
+
+    The gradients are also added to `totals`, by label.
+    """
     loss = 0.0
     for row in range(len(odds)):
         own, total = odds[row], np.float32(0)
@@ -184,7 +191,7 @@ def _tree_gradients(
     node_gradients: OutMatrix,
     gradients: OutMatrix,
 ) -> tuple[float, int]:
-    """Returns the loss, and the number of nodes `used`. Their gradients are in that order."""
+    """Return the loss and the number of nodes in `used`. `node_gradients` has the same order."""
     loss, count = 0.0, 0
     for at in range(len(turns)):
         node, row, sign = turns[at] >> 1, rows[at], 2 * (turns[at] & 1) - 1

@@ -1,4 +1,4 @@
-"""Optimizers, rate schedules and clipping, all of which cope with sparse gradients."""
+"""Optimizers, learning rate schedules and clipping, all of which handle sparse gradients."""
 
 import math
 from collections.abc import Iterable
@@ -9,24 +9,28 @@ from torch import Tensor, nn
 
 from gramshard.schemas.settings import TrainSettings
 
-_WEIGHT_DECAY = 0.01  # AdamW's, on matrices alone
+_WEIGHT_DECAY = 0.01  # AdamW applies it only to matrices
 
 
 class Optimizer:
-    sums_rows = False  # whether it wants the gradient of the rows' summed loss, not of their mean
+    """What the training loop needs from an optimizer."""
+
+    sums_rows = False  # if true, the gradient is of the rows' summed loss and not of their mean
 
     def step(self, lr: float, decay: float) -> None:
+        """Update the weights, at a learning rate of `lr * decay`."""
         raise NotImplementedError
 
     def state(self) -> dict[str, Tensor]:
+        """Return the tensors to save in a checkpoint."""
         return {}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        pass
+        """Load the tensors that `state` returned."""
 
 
 class TorchOptimizer(Optimizer):
-    """One of torch's. On an embedding table, Adam means its sparse form."""
+    """torch's SGD, Adam or AdamW. With the last two, sparse tables use `SparseAdam`."""
 
     def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
         tables = {id(x.weight) for x in model.modules() if getattr(x, "sparse", False) is True}
@@ -71,7 +75,7 @@ class TorchOptimizer(Optimizer):
 
 
 def lr_decay(schedule: str, progress: float) -> float:
-    """The share of the first step's rate that applies once `progress` of all steps are done."""
+    """Return the learning rate's multiplier once the fraction `progress` of all steps is done."""
     if schedule == "linear":
         return 1 - progress
     if schedule == "cosine":
@@ -80,7 +84,7 @@ def lr_decay(schedule: str, progress: float) -> float:
 
 
 def merged_gradient(parameter: nn.Parameter) -> Tensor:
-    """Its numbers, to read or to scale in place. A sparse one's are first added up by id."""
+    """Return the gradient's values, to read or scale in place. A sparse one is coalesced first."""
     assert parameter.grad is not None
     if not parameter.grad.is_sparse:
         return parameter.grad
@@ -88,9 +92,9 @@ def merged_gradient(parameter: nn.Parameter) -> Tensor:
     return parameter.grad.values()
 
 
-def clip_gradients(parameters: Iterable[nn.Parameter], longest: float) -> None:
-    """Shorten each parameter's gradient, by itself, to a norm of at most `longest`."""
+def clip_gradients(parameters: Iterable[nn.Parameter], max_norm: float) -> None:
+    """Clip each parameter's gradient separately, to a norm of at most `max_norm`."""
     for parameter in parameters:
         if parameter.grad is not None:
             values = merged_gradient(parameter)
-            values.mul_((longest / values.norm()).clamp(max=1))
+            values.mul_((max_norm / values.norm()).clamp(max=1))

@@ -1,4 +1,4 @@
-"""fastText's SGD, with a rate for each row. It touches only the embeddings in use."""
+"""fastText's SGD, whose learning rate applies to each row and not to the batch's mean."""
 
 import torch
 from torch import nn
@@ -7,17 +7,22 @@ from gramshard.trainer.layers.heads import Head
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
 from gramshard.trainer.optim.optimizers import Optimizer, merged_gradient
 
-# Every row of a batch pushes on the head, but only a few on any one embedding. Were the head's
-# steps not shrunk and capped, it and the table would feed each other until the loss overflowed.
-_HEAD_RATE = 0.002
-_LONGEST_HEAD_STEP = 0.05
+_HEAD_LR_SCALE = 0.002
+_MAX_HEAD_STEP = 0.05
 
 
-def head_rate(lr: float, gradient_norm: float) -> float:
-    return _HEAD_RATE * lr / max(1, _HEAD_RATE * lr * gradient_norm / _LONGEST_HEAD_STEP)
+def head_lr(lr: float, gradient_norm: float) -> float:
+    """Return the head's learning rate: `lr` scaled down, and capped so that no step is too long.
+
+    Every row of a batch updates the head, but only a few update any one embedding. At the full
+    learning rate, the head and the table would amplify each other until the loss overflowed.
+    """
+    return _HEAD_LR_SCALE * lr / max(1, _HEAD_LR_SCALE * lr * gradient_norm / _MAX_HEAD_STEP)
 
 
 class SparseSGD(Optimizer):
+    """Updates the head, and only those embeddings that the batch uses."""
+
     sums_rows = True
 
     def __init__(self, table: SparseEmbedding, head: Head) -> None:
@@ -29,8 +34,8 @@ class SparseSGD(Optimizer):
         self._table.add_(self._table.grad, alpha=-lr * decay)
         gradients = [merged_gradient(parameter) for parameter in self._head]
         norm = nn.utils.get_total_norm(gradients)
-        # As `head_rate`, on the device, so that the host need not wait for the norm.
-        rate = (_LONGEST_HEAD_STEP / norm).clamp(max=lr * _HEAD_RATE) * decay
+        # This is `head_lr` computed on the device, so that the host need not wait for the norm.
+        step_size = (_MAX_HEAD_STEP / norm).clamp(max=lr * _HEAD_LR_SCALE) * decay
         for parameter, gradient in zip(self._head, gradients, strict=True):
-            gradient.mul_(rate)
+            gradient.mul_(step_size)
             parameter.sub_(parameter.grad)  # type: ignore[arg-type]

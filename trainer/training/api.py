@@ -1,4 +1,4 @@
-"""`train`: check what can be checked up front, then start or join the ranks."""
+"""`train`, which checks what it can up front, and then starts or joins the ranks."""
 
 import hashlib
 from collections.abc import Iterator
@@ -10,22 +10,14 @@ from typing import Any
 import xxhash
 
 from gramshard.runtime.errors import GramshardError, require
+from gramshard.schemas import settings as choices
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.keywords import implemented_by
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
 from gramshard.schemas.recipes import with_recipe
 from gramshard.schemas.registry import MODELS
-from gramshard.schemas.settings import (
-    Device,
-    LaunchSettings,
-    Loss,
-    OptimizerName,
-    Pooling,
-    Precision,
-    Schedule,
-    TrainSettings,
-)
+from gramshard.schemas.settings import LaunchSettings, TrainSettings
 from gramshard.storage.files import checksum
 from gramshard.storage.output import Output, data_folders, needs_writing
 from gramshard.storage.paths import AnyPath, StrPath, as_path
@@ -43,10 +35,17 @@ _ROWS_PER_GPU = 32
 
 @dataclass(frozen=True)
 class TrainResult:
-    """What a call of `train` did, on this rank. `summary` is also stored with the model."""
+    """The result of `train`.
+
+    Attributes:
+        summary: The steps, epochs, loss, validation accuracy and other figures of the run. It is
+            also stored with the model.
+        up_to_date: True if the output already held this model, so that nothing was done.
+        rank: The rank of the calling process, which is 0 except under a launcher such as torchrun.
+    """
 
     summary: TrainingSummary
-    up_to_date: bool  # the output already held this model, and nothing was done
+    up_to_date: bool
     rank: int
 
 
@@ -62,7 +61,7 @@ def _train(
     launch, chosen = LaunchSettings.take_from(keywords), TrainSettings.take_from(keywords)
     cache_dir = launch.cache_dir
     manifest = Dataset(dataset, cache_dir).manifest
-    remarks = list(_without_effect(chosen, manifest, cache_dir and as_path(dataset)))
+    remarks = list(_unused_settings(chosen, manifest, as_path(dataset), cache_dir))
     chosen = fill_defaults(chosen, manifest)
     gains = model_class(chosen.model).gains_from_gpu(chosen, manifest)
     encoder_files = _encoder_files(chosen, manifest)
@@ -78,32 +77,29 @@ def _train(
         remarks=remarks,
     )
     nproc = launch.nproc or _useful_ranks(job)
-    require(
-        not (launch.nproc and launched_ranks()) or launch.nproc == launched_ranks() == 1,
-        "Under torchrun, leave --nproc out.",
-    )
+    if launch.nproc and launched_ranks():
+        require(launch.nproc == launched_ranks() == 1, "Under torchrun, leave --nproc out.")
     choose_device(job.device, nproc)
     check_fits_in_memory(job.settings, manifest, nproc)
     with join_group(job.device if nproc == 1 else "cpu") as group, ExitStack() as lock:
-        if group.ask_leader(lambda: job.key) != job.key:
-            raise GramshardError(
-                f"Rank {group.rank} has another dataset or other settings than rank 0."
-            )
+        if group.run_on_main(lambda: job.key) != job.key:
+            message = f"Rank {group.rank} has another dataset or other settings than rank 0."
+            raise GramshardError(message)
 
         def claim_output() -> str | None:
-            """Returns the summary of the model, if that is there already."""
+            """Lock the output folder, or return the summary of the up-to-date model in it."""
             nonlocal job
             target = Output.of(as_path(output), ModelManifest, job.key)
             if not needs_writing(target.root, ModelManifest, job.key, overwrite):
                 return ModelManifest.load(target.root).training.model_dump_json()
             lock.enter_context(target.locked())
             job = job.model_copy(update={"output": target})
-            if encoder_files:  # 0.3.0 left them out of the key
+            if encoder_files:  # a checkpoint from 0.3.0 has a key without them
                 earlier = job.model_copy(update={"sources": list(_sources(chosen))})
                 migrate_checkpoint(data_folders(target.root, earlier.key)[0], target.data)
             return None
 
-        if finished := group.ask_leader(claim_output):
+        if finished := group.run_on_main(claim_output):
             return TrainResult(TrainingSummary.model_validate_json(finished), True, group.rank)
         summary = run_rank(job, group) if nproc == 1 else spawn_ranks(job, nproc)
         return TrainResult(summary, False, group.rank)
@@ -121,22 +117,22 @@ def train(  # type: ignore[empty-body]
     dim: int | None = None,
     seed: int = 0,
     patience: int | None = None,
-    schedule: Schedule = "linear",
+    schedule: choices.Schedule = "linear",
     clip: float | None = None,
-    precision: Precision = "fp32",
-    optimizer: OptimizerName | None = None,
-    loss: Loss = "softmax",
+    precision: choices.Precision = "fp32",
+    optimizer: choices.OptimizerName | None = None,
+    loss: choices.Loss = "softmax",
     class_weights: str | None = None,
     feature_weights: bool | None = None,
     layers: int | None = None,
     width: int | None = None,
-    pooling: Pooling | None = None,
+    pooling: choices.Pooling | None = None,
     dense: int | None = None,
     vectors: StrPath | None = None,
     freeze: bool | None = None,
     mask_position: int | None = None,
     nproc: int | None = None,
-    device: Device = "auto",
+    device: choices.Device = "auto",
     checkpoint_seconds: float = 300.0,
     cache_dir: StrPath | None = None,
     recipe: str | None = None,
@@ -156,16 +152,21 @@ def train(  # type: ignore[empty-body]
     """
 
 
-def _without_effect(settings: TrainSettings, manifest: Manifest, cached: object) -> Iterator[str]:
-    """Settings that this dataset gives no use. A script may pass them for others."""
+def _unused_settings(
+    settings: TrainSettings, manifest: Manifest, root: AnyPath, cache_dir: StrPath | None
+) -> Iterator[str]:
+    """Yield a remark on each setting that has no effect on this dataset.
+
+    They are not errors, since a script may pass the same settings for other datasets.
+    """
     if settings.patience and "valid" not in manifest.splits:
         yield "--patience had no effect, since the dataset has no validation rows"
-    if isinstance(cached, Path):
+    if cache_dir and isinstance(root, Path):
         yield "--cache-dir had no effect, since the dataset is local"
 
 
 def _useful_ranks(job: TrainJob) -> int:
-    """More help only where the time goes to dense layers, and each GPU still gets enough rows."""
+    """Return the default number of ranks. More GPUs help only dense models with large batches."""
     settings = job.settings
     if not model_class(settings.model).SCALES_OVER_GPUS or job.device == "cpu" or launched_ranks():
         return 1
@@ -173,7 +174,7 @@ def _useful_ranks(job: TrainJob) -> int:
 
 
 def _sources(settings: TrainSettings) -> Iterator[str]:
-    """By content, since the ranks' machines may each have a copy."""
+    """Yield checksums of the model's code and vectors, as each machine may have its own copy."""
     if settings.model not in MODELS:
         yield checksum(Path(settings.model.rpartition(":")[0]).read_bytes())
     if settings.vectors:
@@ -181,7 +182,7 @@ def _sources(settings: TrainSettings) -> Iterator[str]:
 
 
 def _encoder_files(settings: TrainSettings, manifest: Manifest) -> list[str]:
-    """The checksums of a local encoder's weights and sizes. One on the hub goes by its name."""
+    """Return checksums of a local encoder's weights and config. One on the hub has only a name."""
     if not settings.model_entry.needs_encoder:
         return []
     folder = Path(str(manifest.settings.pretrained))

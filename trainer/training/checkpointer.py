@@ -1,29 +1,22 @@
-"""What a run keeps on disk: its checkpoint and metrics as it goes, and at last the model."""
+"""Write a run's files: its checkpoint and metrics while it trains, and the model at the end."""
 
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 
 import safetensors.torch
 
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
-from gramshard.storage.files import atomic_file, read_stored, remove_unfinished, store
+from gramshard.storage.files import StoredFile, atomic_file, read_stored, remove_unfinished, store
 from gramshard.storage.paths import AnyPath
 from gramshard.trainer.distributed.process_group import ProcessGroup
 from gramshard.trainer.models.base import Model
 from gramshard.trainer.optim.optimizers import Optimizer
-from gramshard.trainer.training.checkpoints import (
-    Checkpoint,
-    RunState,
-    parse_checkpoint,
-    save_checkpoint,
-)
+from gramshard.trainer.training.checkpoints import Checkpoint, RunState
 from gramshard.trainer.training.job import TrainJob
 from gramshard.trainer.training.metrics_log import LINES_FILE, MetricsLog
-from gramshard.trainer.training.setup import base_rates_of
+from gramshard.trainer.training.setup import class_priors
 
 _CHECKPOINT_FILE = "checkpoint.safetensors"
 
@@ -31,20 +24,22 @@ _CHECKPOINT_FILE = "checkpoint.safetensors"
 def open_checkpointer(
     job: TrainJob, group: ProcessGroup, model: Model, optimizer: Optimizer
 ) -> tuple["Checkpointer | None", RunState]:
-    """Load any checkpoint on every rank. Only rank 0 reads it, and only rank 0 gets a journal."""
+    """Restore any checkpoint on every rank, and return the checkpointer and the run's state.
+
+    Only the main rank reads the file, and only it gets a checkpointer.
+    """
     restored = Checkpoint(RunState(), {}, {}, {})
     path = job.output.data / _CHECKPOINT_FILE if job.output else None
-    if name := group.ask_leader(lambda: str(path) if path and path.exists() else None):
-        restored = parse_checkpoint(
-            group.share_bytes(path.read_bytes() if path and group.leads else b""), name
-        )
+    if name := group.run_on_main(lambda: str(path) if path and path.exists() else None):
+        data = group.broadcast_bytes(path.read_bytes() if path and group.is_main else b"")
+        restored = Checkpoint.parse(data, name)
         model.load_state_dict(model.state_dict() | restored.current)
         optimizer.restore(restored.optimizer)
-    return Checkpointer(job, model, optimizer, restored) if group.leads else None, restored.state
+    return Checkpointer(job, model, optimizer, restored) if group.is_main else None, restored.state
 
 
 def migrate_checkpoint(earlier: AnyPath, data: AnyPath) -> None:
-    """Move an unfinished run from the data folder of another key."""
+    """Move an unfinished run's files from `earlier`, the data folder of another key, to `data`."""
     if (earlier / _CHECKPOINT_FILE).is_file():
         for name in (LINES_FILE, _CHECKPOINT_FILE):
             with suppress(FileNotFoundError), atomic_file(data / name, durable=True) as sink:
@@ -53,6 +48,8 @@ def migrate_checkpoint(earlier: AnyPath, data: AnyPath) -> None:
 
 
 class Checkpointer:
+    """Writes the checkpoints, the metrics and the model, and holds the best epoch's weights."""
+
     def __init__(
         self, job: TrainJob, model: Model, optimizer: Optimizer, restored: Checkpoint
     ) -> None:
@@ -64,38 +61,37 @@ class Checkpointer:
         self._saved_at = time.monotonic()
 
     def keep_as_best(self) -> None:
-        self._best = {
-            name: t.to("cpu", copy=True) for name, t in self._model.trained_state().items()
-        }
+        state = self._model.trained_state()
+        self._best = {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
 
     def restore_best(self) -> None:
-        self._model.load_state_dict(self._best, strict=False)  # it lacks what is frozen
+        self._model.load_state_dict(self._best, strict=False)  # frozen weights are not in it
         self._best = {}
 
     def save(self, state: RunState, at_once: bool) -> None:
-        """Weights that have diverged, as the next loss will show, replace no checkpoint."""
+        """Save a checkpoint if one is due, unless the weights have diverged."""
         is_due = at_once or time.monotonic() - self._saved_at >= self._job.checkpoint_seconds
         if is_due and self._model.is_finite():
             self._output.check_unchanged()  # a run of the same key has the same data folder
             self.metrics.publish()
             tensors = self._model.trained_state(), self._best, self._optimizer.state()
-            save_checkpoint(self._checkpoint, Checkpoint(state, *tensors))
+            Checkpoint(state, *tensors).save(self._checkpoint)
             self._saved_at = time.monotonic()
 
     def write_model(self, dataset: Dataset, summary: TrainingSummary) -> None:
+        """Write and commit the finished model, and delete the checkpoint."""
         self._output.check_unchanged()
         job, data, source = self._job, self._output.data, dataset.manifest
-        labels, rates = source.trained_labels, base_rates_of(self._model, source)
+        labels, priors = source.trained_labels, class_priors(self._model, source)
         tensors = {name: x.cpu().contiguous() for name, x in self._model.state_dict().items()}
-        contents: dict[str, Callable[[], bytes]] = {
-            "tokenizer.json": partial(read_stored, dataset.root, source.tokenizer),
-            "vocab.arrow": partial(read_stored, dataset.root, source.vocab),
-            "weights.safetensors": partial(safetensors.torch.save, tensors),
-        }
-        with ThreadPoolExecutor() as threads:  # each spends most of its time waiting for the disk
-            tokenizer, vocab, weights = threads.map(
-                lambda x: store(data, x, contents[x]()), contents
-            )
+
+        def copy(name: str, file: StoredFile) -> StoredFile:
+            return store(data, name, read_stored(dataset.root, file))
+
+        with ThreadPoolExecutor() as threads:  # each write mostly waits for the disk
+            tokenizer = threads.submit(copy, "tokenizer.json", source.tokenizer)
+            vocab = threads.submit(copy, "vocab.arrow", source.vocab)
+            weights = store(data, "weights.safetensors", safetensors.torch.save(tensors))
         optional = {x.name for x in job.settings.declared() if x.optional}
         is_plain = job.settings.model == "fasttext" and optional.isdisjoint(job.settings.identity())
         manifest = ModelManifest(
@@ -107,12 +103,12 @@ class Checkpointer:
             columns=source.inputs[0].columns,
             labels=labels,
             label_values=source.label_values[: len(labels)],
-            base_rates=None if rates is None else rates.tolist(),
+            base_rates=None if priors is None else priors.tolist(),
             labels_to_a_row=source.settings.labels,
             label_separator=source.label_separator,
             config=self._model.spec.config,
-            tokenizer=tokenizer,
-            vocab=vocab,
+            tokenizer=tokenizer.result(),
+            vocab=vocab.result(),
             weights=weights,
             metrics=self.metrics.finish(),
             training=summary,
@@ -122,7 +118,7 @@ class Checkpointer:
         remove_unfinished(data)
 
     def abandon(self) -> None:
-        """Leave the last checkpoint, and nothing if there is none."""
+        """Give up on the run. Keep its last checkpoint, or leave no files if there is none."""
         if not self._checkpoint.exists():
             self.metrics.discard()
             with suppress(OSError):

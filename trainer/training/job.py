@@ -1,4 +1,4 @@
-"""What every rank of a training run is given."""
+"""`TrainJob`, the description of a run that every rank receives."""
 
 import json
 
@@ -9,12 +9,14 @@ from gramshard.storage.paths import PathField
 
 
 class TrainJob(Struct):
+    """A run's dataset, settings and output. It reaches spawned ranks as JSON."""
+
     dataset: PathField
     cache_dir: PathField | None
     fingerprint: str
-    output: Output | None = None  # on rank 0, which alone touches the model's folder
+    output: Output | None = None  # set only on the main rank, which alone uses the model's folder
     settings: TrainSettings  # with its defaults filled in
-    sources: list[str]  # stand for the files that the settings name
+    sources: list[str]  # checksums of the files that the settings name
     device: str
     checkpoint_seconds: float
     progress: bool
@@ -22,7 +24,6 @@ class TrainJob(Struct):
 
     @property
     def key(self) -> str:
-        """Leaves out the ranks and the device: any of them continues the same run."""
-        return checksum(
-            json.dumps([self.fingerprint, self.settings.identity(), *self.sources]).encode()
-        )
+        """The run's identity. It omits the ranks and the device, so a run can resume on any."""
+        identity = [self.fingerprint, self.settings.identity(), *self.sources]
+        return checksum(json.dumps(identity).encode())

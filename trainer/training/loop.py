@@ -27,39 +27,38 @@ from gramshard.trainer.training.encoder_cache import encode_split
 from gramshard.trainer.training.job import TrainJob
 from gramshard.trainer.training.monitor import Monitor
 from gramshard.trainer.training.precision import in_bf16, keep_recurrent_layers_in_fp32
-from gramshard.trainer.training.prefetch import prefetch, stream_of
+from gramshard.trainer.training.prefetch import open_stream, prefetch
 from gramshard.trainer.training.setup import untrained_model
 from gramshard.trainer.training.validation import Validation
 
 
+@explaining_gpu_memory("Lower --batch-size, or build with a lower --max-length.")
 def run_rank(job: TrainJob, group: ProcessGroup) -> TrainingSummary:
-    """Train, or continue from a checkpoint. Rank 0 writes the model."""
+    """Train as one rank, resuming from a checkpoint if there is one. Rank 0 writes the model."""
     gpus = [group.device] if group.device.type == "cuda" else []
-    with (
-        torch.random.fork_rng(gpus),
-        explaining_gpu_memory("Lower --batch-size, or build with a lower --max-length."),
-        Progress(job.progress and group.leads) as progress,
-    ):
+    with torch.random.fork_rng(gpus), Progress(job.progress and group.is_main) as progress:
         return _run(job, group, progress)
 
 
 def _run(job: TrainJob, group: ProcessGroup, progress: Progress) -> TrainingSummary:
     started, settings, dataset = time.monotonic(), job.settings, Dataset(job.dataset, job.cache_dir)
     assert settings.batch_size and settings.epochs
-    stream = stream_of(dataset, "train", settings.batch_size, settings.seed, group)
+    stream = open_stream(dataset, "train", settings.batch_size, settings.seed, group)
     model, remarks = untrained_model(dataset, settings)
     optimizer = model.to(group.device).optimizer()
-    journal, restored = open_checkpointer(job, group, model, optimizer)
-    fixed = [x for x in dataset.manifest.splits if x != "test" and model.is_fixed]
-    encoded = {split: encode_split(model, dataset, split, group, progress) for split in fixed}
+    checkpointer, restored = open_checkpointer(job, group, model, optimizer)
+    cached_splits = [x for x in dataset.manifest.splits if x != "test" and model.is_fixed]
+    encoded = {
+        split: encode_split(model, dataset, split, group, progress) for split in cached_splits
+    }
     with catch_stop_requests() as stop:
-        monitor = Monitor(job, group, restored, journal, progress, stop)
+        monitor = Monitor(job, group, restored, checkpointer, progress, stop)
         share_left = 1 - restored.step / (settings.epochs * len(stream))
         progress.start("Train", share_left * settings.epochs * dataset.split("train").rows, "rows")
         validation = Validation(model, dataset, encoded.get("valid"), group)
         _fit(optimizer, stream, encoded.get("train"), validation, monitor)
         state = monitor.state
-        score = state.best and _settle(validation, journal, state.best)
+        score = state.best and _finalize(validation, checkpointer, state.best)
         summary = TrainingSummary(
             steps=state.step,
             epochs=state.epochs_done,
@@ -72,7 +71,9 @@ def _run(job: TrainJob, group: ProcessGroup, progress: Progress) -> TrainingSumm
             nproc=group.size,
             remarks=[*remarks, *job.remarks],
         )
-        group.ask_leader(lambda: journal.write_model(dataset, summary) if journal else None)
+        group.run_on_main(
+            lambda: checkpointer.write_model(dataset, summary) if checkpointer else None
+        )
     return summary
 
 
@@ -83,6 +84,7 @@ def _fit(
     validation: Validation,
     monitor: Monitor,
 ) -> None:
+    """Run epochs until the last one, or until early stopping."""
     model, group = validation.model, validation.group
     settings = model.spec.settings
     assert settings.epochs and settings.lr
@@ -118,17 +120,18 @@ def _fit(
         monitor.end_epoch(rows, validation.score(), model.is_finite())
 
 
-def _settle(
-    validation: Validation, journal: Checkpointer | None, best: ValidationScore
+def _finalize(
+    validation: Validation, checkpointer: Checkpointer | None, best: ValidationScore
 ) -> ValidationScore | None:
-    """Go back to the best epoch's weights, and calibrate them. Returns their score after that."""
+    """Restore the best epoch's weights, calibrate them, and return their new score."""
     model, group = validation.model, validation.group
-    if journal:
-        journal.restore_best()
+    if checkpointer:
+        checkpointer.restore_best()
     if not model.spec.settings.model_entry.needs_labels:
         return best
-    for tensor in model.trained_state().values() if group.size > 1 else ():
-        dist.broadcast(tensor, src=0)
+    if group.size > 1:
+        for tensor in model.trained_state().values():
+            dist.broadcast(tensor, src=0)
     validation.calibrate()
     return validation.score()
 
@@ -146,7 +149,7 @@ def _seed(seed: int, device: torch.device) -> None:
 
 
 def replicate(model: Model, world_size: int) -> torch.nn.Module:
-    """Sparse tables exchange their own gradients, so DDP leaves them alone."""
+    """Wrap the model in DDP, except for sparse tables, which exchange their own gradients."""
     tables = {name: x for name, x in model.named_modules() if isinstance(x, SparseEmbedding)}
     for table in tables.values():
         table.world_size = world_size

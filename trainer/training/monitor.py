@@ -1,7 +1,7 @@
-"""All that happens between steps: agreeing on the loss, logging, checkpoints and stopping.
+"""Everything that happens between steps: summing the loss, logging, checkpoints and stopping.
 
-The ranks compare notes a few times a second, not at every step, as reading the loss makes the host
-wait for its GPU.
+The ranks synchronize a few times a second and not at every step, because reading the loss makes
+the host wait for its GPU.
 """
 
 import logging
@@ -21,28 +21,30 @@ from gramshard.trainer.training.job import TrainJob
 from gramshard.trainer.training.prefetch import PreparedBatch
 
 _SECONDS_BETWEEN_REPORTS = 0.5
-_DIVERGED_LOSS = 10_000  # for each row; guessing among a million labels gives 14
+_DIVERGED_LOSS = 10_000  # per row; guessing among a million labels gives 14
 _logger = logging.getLogger(__name__)
 
 
 class Monitor:
+    """Tracks a run's `state`, and reports, saves or stops when that is due."""
+
     def __init__(
         self,
         job: TrainJob,
         group: ProcessGroup,
         state: RunState,
-        journal: Checkpointer | None,
+        checkpointer: Checkpointer | None,
         progress: Progress,
         stop: StopRequest,
     ) -> None:
         self.state = state
-        self._job, self._group, self._journal = job, group, journal
+        self._job, self._group, self._checkpointer = job, group, checkpointer
         self._progress, self._stop = progress, stop
         self._steps_between_reports = 1
         self._start_interval()
 
     def timed(self, steps: Iterator[PreparedBatch]) -> Iterator[PreparedBatch]:
-        """The same steps, noting how long each is waited for."""
+        """Yield the same steps, and record the time spent waiting for each."""
         self._start_interval()
         asked = time.monotonic()
         for step in steps:
@@ -50,11 +52,11 @@ class Monitor:
             yield step
             asked = time.monotonic()
 
-    def end_step(self, loss: torch.Tensor, global_rows: int, rate: float) -> None:
+    def end_step(self, loss: torch.Tensor, global_rows: int, lr: float) -> None:
         self._loss += loss.detach()
         self._steps += 1
         self._rows += global_rows
-        self._rate = rate
+        self._lr = lr
         if self._steps >= self._steps_between_reports:
             self.report()
 
@@ -62,20 +64,14 @@ class Monitor:
         """Account for the steps since the last report. Every rank calls this at the same step."""
         if not self._steps:
             return
-        mine = [self._loss.item(), self._waited, time.monotonic() - self._started, self._stop.made]
-        loss, waited, seconds, stops = self._group.add_up(mine)
-        seconds /= self._group.size
-        self._update(step=self.state.step + self._steps, loss_sum=self.state.loss_sum + loss)
-        self._check_loss(loss / self._rows)
-        self._log(
-            loss=loss / self._rows,
-            lr=self._rate,
-            rows_per_second=self._rows / seconds,
-            data_wait_seconds=waited / self._group.size,
-        )
-        self._progress.advance(
-            self._rows, f"epoch {self.state.epochs_done + 1}, loss {loss / self._rows:.3f}"
-        )
+        own = [self._loss.item(), self._waited, time.monotonic() - self._started, self._stop.made]
+        loss_sum, waited, seconds, stops = self._group.sum_over_ranks(own)
+        waited, seconds = waited / self._group.size, seconds / self._group.size
+        self._update(step=self.state.step + self._steps, loss_sum=self.state.loss_sum + loss_sum)
+        loss, speed = loss_sum / self._rows, self._rows / seconds
+        self._check_loss(loss)
+        self._log(loss=loss, lr=self._lr, rows_per_second=speed, data_wait_seconds=waited)
+        self._progress.advance(self._rows, f"epoch {self.state.epochs_done + 1}, loss {loss:.3f}")
         self._checkpoint(stopping=stops > 0)
         wanted = min(_SECONDS_BETWEEN_REPORTS, self._job.checkpoint_seconds)
         fitting = int(self._steps * wanted / seconds)
@@ -83,49 +79,48 @@ class Monitor:
         self._start_interval()
 
     def end_epoch(self, rows: int, score: ValidationScore | None, weights_are_finite: bool) -> None:
-        """Without a score, the latest weights count as the best."""
+        """Record a finished epoch. Without a validation score, the latest epoch counts as best."""
         self._check_loss(math.nan if not weights_are_finite else score.loss if score else 0)
-        state = self.state
+        state, epoch = self.state, self.state.epochs_done + 1
         if score:
             self._log(valid_loss=score.loss, valid_accuracy=score.accuracy)
         if score is None or state.best is None or score.loss < state.best.loss:
-            self._update(best=score, best_epoch=state.epochs_done + 1)
-            if self._journal and score:
-                self._journal.keep_as_best()
-        self._update(
-            epochs_done=state.epochs_done + 1, last_loss=state.loss_sum / rows, loss_sum=0.0
-        )
-        done, valid = self.state, f", validation loss {score.loss:.3f}" if score else ""
-        _logger.info("Epoch %d: training loss %.3f%s", done.epochs_done, done.last_loss, valid)
+            self._update(best=score, best_epoch=epoch)
+            if self._checkpointer and score:
+                self._checkpointer.keep_as_best()
+        self._update(epochs_done=epoch, last_loss=state.loss_sum / rows, loss_sum=0.0)
+        valid = f", validation loss {score.loss:.3f}" if score else ""
+        _logger.info("Epoch %d: training loss %.3f%s", epoch, self.state.last_loss, valid)
 
     def _start_interval(self) -> None:
         self._loss = torch.zeros((), dtype=torch.float64, device=self._group.device)
         self._steps = self._rows = 0
-        self._waited = self._rate = 0.0
+        self._waited = self._lr = 0.0
         self._started = time.monotonic()
 
     def _update(self, **changes: object) -> None:
         self.state = self.state.model_copy(update=changes)
 
     def _log(self, **values: float) -> None:
-        if self._journal:
-            self._journal.metrics.add(self.state.step, self.state.epochs_done + 1, **values)
+        if self._checkpointer:
+            self._checkpointer.metrics.add(self.state.step, self.state.epochs_done + 1, **values)
 
     def _checkpoint(self, stopping: bool) -> None:
-        if self._journal:
-            self._journal.save(self.state, at_once=stopping)
+        """Save a checkpoint if one is due. If stopping, wait for rank 0 to save, and then raise."""
+        if self._checkpointer:
+            self._checkpointer.save(self.state, at_once=stopping)
         if stopping:
-            self._group.add_up([0])  # a launcher may kill rank 0 once another rank has left
+            self._group.sum_over_ranks([0])  # a launcher may kill rank 0 if another exits first
             raise Interrupted(
                 f"Stopped after step {self.state.step:,}, with a checkpoint. "
                 "Run the same command to continue."
             )
 
     def _check_loss(self, loss: float) -> None:
-        if loss < _DIVERGED_LOSS:  # which NaN is not
+        if loss < _DIVERGED_LOSS:  # this is false for NaN
             return
-        if self._journal:
-            self._journal.abandon()
+        if self._checkpointer:
+            self._checkpointer.abandon()
         size = f"{loss:.3g}" if math.isfinite(loss) else "not finite"
         raise GramshardError(
             f"Training has diverged: by step {self.state.step:,} the loss is {size}. Lower --lr "

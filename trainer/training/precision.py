@@ -1,4 +1,4 @@
-"""`--precision bf16`: autocast, less the two things that cuDNN does badly under it."""
+"""`--precision bf16`: autocast, avoiding the two things that cuDNN does badly under it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-# cuDNN's attention plans anew for each width of batch, which takes longer than the step.
+# cuDNN's attention is left out: it plans anew for each batch width, which is slower than the step.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
@@ -20,7 +20,7 @@ def in_bf16(device: torch.device) -> Iterator[None]:
 
 
 def keep_recurrent_layers_in_fp32(model: nn.Module) -> None:
-    """Under autocast cuDNN runs them in fp16, whatever is asked, and small gradients vanish."""
+    """Exempt RNNs from autocast, under which cuDNN always uses fp16 and small gradients vanish."""
     for layer in model.modules():
         if isinstance(layer, nn.RNNBase):
             layer.forward = partial(_in_fp32, layer.forward)

@@ -1,4 +1,4 @@
-"""Batches prepared ahead of the step, and moved to the device while it computes."""
+"""Prepare batches ahead of the step, and copy them to the device while it computes."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -18,28 +18,30 @@ _BATCHES_AHEAD = 4
 
 
 class PreparedBatch(NamedTuple):
+    """A batch, with the arguments of `Model.encode` and the head's targets."""
+
     batch: Batch
     inputs: Tensors
     targets: Tensors
 
     def mapped(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "PreparedBatch":
-        return PreparedBatch(
-            self.batch, tuple(map(change, self.inputs)), tuple(map(change, self.targets))
-        )
+        """Return a copy with `change` applied to each input and target."""
+        inputs, targets = tuple(map(change, self.inputs)), tuple(map(change, self.targets))
+        return PreparedBatch(self.batch, inputs, targets)
 
 
-def stream_of(
+def open_stream(
     dataset: Dataset, split: str, batch_size: int, seed: int, group: ProcessGroup
 ) -> ShardStream:
-    return ShardStream(
-        dataset.root, split, batch_size, seed, group.rank, group.size, dataset.cache_dir
-    )
+    """Return this rank's stream of a split."""
+    root, cache_dir = dataset.root, dataset.cache_dir
+    return ShardStream(root, split, batch_size, seed, group.rank, group.size, cache_dir)
 
 
 def prefetch(
     stream: ShardStream, model: Model, epoch: int | None, encoded: Array | None = None
 ) -> Iterator[PreparedBatch]:
-    """Given the rows' `encoded` vectors, those are the inputs."""
+    """Yield the batches on the model's device. `encoded` row vectors, if given, are the inputs."""
 
     def prepare(batch: Batch) -> PreparedBatch:
         inputs, targets = model.example(batch, epoch)
@@ -56,7 +58,7 @@ def prefetch(
 
 
 def _copy_to_gpu(steps: Iterator[PreparedBatch], device: torch.device) -> Iterator[PreparedBatch]:
-    """The host runs ahead of the GPU, so a copy on its own stream overlaps the step before."""
+    """Copy on a separate CUDA stream. The host runs ahead, so a copy overlaps the previous step."""
     copies, compute = torch.cuda.Stream(device), torch.cuda.current_stream(device)
     for step in steps:
         with torch.cuda.stream(copies):

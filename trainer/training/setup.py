@@ -1,6 +1,7 @@
-"""From a user's settings and a dataset to a model that is ready to train."""
+"""Turn a user's settings and a dataset into a model that is ready to train."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -19,11 +20,11 @@ from gramshard.trainer.models import model_class
 from gramshard.trainer.models.base import Model, Spec
 
 _PATIENCE = 2
-_COMMON = ("optimizer", "loss", "class_weights")  # of the optional settings
+_COMMON = ("optimizer", "loss", "class_weights")  # the optional settings that every model takes
 
 
 def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
-    """Also refuses what this model, or this dataset, cannot take."""
+    """Fill in the defaults, and refuse settings that this model or dataset cannot take."""
     require(
         manifest.settings.pretrained or not settings.model_entry.needs_encoder,
         f"--model {settings.model} needs a dataset built with --tokenizer hf:NAME, which also "
@@ -31,11 +32,9 @@ def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
     )
     defaults = model_class(settings.model).defaults(settings, manifest)
     for field in settings.declared():
-        is_taken = not field.optional or field.name in (*defaults, *_COMMON)
-        require(
-            is_taken or getattr(settings, field.name) is None,
-            f"--model {settings.model} takes no {field.flag}.",
-        )
+        if field.optional and field.name not in (*defaults, *_COMMON):
+            is_unset = getattr(settings, field.name) is None
+            require(is_unset, f"--model {settings.model} takes no {field.flag}.")
     _check_labels(settings, manifest)
     if settings.vectors:
         defaults["dim"] = width = vector_width(as_path(settings.vectors))
@@ -45,11 +44,12 @@ def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
 
 
 def check_fits_in_memory(settings: TrainSettings, manifest: Manifest, ranks: int) -> None:
+    """Raise if the embeddings, or an LSTM's longest batch, exceed this machine's memory."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     vocab = manifest.vocab
     ids = vocab.size if model_class(settings.model).EMBEDS_NGRAMS else vocab.first_bigram
     copies = 1 if settings.optimizer in (None, "sgd") else 3  # Adam keeps two more
-    needed = (ranks * copies + 1) * ids * (settings.dim or 0) * 4  # and one is the best epoch's
+    needed = (ranks * copies + 1) * ids * (settings.dim or 0) * 4  # one more for the best epoch
     if needed > memory:
         raise GramshardError(
             f"The embeddings would take {needed / 1e9:,.0f} GB, more than this machine has. "
@@ -66,16 +66,11 @@ def check_fits_in_memory(settings: TrainSettings, manifest: Manifest, ranks: int
 
 
 def untrained_model(dataset: Dataset, settings: TrainSettings) -> tuple[Model, list[str]]:
-    """The same on every rank; with its remarks. It moves torch's random state."""
+    """Return a new model, identical on every rank, and its remarks. This reseeds torch."""
     kind, manifest = model_class(settings.model), dataset.manifest
-    spec = Spec(
-        settings=settings,
-        vocabulary=dataset.vocabulary(),
-        rules=dataset.rules(),
-        labels=len(manifest.trained_labels),
-        several_labels=manifest.settings.labels == "several",
-        config=kind.configure(dataset),
-    )
+    vocabulary, rules, labels = dataset.vocabulary(), dataset.rules(), len(manifest.trained_labels)
+    multi_label = manifest.settings.labels == "several"
+    spec = Spec(settings, vocabulary, rules, labels, multi_label, kind.configure(dataset))
     torch.default_generator.manual_seed(settings.seed)
     model = kind(spec)
     if settings.model_entry.needs_labels:
@@ -84,8 +79,8 @@ def untrained_model(dataset: Dataset, settings: TrainSettings) -> tuple[Model, l
     return model, model.initialize(dataset)
 
 
-def base_rates_of(model: Model, manifest: Manifest) -> Array | None:
-    """None for a model without labels."""
+def class_priors(model: Model, manifest: Manifest) -> Array | None:
+    """Return each label's prior probability, or None for a model without labels."""
     if not model.spec.settings.model_entry.needs_labels:
         return None
     rows, weights = manifest.splits["train"].rows, model.head.class_weights
@@ -99,16 +94,15 @@ def _check_labels(settings: TrainSettings, manifest: Manifest) -> None:
         require(is_plain, f"--model {settings.model} takes no --loss or --class-weights.")
         return
     require(mode != "none", "This dataset has no labels, so only --model fill-mask can learn it.")
-    require(
-        mode == "one" or settings.loss == "softmax",
-        "--loss hierarchical gives one label to a row, and this dataset has several.",
-    )
+    if settings.loss != "softmax":
+        require(mode == "one", "This dataset is multi-label, so it cannot use --loss hierarchical.")
     if np.count_nonzero([*label_rows(manifest), manifest.splits["train"].rows_without_labels]) < 2:
         raise GramshardError("The training rows hold only one class, and a classifier needs two.")
     _class_weights(settings, manifest)
 
 
 def label_rows(manifest: Manifest) -> Array:
+    """Return the number of training rows that have each label."""
     return np.array([manifest.splits["train"].label_counts[x] for x in manifest.trained_labels])
 
 
@@ -118,22 +112,20 @@ def _class_weights(settings: TrainSettings, manifest: Manifest) -> Array:
     if settings.class_weights == "balanced":
         weights[:] = rows.sum() / np.count_nonzero(rows) / np.maximum(rows, 1)
     elif settings.class_weights:
-        places = {label_key(label): at for at, label in enumerate(manifest.trained_labels)}
+        label_ids = {label_key(label): at for at, label in enumerate(manifest.trained_labels)}
         for entry in settings.class_weights.split(","):
             label, _, number = entry.rpartition("=")
             require(
-                label_key(label) in places,
+                label_key(label) in label_ids,
                 f'--class-weights must be "balanced", or as in {manifest.labels[0]}=2 with commas '
                 f'between. "{entry}" names no training label.',
             )
-            weights[places[label_key(label)]] = _positive(number)
+            weights[label_ids[label_key(label)]] = _parse_class_weight(number)
     return weights
 
 
-def _positive(number: str) -> float:
-    try:
+def _parse_class_weight(number: str) -> float:
+    with suppress(ValueError):
         if 1e-6 <= float(number) <= 1e6:
             return float(number)
-    except ValueError:
-        pass
     raise UsageError(f'A class weight must be a number from 0.000001 to 1000000, not "{number}".')

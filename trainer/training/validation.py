@@ -1,4 +1,4 @@
-"""Passes over the `valid` split, shared out over the ranks, to score and to calibrate a model."""
+"""Score and calibrate a model on the `valid` split, whose rows are divided among the ranks."""
 
 import math
 from collections.abc import Iterator
@@ -20,21 +20,23 @@ from gramshard.trainer.distributed.process_group import ProcessGroup
 from gramshard.trainer.models.base import Model
 from gramshard.trainer.training.calibration import calibrate
 from gramshard.trainer.training.checkpoints import ValidationScore
-from gramshard.trainer.training.prefetch import PreparedBatch, prefetch, stream_of
-from gramshard.trainer.training.setup import base_rates_of, label_rows
+from gramshard.trainer.training.prefetch import PreparedBatch, open_stream, prefetch
+from gramshard.trainer.training.setup import class_priors, label_rows
 
-_ROWS, _PADDED_ROWS = 1_024, 64
+_ROWS, _PADDED_ROWS = 1_024, 64  # batch sizes, the second for a model that pads
 # Calibration takes as many rows as give this many logits, within these bounds.
-_LOGITS, _FEWEST_ROWS, _MOST_ROWS = 2**21, 256, 20_000
+_LOGITS, _MIN_ROWS, _MAX_ROWS = 2**21, 256, 20_000
 
 
 class _RowWeights(NamedTuple):
-    by_row: Array  # 1 shared among the copies of a text; 0 where the base rates are the answer
-    base_rate_hits: int  # those of the latter rows that this answer gets right
+    by_row: Array  # a text's copies share a weight of 1; a row with no known feature has 0
+    prior_hits: int  # how many of the latter rows the class priors predict correctly
 
 
 @dataclass(frozen=True)
 class Validation:
+    """Runs a model over the validation rows. Every rank must make the same calls."""
+
     model: Model
     dataset: Dataset
     encoded: Array | None  # the rows' vectors, if the encoder is frozen
@@ -42,46 +44,46 @@ class Validation:
 
     @torch.no_grad()
     def score(self) -> ValidationScore | None:
-        """None if there are no such rows, or training saw none of their labels or features."""
+        """Return the loss and accuracy, or None if no row has a known label and feature."""
         if "valid" not in self.dataset.manifest.splits:
             return None
         head = self.model.head
-        totals = torch.zeros(4, dtype=torch.float64, device=self.group.device)
+        sums = torch.zeros(4, dtype=torch.float64, device=self.group.device)
         for (_, _, targets), features in self._steps():
             hits, loss = head.hits(features, *targets), head.loss(features, *targets)
-            totals += torch.stack([loss, targets[1].sum(), hits.sum(), torch.ones_like(hits).sum()])
-        loss_sum, weight, right, answers = self.group.add_up(totals.tolist())
-        right += self._weights.base_rate_hits if self._weights else 0
-        return ValidationScore(loss=loss_sum / weight, accuracy=right / answers) if weight else None
+            sums += torch.stack([loss, targets[1].sum(), hits.sum(), torch.ones_like(hits).sum()])
+        loss_sum, weight, right, total = self.group.sum_over_ranks(sums.tolist())
+        right += self._weights.prior_hits if self._weights else 0
+        return ValidationScore(loss=loss_sum / weight, accuracy=right / total) if weight else None
 
     @torch.no_grad()
     def calibrate(self) -> None:
-        """Every rank fits its own head to the same rows."""
+        """Calibrate the head on a sample of the rows. Every rank fits its copy to the same ones."""
         assert self._weights
-        wanted = min(max(_LOGITS // self.model.head.labels, _FEWEST_ROWS), _MOST_ROWS)
+        wanted = min(max(_LOGITS // self.model.head.labels, _MIN_ROWS), _MAX_ROWS)
         stride, pieces = math.ceil(self.dataset.split("valid").rows / wanted), []
         for step, features in self._steps():
             numbers = step.batch.rows.numpy()
             chosen = np.flatnonzero(numbers % stride == 0)
             labels = step.batch.label_sets.take(chosen)
-            facts = numbers[chosen], labels.values, labels.lengths
-            counts = (torch.tensor(x, dtype=torch.int32) for x in facts)
-            pieces.append([features.cpu()[chosen].flatten(), *counts])
-        own = [torch.cat(parts) for parts in zip(*pieces, strict=True)]
-        flat, rows, values, lengths = all_gather_concat(own, self.group.size)
-        head = self.model.head
+            arrays = numbers[chosen], labels.values, labels.lengths
+            integers = (torch.tensor(x, dtype=torch.int32) for x in arrays)
+            pieces.append([features.cpu()[chosen].flatten(), *integers])
+        flat, rows, values, lengths = self._gather(pieces)
+        head, features = self.model.head, flat.view(len(lengths), -1).to(self.group.device)
         targets = head.targets(Ragged(values.numpy(), offsets_of(lengths.numpy())))
-        calibrate(
-            head,
-            flat.view(len(lengths), -1).to(self.group.device),
-            self._weighted(self.model.on_device(targets), rows),
-            label_rows(self.dataset.manifest),
-        )
+        targets = self._weighted(self.model.on_device(targets), rows)
+        calibrate(head, features, targets, label_rows(self.dataset.manifest))
+
+    def _gather(self, batches: list[list[Tensor]]) -> list[Tensor]:
+        """Concatenate each of a batch's tensors over all batches and all ranks."""
+        own = [torch.cat(parts) for parts in zip(*batches, strict=True)]
+        return all_gather_concat(own, self.group.size)
 
     def _steps(self) -> Iterator[tuple[PreparedBatch, Tensor]]:
         model = self.model.eval()
         size = _PADDED_ROWS if model.PADS else _ROWS
-        stream = stream_of(self.dataset, "valid", size, 0, self.group)
+        stream = open_stream(self.dataset, "valid", size, 0, self.group)
         for step in prefetch(stream, model, None, self.encoded):
             step = step._replace(targets=self._weighted(step.targets, step.batch.rows))
             yield step, model.features(step.inputs, step.targets, self.encoded is not None)
@@ -94,26 +96,29 @@ class Validation:
 
     @cached_property
     def _weights(self) -> _RowWeights | None:
-        """Or one much-repeated text would choose the epoch. None for a model without labels."""
-        if (rates := base_rates_of(self.model, self.dataset.manifest)) is None:
+        """The rows' weights, or None for a model without labels.
+
+        Without them, one much-repeated text could decide which epoch is best.
+        """
+        if (priors := class_priors(self.model, self.dataset.manifest)) is None:
             return None
         pieces, hits = [], 0
-        for batch in stream_of(self.dataset, "valid", _ROWS, 0, self.group):
+        for batch in open_stream(self.dataset, "valid", _ROWS, 0, self.group):
             tokens = batch.tokens
             featureless = featureless_rows(tokens, batch.bigrams, self.model.spec.rules)
             labels = batch.label_sets.take(featureless)
-            hits += int((labels.values == rates.argmax()).sum())
-            hits += int((labels.lengths == 0).sum()) if rates.max() < 0.5 else 0
+            hits += int((labels.values == priors.argmax()).sum())
+            if priors.max() < 0.5:
+                hits += int((labels.lengths == 0).sum())
             hashes = _hash_rows(tokens)
             hashes[featureless] = 0
             pieces.append([batch.rows.int(), torch.tensor(hashes.view(np.int32))])
-        own = [torch.cat(parts) for parts in zip(*pieces, strict=True)]
-        rows, halves = (x.numpy() for x in all_gather_concat(own, self.group.size))
+        rows, halves = (x.numpy() for x in self._gather(pieces))
         hashes = halves.view(np.uint64)
         _, texts, copies = np.unique(hashes, return_inverse=True, return_counts=True)
         by_row = np.empty(len(rows), np.float32)
         by_row[rows] = (hashes != 0) / copies[texts]
-        return _RowWeights(by_row, int(self.group.add_up([hits])[0]))
+        return _RowWeights(by_row, int(self.group.sum_over_ranks([hits])[0]))
 
 
 def _hash_rows(ids: Ragged) -> Array:
