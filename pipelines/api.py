@@ -1,4 +1,4 @@
-"""`build`: run the pipeline for a job, unless its output is up to date."""
+"""The `build` function, which runs the pipeline unless its output is up to date."""
 
 import logging
 import math
@@ -31,18 +31,27 @@ from gramshard.storage.paths import AnyPath, StrPath, as_path
 
 Files = StrPath | Sequence[StrPath]
 
-_INPUT_BYTES_PER_WORKER = 2**19  # below this, starting one more costs more than it saves
+_INPUT_BYTES_PER_WORKER = 2**19  # below this, starting another worker costs more than it saves
 _logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class BuildSummary:
-    """What a call of `build` did. A part is a few megabytes of rows: one unit of work."""
+    """What a call of `build` did.
+
+    Attributes:
+        parts: The number of parts that the input was divided into. A part is a few megabytes of
+            rows, and is one unit of work.
+        parts_reused: How many of those parts an earlier, interrupted run had already tokenized.
+        seconds: The wall-clock time of the call.
+        up_to_date: Whether the output already held this dataset. If so, nothing was built, and
+            both counts are 0.
+    """
 
     parts: int
-    parts_reused: int  # tokenized by an earlier, interrupted run
+    parts_reused: int
     seconds: float
-    up_to_date: bool  # the output already held this dataset, and nothing was done
+    up_to_date: bool
 
 
 def _build(
@@ -57,9 +66,8 @@ def _build(
     files, running = BuildFiles.take_from(keywords), RunnerSettings.take_from(keywords)
     runner, workers = Runner.named_by(running.beam_options), running.workers
     require(not workers or runner.uses_pool, f"--workers has no effect on {runner.name}'s cluster.")
-    require(
-        runner.workers in (0, workers) or not workers, "Give --workers or --direct_num_workers."
-    )
+    counts_agree = not workers or runner.workers in (0, workers)
+    require(counts_agree, "Give --workers or --direct_num_workers, but not both.")
     named = {"train": _inputs(train), "valid": _inputs(files.valid), "test": _inputs(files.test)}
     request = BuildRequest(
         files={split: [path for _, path in pairs] for split, pairs in named.items()},
@@ -145,8 +153,9 @@ def build(  # type: ignore[empty-body]
 
     Calling it again resumes an interrupted build, and does nothing if the dataset is up to date.
     A dataset that was made from other inputs or settings is replaced only with `overwrite=True`.
-    Bad input raises `GramshardError`.
+    Bad input raises `GramshardError`. The result is a `BuildSummary`.
 
+    Example:
         build("train.csv", "dataset", test="test.csv", text=["title", "body"], min_count=3)
     """
 
@@ -154,10 +163,8 @@ def build(  # type: ignore[empty-body]
 def _warn_of_rejects(root: AnyPath) -> None:
     manifest = Manifest.load(root)
     if rows := sum(split.rejected for split in manifest.splits.values()):
-        kept = root / manifest.rejects.path
-        _logger.warning(
-            "The build rejected %s, kept with reasons in %s", counted(rows, "row"), kept
-        )
+        rejected, file = counted(rows, "row"), root / manifest.rejects.path
+        _logger.warning("The build rejected %s, kept with reasons in %s", rejected, file)
 
 
 def _path(name: StrPath | None) -> AnyPath | None:
@@ -165,6 +172,7 @@ def _path(name: StrPath | None) -> AnyPath | None:
 
 
 def _inputs(files: Files) -> list[tuple[str | None, AnyPath]]:
+    """Return a (label, path) pair for each name. The label comes from `LABEL=FILE`, or is None."""
     is_one = isinstance(files, str | os.PathLike | ObjectPath)
     return list(map(labelled_path, [files] if is_one else files or ()))  # type: ignore[arg-type]
 

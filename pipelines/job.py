@@ -18,13 +18,15 @@ _DATA_FILE = re.compile(
 
 
 class BuildJob(Job):
+    """A job that builds a dataset, with the settings that its tasks need."""
+
     settings: BuildSettings
     reading: ReadSettings
-    columns: Columns  # of the first file; the others take them where they can
-    partitions: list[str]  # the keys of folders that are columns
+    columns: Columns  # those of the first file, which the other files use where they can
+    partitions: list[str]  # the keys of `key=value` folders, which act as columns
     labels_are_detected: bool  # from the first rows, as `--labels` was not given
-    may_change_tokenizer: bool  # it was chosen from the first rows, and the rest may differ
-    has_vocabulary: bool  # from `--vocab-from`
+    may_change_tokenizer: bool  # it was detected from the first rows, and later rows may differ
+    has_vocabulary: bool  # `--vocab-from` gave a base vocabulary
     part_chars: int
     shard_bytes: int
 

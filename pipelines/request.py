@@ -1,4 +1,4 @@
-"""From a user's arguments to a job, with all that can be checked before the pipeline starts."""
+"""Turns a user's arguments into a job, and checks all that it can before the pipeline starts."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,18 +7,9 @@ from typing import Any, NamedTuple
 
 from gramshard.pipelines.engine.work_folder import work_folder_of
 from gramshard.pipelines.job import BuildJob
-from gramshard.pipelines.planning.auto_settings import (
-    detect_settings,
-)
+from gramshard.pipelines.planning.auto_settings import detect_settings
 from gramshard.pipelines.planning.base_vocabulary import RULES_FILE, BaseVocabulary
-from gramshard.pipelines.planning.sources import (
-    PIECE_BYTES,
-    SOURCES_FILE,
-    FileState,
-    Input,
-    Sources,
-    plan_reads,
-)
+from gramshard.pipelines.planning.sources import SOURCES_FILE, FileState, Input, Sources, plan_reads
 from gramshard.pipelines.workflow import build_workflow
 from gramshard.readers.detection import detect_layout, refuse_unused_settings
 from gramshard.readers.files.partitions import varying_partitions
@@ -36,24 +27,25 @@ from gramshard.storage.output import Output
 from gramshard.storage.paths import AnyPath, fetch_each
 from gramshard.text.tokenizers.base import tokenizer_class
 
+PIECE_BYTES = 32 * 2**20
 SHARD_BYTES = 64 * 2**20
-_FILES_CHECKED = 32  # of each split; a fault in any other shows in the first stage
-# Part of every key. Raise it when the same inputs and settings come to give other bytes.
+_FILES_CHECKED = 32  # for each split; the first stage finds errors in the other files
+# Part of every key. Increase it when the same inputs and settings start to give other bytes.
 _METHOD = "0.1.0"
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildRequest:
-    """What a user asks for."""
+    """The inputs, output and settings that a user asked for."""
 
     files: Mapping[str, Sequence[AnyPath]]  # by split
     output: AnyPath
     settings: dict[str, Any]
-    file_labels: Mapping[str, Sequence[str | None]] | None = None  # beside `files`
+    file_labels: Mapping[str, Sequence[str | None]] | None = None  # one for each of `files`
     work_dir: AnyPath | None = None
     label_names: AnyPath | None = None
     vocab_from: AnyPath | None = None
-    runs_elsewhere: bool = False  # in processes with another current folder
+    runs_elsewhere: bool = False  # the workers may have another current folder
     piece_bytes: int = PIECE_BYTES
     part_chars: int = BATCH_CHARS
     shard_bytes: int = SHARD_BYTES
@@ -63,36 +55,37 @@ class _File(NamedTuple):
     path: AnyPath
     split: str
     may_be_empty: bool
-    layout: FileLayout | None  # None if it is left to the workers
+    layout: FileLayout | None  # None if the workers are left to detect it
     limit: int | None
     label: str | None
 
 
 @dataclass(frozen=True)
 class PreparedBuild:
+    """A job that is ready to run."""
+
     job: BuildJob
-    first_files: dict[str, bytes]  # of the work folder
+    first_files: dict[str, bytes]  # what the work folder starts with
     input_bytes: int
     _sample: FileLayout
 
     def text_bytes(self) -> float:
-        """An estimate, which takes all files to be like the first."""
+        """Estimate the size of the text, assuming that all files are like the first."""
         return self.input_bytes * text_per_byte(self._sample)
 
 
 def prepare(request: BuildRequest) -> PreparedBuild:
+    """Check a request, detect the settings that it leaves open, and return its job."""
     require(request.files["train"], "Name at least one training file.")
-    require(
-        not (request.vocab_from and request.label_names), "--vocab-from takes no --label-names."
-    )
+    has_both = request.vocab_from and request.label_names
+    require(not has_both, "--vocab-from determines the labels, so leave out --label-names.")
     base = request.vocab_from and BaseVocabulary.load(request.vocab_from)
     defaults = tokenizer_class(str(request.settings.get("tokenizer"))).DEFAULTS
     keywords = base.merge_settings(request.settings) if base else defaults | request.settings
     reading, asked = ReadSettings.take_from(keywords), BuildSettings.take_from(keywords)
     groups = expand_splits(request.files)
-    partitions = varying_partitions(
-        x for split in groups.values() for group in split for x in group
-    )
+    paths = (path for split in groups.values() for group in split for path in group)
+    partitions = varying_partitions(paths)
     like = base.columns if base else None
     files = list(_find_files(request, groups, partitions, reading, asked, like))
     first = files[0].layout
@@ -101,16 +94,14 @@ def prepare(request: BuildRequest) -> PreparedBuild:
         refuse_unused_settings(reading, [file.layout for file in files if file.layout])
     if keywords.get("labels") in ("one", "none"):
         given = {"label_separator": request.settings.get("label_separator")}
-        refuse_given(given, "is for several labels to a row")
+        refuse_given(given, "is only for multi-label data")
     require(not (request.label_names and asked.labels == "none"), "--label-names needs labels.")
     labels_are_detected = "labels" not in keywords
     settings, reading = detect_settings(asked, reading, first, labels_are_detected)
     names = read_label_names(request.label_names) if request.label_names else None
     states = list(fetch_each(first.path, _state_of, (file.path for file in files)))
     shipped = base.work_files if base else {}
-    if not (
-        base or settings.uses_spacy
-    ):  # a worker makes spaCy's, to spare this process its import
+    if not (base or settings.uses_spacy):  # a worker makes spaCy's rules, as its import is slow
         rules = tokenizer_class(settings.tokenizer).create_rules(settings)
         shipped = {RULES_FILE: rules.model_dump_json().encode()}
     key = _key(files, states, reading, [settings.identity(), names], shipped)
@@ -147,29 +138,28 @@ def _find_files(
     settings: BuildSettings,
     like: Columns | None,
 ) -> Iterator[_File]:
-    """A folder or glob may hold empty files, as Spark's do, but not only those."""
-    is_first = True
+    """Yield each input file, with its detected layout if it is among the first of its split.
+
+    A folder or glob may include empty files, as Spark's output does, but not only empty ones.
+    """
+    is_first, mode = True, settings.labels
     for split, groups in splits.items():
         left, checked = settings.limit, 0
         for at, group in enumerate(groups):
-            is_filled, label = (
-                False,
-                request.file_labels[split][at] if request.file_labels else None,
-            )
+            label = request.file_labels[split][at] if request.file_labels else None
+            has_rows = False
             for path in group:
                 layout = None
                 if checked < _FILES_CHECKED or left:
                     try:
-                        layout = detect_layout(
-                            path, reading, like, None, settings.labels, label, partitions
-                        )
+                        layout = detect_layout(path, reading, like, None, mode, label, partitions)
                     except EmptyFileError:
-                        if is_filled or path != group[-1]:
+                        if has_rows or path != group[-1]:
                             continue
                         raise
                     like = layout.columns if is_first else like
                     is_first, checked = False, checked + 1
-                is_filled = True
+                has_rows = True
                 yield _File(path, split, len(group) > 1, layout, left, label)
                 if layout and left:
                     left -= sum(map(len, read_rows(layout, left)))
@@ -202,13 +192,13 @@ def _key(
     choices: list[Any],
     shipped: dict[str, bytes],
 ) -> str:
-    """Changes whenever running the build again could give another dataset."""
+    """Return a hash that changes whenever running the build again could give another dataset."""
     unchecked = replace(reading, max_rejected=0).identity()
     sources = []
     for file, state in zip(files, states, strict=True):
         layout = file.layout.identity() if file.layout else unchecked
-        facts = {"layout": layout, "split": file.split, "bytes": state.size, "limit": file.limit}
-        sources.append((state.stamps, facts | ({"label": file.label} if file.label else {})))
+        entry = {"layout": layout, "split": file.split, "bytes": state.size, "limit": file.limit}
+        sources.append((state.stamps, entry | ({"label": file.label} if file.label else {})))
     choices = [*choices, *filter(None, [reading.label_separator])]
-    makers = [_METHOD, installed_version("spacy"), *map(checksum, shipped.values())]
-    return checksum(json.dumps([sources, *choices, makers]).encode())
+    provenance = [_METHOD, installed_version("spacy"), *map(checksum, shipped.values())]
+    return checksum(json.dumps([sources, *choices, provenance]).encode())

@@ -1,13 +1,12 @@
-"""The build, from its input files to its manifest."""
+"""The stages and steps of a build, from its input files to its manifest."""
 
 from gramshard.pipelines.engine.stages import Workflow
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.commit import COMMIT
-from gramshard.pipelines.steps.deduplicate import find_duplicates
+from gramshard.pipelines.steps.deduplicate import DESCRIBE_DUPLICATES, find_duplicates
 from gramshard.pipelines.steps.plan_shards import PLAN_SHARDS
 from gramshard.pipelines.steps.plan_splits import PLAN_SPLITS
 from gramshard.pipelines.steps.read import READ, READ_WHOLE
-from gramshard.pipelines.steps.statistics import DESCRIBE_DUPLICATES
 from gramshard.pipelines.steps.tokenize import TOKENIZE
 from gramshard.pipelines.steps.vocabulary.count import build_vocabulary
 from gramshard.pipelines.steps.write_shards import WRITE_SHARDS

@@ -1,1 +1,1 @@
-"""Runs a job's stages on Beam, with retries, resuming and clean-up. It knows nothing of text."""
+"""Runs the stages of any job on Beam, with retries, resuming and clean-up."""

@@ -1,4 +1,4 @@
-"""Running on Dask, past the traps of Beam's runner for it."""
+"""Runs a job on Dask, and works around the pitfalls of Beam's Dask runner."""
 
 import ipaddress
 import json
@@ -14,16 +14,17 @@ from gramshard.pipelines.engine.job import Job
 from gramshard.pipelines.engine.work_folder import VERSIONS_FILE
 from gramshard.runtime.errors import RetryableError, UsageError, require
 
-_LANES_PER_THREAD = 4  # spare ones even the load, and serve workers that join later
+_LANES_PER_THREAD = 4  # spare lanes balance the load, and serve workers that join later
 _SECONDS_FOR_A_WORKER = 600
 
 
 def require_installed() -> None:
-    require(find_spec("distributed"), "Dask is an extra. In a clone: pip install '.[dask]'.")
+    require(find_spec("distributed"), "Dask is not installed. In a clone: pip install '.[dask]'.")
     import apache_beam.runners.dask.dask_runner  # noqa: F401  (it declares the options)
 
 
 def address_in(scheduler_file: str | None) -> str | None:
+    """Return the address in a Dask scheduler file, or None if no file is given."""
     try:
         return scheduler_file and str(json.loads(Path(scheduler_file).read_bytes())["address"])
     except (OSError, ValueError, LookupError, TypeError) as error:
@@ -38,7 +39,7 @@ def is_loopback(address: str) -> bool:
 
 
 def run_on_dask(job: Job, flags: Sequence[str], scheduler: str | None, threads: int) -> None:
-    """With no `scheduler`, on a cluster of `threads` inside this process."""
+    """Run the job on `scheduler`, or else on a cluster of `threads` threads in this process."""
     import dask
     from apache_beam.options.pipeline_options import PipelineOptions
     from apache_beam.runners.dask.dask_runner import DaskOptions, DaskRunner
@@ -64,7 +65,10 @@ def run_on_dask(job: Job, flags: Sequence[str], scheduler: str | None, threads: 
 
 @contextmanager
 def _cluster(scheduler: str | None, threads: int) -> Iterator[str]:
-    """Beam's own would serve its dashboard on every interface."""
+    """Yield the scheduler's address, after starting a local cluster if none is given.
+
+    The cluster that Beam would start serves its dashboard on every network interface.
+    """
     if scheduler:
         yield scheduler
         return
@@ -94,21 +98,22 @@ def _connect(address: str, timeout: Any) -> Any:
 
 
 def _check_workers(job: Job, client: Any) -> int:
-    """Returns the number of their threads."""
+    """Check that every worker sees the work folder, and return their total number of threads."""
     client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
-    for worker, answer in client.run(job.has, VERSIONS_FILE, on_error="return").items():
-        if answer is not True:
+    for worker, result in client.run(job.has, VERSIONS_FILE, on_error="return").items():
+        if result is not True:
             raise RetryableError(
                 f"The Dask worker {worker} does not see {job.work}. Each needs gramshard, and "
-                f"the same storage under the same name. {answer or ''}"
+                f"the same storage under the same name. {result or ''}"
             )
     return sum(client.nthreads().values())
 
 
 def wake_when_workers_die(client: Any) -> None:
-    """The scheduler may queue what a dead worker lost, beside others that it then leaves idle.
+    """Submit an empty task whenever a worker dies, so that the job cannot stall.
 
-    It looks at its queue again only when a task ends, so it is given one.
+    The scheduler may queue a dead worker's tasks while it leaves other workers idle, and it looks
+    at its queue again only when a task ends.
     """
     wakers = []  # a future that is dropped is cancelled
 

@@ -1,6 +1,6 @@
-"""The Beam pipeline. Its elements are task numbers; rows stay in Arrow files.
+"""The Beam pipeline. Its elements are task numbers, and the rows stay in Arrow files.
 
-It is one line with one leaf, joined by GroupByKey, which is the shape that every runner executes.
+The graph is a single chain joined by GroupByKey, which is a shape that every runner can execute.
 """
 
 from collections.abc import Iterator
@@ -17,11 +17,11 @@ from gramshard.pipelines.engine.workers import workers_of
 from gramshard.runtime.signals import ctrl_c_reserved
 
 _ALL = 0  # the key of every finished task, so that grouping waits for them all
-_NO_TASK = -1  # keeps the line going through a stage that has nothing to do
+_NO_TASK = -1  # a placeholder that carries the pipeline through a stage with no tasks
 
 
 def run_pipeline(job: Job, runner: Any, options: PipelineOptions, lanes: int = 1) -> None:
-    """With no `runner`, on the one that the options name."""
+    """Run the job and wait for it. If `runner` is None, use the one that the options name."""
     pipeline, result = beam.Pipeline(runner, options), None
     add_stages(pipeline, job, lanes)
     try:
@@ -40,7 +40,10 @@ def run_pipeline(job: Job, runner: Any, options: PipelineOptions, lanes: int = 1
 
 
 def add_stages(pipeline: beam.Pipeline, job: Job, lanes: int) -> None:
-    """Dask spreads every later step over no more partitions than the first has elements."""
+    """Add the job's stages and its commit to the pipeline, starting from `lanes` elements.
+
+    Dask never spreads a later step over more partitions than the first step has elements.
+    """
     finished = pipeline | "Start" >> beam.Create([(_ALL, lane) for lane in range(lanes)])
     for stage in stages_of(job):
         finished |= stage.name.title().replace(" ", "") >> RunStage(job, stage)
@@ -49,6 +52,7 @@ def add_stages(pipeline: beam.Pipeline, job: Job, lanes: int) -> None:
 
 @beam.ptransform_fn  # type: ignore[untyped-decorator]
 def RunStage(finished: beam.PCollection, job: Job, stage: Stage) -> beam.PCollection:
+    """Wait for the previous stage, then list this stage's tasks and run them in parallel."""
     return (
         finished
         | "Await" >> beam.GroupByKey()

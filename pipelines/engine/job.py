@@ -24,6 +24,8 @@ _CHECKSUM_BYTES = 16
 
 
 class WorkFileError(RetryableError):
+    """A work file is missing or damaged, so the task that wrote it must be repeated."""
+
     def __init__(self, path: AnyPath, name: str) -> None:
         super().__init__(f"The work file {path} is missing or damaged.")
         self.name = name
@@ -36,8 +38,8 @@ class Job(Struct):
     """
 
     key: str  # a hash of the inputs and settings
-    workflow: Callable[[Any], Workflow]  # it takes the job
-    versions: dict[str, str]  # of the libraries that shape the bytes
+    workflow: Callable[[Any], Workflow]  # called with the job
+    versions: dict[str, str]  # of the libraries that affect the output's bytes
     output: Output
     work: PathField
 
@@ -61,12 +63,13 @@ class Job(Struct):
         return (self.work / name).is_file()
 
     def create(self, name: str) -> AbstractContextManager[BinaryIO]:
+        """Open a work file for an atomic write, and record it as written by the current task."""
         _written.get([]).append(name)
         return atomic_file(self.work / name)
 
     @contextmanager
     def loading(self, name: str) -> Iterator[AnyPath]:
-        """Yields a work file's path, and blames that file if it cannot be read."""
+        """Yield a work file's path, and raise `WorkFileError` if reading it fails."""
         try:
             with explaining_store(path := self.work / name):
                 yield path
@@ -76,7 +79,7 @@ class Job(Struct):
             raise WorkFileError(path, name) from error
 
     def save_bytes(self, name: str, data: bytes | memoryview) -> None:
-        """With a checksum, since no work file is synced and a power cut may leave any in part."""
+        """Save data with a checksum, as work files are not synced and a power cut may tear one."""
         with self.create(name) as sink:
             sink.write(data)
             sink.write(checksum(data).encode())
@@ -95,6 +98,7 @@ class Job(Struct):
         return kind.model_validate_json(self.load_bytes(name))
 
     def load_each(self, names: Iterable[str], kind: type[R]) -> Iterator[R]:
+        """Load these files in order, with concurrent requests if they are in object storage."""
         return fetch_each(self.work, lambda name: self.load(name, kind), names)
 
     def save_batches(self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
@@ -115,7 +119,7 @@ _written: ContextVar[list[str]] = ContextVar("written")
 
 @contextmanager
 def recording_writes() -> Iterator[list[str]]:
-    """Yields a list that gains the name of each work file that this thread writes."""
+    """Yield a list that collects the name of each work file that this thread writes."""
     names: list[str] = []
     token = _written.set(names)
     try:
@@ -128,13 +132,14 @@ _stage_caches: list[Any] = []
 
 
 def cached_for_stage(load: Callable[P, T]) -> Callable[P, T]:
-    """A worker loads this once for all its tasks of a stage, and frees it for the next stage."""
+    """Cache a function's latest result in each worker, until the worker enters another stage."""
     _stage_caches.append(cached := lru_cache(maxsize=1)(load))
     return cast(Callable[P, T], cached)
 
 
 @lru_cache(maxsize=1)  # so that it acts only when the stage changes
 def enter_stage(job: Job, name: str) -> None:
+    """Free what this worker cached for the previous stage."""
     for cached in _stage_caches:
         cached.cache_clear()
     pa.default_memory_pool().release_unused()

@@ -1,6 +1,6 @@
-"""Which task wrote each work file, so that a lost one costs that task and no other.
+"""Markers record which task wrote each work file, so that losing a file repeats only that task.
 
-A finished task leaves a mark under `done/`, which lists the files that it wrote.
+A finished task writes a marker under `done/`, which lists the files that it wrote.
 """
 
 from collections.abc import Callable
@@ -8,20 +8,21 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gramshard.pipelines.engine.job import Job, WorkFileError, recording_writes
-from gramshard.runtime.errors import GramshardError, RetryableError
-from gramshard.storage.files import Struct, checksum
+from gramshard.storage.files import Struct
 from gramshard.storage.paths import children
 
 DONE_FOLDER = "done"
 
 
 class Marker(Struct):
+    """The record of a finished task."""
+
     files: list[str]
-    sizes: list[float] | None = None  # of a stage's tasks, from the step that opens it
+    sizes: list[float] | None = None  # the sizes of a stage's tasks, if this markers its opening
 
 
 class TaskId(NamedTuple):
-    """A task, or the opening of a stage."""
+    """Identifies a task, or the opening of a stage if `task` is None."""
 
     stage: str
     task: int | None
@@ -33,42 +34,38 @@ class TaskId(NamedTuple):
 
 
 def run_and_mark(job: Job, step: TaskId, work: Callable[[], list[float] | None]) -> Marker:
+    """Call `work`, then save and return a marker that lists the files it wrote."""
     with recording_writes() as files:
         sizes = work()
-    job.save(step.marker, mark := Marker(files=files, sizes=sizes))
-    return mark
+    job.save(step.marker, marker := Marker(files=files, sizes=sizes))
+    return marker
 
 
 def read_marker(job: Job, step: TaskId) -> Marker | None:
-    """A damaged one counts for none."""
+    """Return the step's marker, or None if it is missing or damaged."""
     with suppress(WorkFileError):
         return job.load(step.marker, Marker)
     return None
 
 
 def finished_tasks(job: Job, stage: str) -> list[int]:
-    marks = children(job.work / DONE_FOLDER / stage)
-    return [int(mark.name) for mark in marks if mark.name.isdecimal()]
+    markers = children(job.work / DONE_FOLDER / stage)
+    return [int(marker.name) for marker in markers if marker.name.isdecimal()]
 
 
 def writer_of(job: Job, name: str, stages: list[str]) -> TaskId | None:
-    """Marks that are found damaged are removed, so that the next run repeats their tasks."""
+    """Return the task that wrote the work file `name`, or None if no marker lists it.
+
+    Damaged markers are removed along the way, so that the next run repeats their tasks.
+    """
     if (job.work, name) not in _writers:
         for stage in stages:
             for step in (TaskId(stage, task) for task in [None, *finished_tasks(job, stage)]):
-                if (mark := read_marker(job, step)) is None:
+                if (marker := read_marker(job, step)) is None:
                     (job.work / step.marker).unlink(missing_ok=True)
-                _writers.update({(job.work, file): step for file in mark.files} if mark else {})
+                else:
+                    _writers.update({(job.work, file): step for file in marker.files})
     return _writers.get((job.work, name))
 
 
-_writers: dict[tuple[object, str], TaskId] = {}  # a lost file may take many others to make again
-
-
-def unrecovered(job: Job, error: WorkFileError) -> GramshardError:
-    """The next run writes the first files anew and repeats unmarked tasks, which may mend it."""
-    note = f"lost/{checksum(error.name.encode())}"
-    if job.has(note):
-        return GramshardError(f"{error} Run the command again, to start afresh.")
-    job.save_bytes(note, b"")
-    return RetryableError(f"{error} Finished work is kept, and the same command continues.")
+_writers: dict[tuple[object, str], TaskId] = {}  # cached: one recovery may look up many files

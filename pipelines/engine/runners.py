@@ -1,4 +1,4 @@
-"""Beam's options, and running the pipeline on the runner that they name."""
+"""Parses Beam's options, and runs the pipeline on the runner that they name."""
 
 import argparse
 import logging
@@ -33,6 +33,8 @@ class _Parser(argparse.ArgumentParser):
 
 @dataclass(frozen=True)
 class Runner:
+    """The Beam runner that a job will use, with its options."""
+
     name: str
     options: tuple[str, ...]
     workers: int  # from `--direct_num_workers`; 0 if not given
@@ -40,7 +42,10 @@ class Runner:
 
     @classmethod
     def named_by(cls, options: Sequence[str]) -> "Runner":
-        """Without importing Beam, which a local build does while its workers start."""
+        """Return the runner that Beam's options name.
+
+        With no options, Beam is not imported here: a local job imports it while its workers start.
+        """
         parser = _Parser(add_help=False, allow_abbrev=False)
         parser.add_argument("--runner", default="DirectRunner")
         parser.add_argument("--direct_num_workers", type=int, default=0)
@@ -63,6 +68,7 @@ class Runner:
 
     @property
     def uses_pool(self) -> bool:
+        """Whether tasks run in a pool of processes on this machine."""
         return bool(_EMBEDDED.fullmatch(self.name)) or (self.is_dask and not self.scheduler)
 
     @property
@@ -75,14 +81,15 @@ class Runner:
     def run(self, job: Job, workers: int, progress: Progress) -> None:
         if self.uses_pool:
             with local_workers(job, workers, progress), _quiet_beam():
-                # It deals tasks out in advance, so spare threads even the load.
+                # Beam assigns tasks to threads in advance, so spare threads balance the load.
                 self._execute(job, threads=2 * workers)
         else:
             with watching_cluster(job, progress), _as_cluster_error(job, self.name):
                 self._execute(job, threads=0)
 
     def _execute(self, job: Job, threads: int) -> None:
-        from apache_beam.options.pipeline_options import PipelineOptions  # the pool never does
+        """Run the pipeline. Beam is imported only here, so that pool workers never load it."""
+        from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
         from gramshard.pipelines.engine.graph import run_pipeline
@@ -99,7 +106,7 @@ class Runner:
             run_pipeline(job, None, PipelineOptions([*defaults, *self.options]))
 
     def _check_options(self) -> None:
-        """Beam passes over what it does not know, so a slip would quietly run the job here."""
+        """Refuse unknown options. Beam ignores them, so a typo would silently run locally."""
         with _quiet_beam():
             from apache_beam.options.pipeline_options import PipelineOptions
             from apache_beam.runners import create_runner
@@ -114,21 +121,22 @@ class Runner:
                 return  # a job server may know more options than the SDK does
         PipelineOptions([]).get_all_options(add_extra_args_fn=self._refuse_unknown)
 
-    def _refuse_unknown(self, beams: argparse.ArgumentParser) -> None:
-        parser = _Parser(add_help=False, allow_abbrev=False, parents=[beams])
+    def _refuse_unknown(self, beam_parser: argparse.ArgumentParser) -> None:
+        parser = _Parser(add_help=False, allow_abbrev=False, parents=[beam_parser])
         if unknown := parser.parse_known_args(self.options)[1]:
             raise UsageError(f"{unknown[0]} is not one of Beam's options. Ours go before the --.")
 
 
 @contextmanager
 def _as_cluster_error(job: Job, runner: str) -> Iterator[None]:
+    """Turn a runner's exception into the failed step's own error, or else a retryable one."""
     (job.work / FAILURE_FILE).unlink(missing_ok=True)
     try:
         yield
     except GramshardError as error:
         raise type(error)(str(error).partition(" [while running")[0]) from error
     except Exception as error:
-        with suppress(RetryableError):  # no step failed for good
+        with suppress(RetryableError):  # there is no file unless a step failed permanently
             raise GramshardError(job.load_bytes(FAILURE_FILE).decode()) from error
         lines = str(error).strip().splitlines() or [""]
         raise RetryableError(
@@ -139,7 +147,7 @@ def _as_cluster_error(job: Job, runner: str) -> Iterator[None]:
 
 @contextmanager
 def _quiet_beam() -> Iterator[None]:
-    """Beam logs to stderr, and sets up logging for the whole program, unless a handler exists."""
+    """Add a null log handler. Without a handler, Beam sends the whole program's logs to stderr."""
     handler = logging.NullHandler()
     logging.root.addHandler(handler)
     try:

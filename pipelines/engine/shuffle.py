@@ -1,10 +1,12 @@
-"""Moving rows from many parts to many targets, through work files, in two hops.
+"""Moves rows from many parts to many targets through work files, in one hop or two.
 
-In one hop, each target would read from each part, and reads would grow with the square of the
-corpus. Here parts sort their rows into a few bands of targets. A merge takes one band from a group
-of parts and sorts it by target, and a target reads one merged file for each group.
+In one hop, each target reads from each part, so the number of reads grows with the square of the
+input. In two hops, each part sorts its rows into a few bands of targets. A merge task takes one
+band from a group of parts and sorts it by target, and a target reads one merged file for each
+group.
 
-Up to some hundred megabytes of text, the reads of one hop cost less than the copy, so there is one.
+Up to a few hundred megabytes of input, the extra reads cost less than the second copy of the rows,
+so one hop is used.
 """
 
 import math
@@ -31,7 +33,7 @@ class Shuffle:
     """One stage calls `scatter`, then `merge_stage` runs, and then another stage calls `gather`."""
 
     name: str
-    shape: Callable[[Any], tuple[int, int]]  # a job's numbers of parts and of targets
+    shape: Callable[[Any], tuple[int, int]]  # returns a job's numbers of parts and of targets
     combine: Callable[[pa.Table], pa.Table] | None = None  # shrinks the rows of a merge
 
     @property
@@ -45,15 +47,17 @@ class Shuffle:
         return f"merged-{self.name}"
 
     def merge_stage(self, title: str) -> Stage:
+        """Return the stage to run between `scatter` and `gather`. With one hop, it has no tasks."""
         return Stage(title, self._list_merges, self._merge, "groups", [self.name], [self.merged])
 
     def scatter(self, job: Job, part: int, rows: pa.RecordBatch, targets: Array) -> None:
+        """Send a part's rows to their targets. `targets` holds a target's number for each row."""
         grid = _Grid(*self.shape(job))
         if not grid.merges:
             _save(job, f"{self.merged}/{part}.arrow", rows, targets, grid.targets)
             return
-        aimed = rows.append_column("target", pa.array(targets.astype(np.int32)))
-        _save(job, f"{self.name}/{part}.arrow", aimed, targets % grid.bands, grid.bands)
+        addressed = rows.append_column("target", pa.array(targets.astype(np.int32)))
+        _save(job, f"{self.name}/{part}.arrow", addressed, targets % grid.bands, grid.bands)
 
     def gather(self, job: Job, target: int) -> pa.Table:
         """Return all of a target's rows, in no particular order."""
@@ -79,6 +83,8 @@ class Shuffle:
 
 
 class _Grid(NamedTuple):
+    """The layout of a shuffle. With one hop, `merges` is 0."""
+
     parts: int
     targets: int
 
@@ -98,6 +104,7 @@ class _Grid(NamedTuple):
 
 
 def _save(job: Job, file: str, rows: pa.RecordBatch, places: Array, count: int) -> None:
+    """Write a file of `count` batches, where `places` holds the batch number of each row."""
     order = np.argsort(places.astype(np.min_scalar_type(count)), kind="stable")
     bounds = np.searchsorted(places[order], np.arange(1, count))
     rows = rows if count == 1 else take_rows(rows, order)
@@ -106,5 +113,6 @@ def _save(job: Job, file: str, rows: pa.RecordBatch, places: Array, count: int) 
 
 
 def _load(job: Job, folder: str, files: Iterable[int], place: int) -> pa.Table:
+    """Return batch number `place` of each of these files, as one table."""
     batches = fetch_each(job.work, lambda n: job.load_batch(f"{folder}/{n}.arrow", place), files)
     return pa.Table.from_batches(batches)

@@ -1,7 +1,7 @@
 """How a job is described: as stages of parallel tasks, with single steps between them.
 
-Each declares the folders of work files that it reads and writes, and the engine removes a folder as
-soon as nothing later reads it. Files at the top of the work folder stay until the job ends.
+Each one declares the folders of work files that it reads and writes, and the engine removes a
+folder as soon as nothing later reads it. Files at the top of the work folder stay until the end.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,31 +11,31 @@ from typing import Any, NamedTuple
 class Step(NamedTuple):
     """Work that runs once, on one worker, after everything before it has finished."""
 
-    run: Callable[[Any], None]  # it takes the job
+    run: Callable[[Any], None]  # called with the job
     reads: Sequence[str] = ()
     writes: Sequence[str] = ()
 
 
 class Stage(NamedTuple):
-    """Tasks that run in parallel. Running one twice must write the same files."""
+    """Tasks that run in parallel. Running a task twice must write the same files."""
 
     name: str
-    list_tasks: Callable[[Any], list[float]]  # the size of each, for the progress bar
-    run: Callable[[Any, int], None]  # it takes the job, and a task's number
-    unit: str  # of those sizes
+    list_tasks: Callable[[Any], list[float]]  # returns each task's size, for the progress bar
+    run: Callable[[Any, int], None]  # called with the job and a task's number
+    unit: str  # the unit of those sizes, such as "rows"
     reads: Sequence[str] = ()
     writes: Sequence[str] = ()
-    is_done: Callable[[Any, int], bool] | None = None  # for a task that writes to the output
+    is_done: Callable[[Any, int], bool] | None = None  # for tasks that write to the output
     # `schedule` fills in the rest.
-    setup: Sequence[Step] = ()  # the steps just before it, which run as it opens
-    obsolete: Sequence[str] = ()  # the folders to remove after those
+    setup: Sequence[Step] = ()  # the preceding steps, which run when the stage opens
+    obsolete: Sequence[str] = ()  # the folders to remove after those steps
 
     @property
     def slug(self) -> str:
         return self.name.lower().replace(" ", "-")
 
 
-Workflow = Sequence[Stage | Step]  # the last is the step that commits the output
+Workflow = Sequence[Stage | Step]  # the last item is the step that commits the output
 
 
 def schedule(workflow: Workflow) -> list[Stage]:

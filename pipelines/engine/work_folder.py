@@ -1,4 +1,4 @@
-"""A build's work folder: held by one build at a time, kept if that is interrupted, else removed."""
+"""A job's work folder: one job uses it at a time, and it is kept only if that job can resume."""
 
 import errno
 import json
@@ -18,12 +18,17 @@ VERSIONS_FILE = "versions.json"
 
 
 def work_folder_of(output: AnyPath, parent: AnyPath, key: str) -> AnyPath:
-    """Outputs of one name may share a `--work-dir`, so the whole path is part of the name."""
+    """Return the path of the work folder for this output and key.
+
+    Two outputs with the same name may share a `--work-dir`, so the folder's name includes a hash of
+    the output's whole path.
+    """
     return parent / f".{output.name}-{checksum(os.fsencode(str(output)))[:8]}.work-{key}"
 
 
 @contextmanager
 def using_work_folder(job: Job, first_files: Mapping[str, bytes]) -> Iterator[None]:
+    """Lock the output and set up the work folder, then clean up unless the job can resume."""
     with job.output.locked():
         start_work(job, first_files)
         try:
@@ -38,13 +43,13 @@ def using_work_folder(job: Job, first_files: Mapping[str, bytes]) -> Iterator[No
                 raise
             raise RetryableError(
                 f"The disk is full, at {error.filename or job.work}. Finished work is kept: free "
-                "some room and run the same command, or pass another --work-dir."
+                "some disk space and run the same command, or pass another --work-dir."
             ) from error
         _tidy(job)
 
 
 def tidy_after_earlier_job(job: Job) -> None:
-    """It may have been killed between its commit and its tidying."""
+    """Clean up after a job that was killed between its commit and its own clean-up."""
     with suppress(GramshardError, OSError):
         if job.work.exists():
             with job.output.locked():
@@ -52,10 +57,13 @@ def tidy_after_earlier_job(job: Job) -> None:
 
 
 def start_work(job: Job, first_files: Mapping[str, bytes]) -> None:
-    versions = json.dumps(job.versions).encode()
+    """Write the job's first work files, after discarding any work from other library versions."""
+    versions, earlier = json.dumps(job.versions).encode(), None
     try:
+        with suppress(WorkFileError):
+            earlier = job.load_bytes(VERSIONS_FILE)
         # Other versions may lay work files out differently, or write other bytes.
-        if _earlier_versions(job) != versions:
+        if earlier != versions:
             remove_tree(job.work)
         for name, data in {VERSIONS_FILE: versions, **first_files}.items():
             job.save_bytes(name, data)
@@ -65,16 +73,11 @@ def start_work(job: Job, first_files: Mapping[str, bytes]) -> None:
         ) from error
 
 
-def _earlier_versions(job: Job) -> bytes | None:
-    with suppress(WorkFileError):
-        return job.load_bytes(VERSIONS_FILE)
-    return None
-
-
 def _tidy(job: Job) -> None:
-    """Also removes what interrupted builds of this output left, with other inputs or settings.
+    """Remove the work folder, and those of interrupted jobs with other inputs or settings.
 
-    Only the lock shows that those are not still running, so in object storage it stays.
+    Only the output's lock proves that those jobs are no longer running. Object storage has no lock,
+    so their files stay there.
     """
     _discard(job, job.work)
     if isinstance(job.output.root, Path):

@@ -1,4 +1,4 @@
-"""Where a build's tasks run: in a pool of local processes, or in a cluster's own workers."""
+"""Where a job's tasks run: in a pool of local processes, or in a cluster's own workers."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -26,7 +26,7 @@ class Workers:
         self._job = job
 
     def open_stage(self, stage: Stage) -> int:
-        """Returns the number of its tasks."""
+        """Open the stage and return its number of tasks."""
         return len(self._run(tasks.open_stage, stage) or ())
 
     def run_task(self, stage: Stage, task: int) -> None:
@@ -36,7 +36,10 @@ class Workers:
         self._run(tasks.finish)
 
     def _run(self, step: Callable[..., T], *arguments: Any) -> T | None:
-        """Most runners pass an error on as text, so one that a rerun would meet goes in a file."""
+        """Run a step, and record a permanent error in a work file.
+
+        Most runners pass an error on only as text, which loses its type.
+        """
         try:
             return step(self._job, *arguments)
         except GramshardError as error:
@@ -46,7 +49,7 @@ class Workers:
 
 
 class _PooledWorkers(Workers):
-    """Beam's threads hand each step to a process, and wait."""
+    """Runs each step in a process pool, while the Beam thread that asked for it waits."""
 
     def __init__(self, job: Job, pool: ProcessPool, progress: Progress) -> None:
         super().__init__(job)
@@ -66,9 +69,10 @@ class _PooledWorkers(Workers):
         self._progress.advance(self._sizes[task])
 
     def _run(self, step: Callable[..., T], *arguments: Any) -> T | None:
-        """None once any step has failed, which lets the pipeline run dry.
+        """Run a step in the pool. Once any step has failed, return None, so the pipeline drains.
 
-        An error raised into Beam would be reworded and logged, while its other threads went on.
+        Beam would reword and log an error that was raised into it, while its other threads kept
+        running.
         """
         try:
             return None if self.failure else self._pool.submit(step, self._job, *arguments).result()
@@ -79,17 +83,18 @@ class _PooledWorkers(Workers):
             return None
 
 
-# Beam copies a transform's arguments, so what cannot be copied is found by the job's work folder.
+# Beam pickles a transform's arguments. A pool cannot be pickled, so it is looked up by work folder.
 _pools: dict[AnyPath, _PooledWorkers] = {}
 
 
 def workers_of(job: Job) -> Workers:
+    """Return the job's local pool if it has one, or else workers that run in this process."""
     return _pools.get(job.work) or Workers(job)
 
 
 @contextmanager
 def local_workers(job: Job, count: int, progress: Progress) -> Iterator[None]:
-    """Run the job's steps in `count` processes, and raise a step's first error as it was."""
+    """Run the job's steps in `count` processes, and re-raise the first error unchanged."""
     with process_pool(count) as pool:
         workers = _pools[job.work] = _PooledWorkers(job, pool, progress)
         for _ in range(count):  # they start up while this process imports Beam

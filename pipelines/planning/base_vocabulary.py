@@ -3,28 +3,32 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from gramshard.runtime.errors import GramshardError, flag_of, require
+from gramshard.runtime.errors import GramshardError, UsageError, flag_of
 from gramshard.schemas.manifest import Columns, Manifest
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.schemas.settings import TextSettings
 from gramshard.storage.files import Struct, read_stored
 from gramshard.storage.paths import AnyPath
 
-# Work files that a build makes for itself unless it borrows them.
+# Work files that a build makes for itself unless a base vocabulary provides them.
 RULES_FILE = "tokenizer.json"
 VOCABULARY_FILE = "vocab.arrow"
 LABELS_FILE = "base-labels.json"
 
 
 class BaseLabels(Struct):
+    """The base vocabulary's label names, and the values that denote each label in input files."""
+
     names: list[str]
     values: list[list[str]]
 
 
 @dataclass(frozen=True)
 class BaseVocabulary:
+    """What a build takes over from the dataset or model that `--vocab-from` names."""
+
     text: TextSettings
-    labels_to_a_row: str
+    label_mode: str
     label_separator: str | None
     columns: Columns
     work_files: dict[str, bytes]
@@ -34,9 +38,8 @@ class BaseVocabulary:
         source: Manifest | ModelManifest
         if (root / ModelManifest.FILE_NAME).is_file():
             source = ModelManifest.load(root)
-            require(
-                not source.quantized, f"--vocab-from needs the full model. {root} is quantized."
-            )
+            if source.quantized:
+                raise UsageError(f"--vocab-from needs the full model. {root} is quantized.")
             text, mode, columns = source.text, source.labels_to_a_row, source.columns
         elif (root / Manifest.FILE_NAME).is_file():
             source = Manifest.load(root)
@@ -53,11 +56,9 @@ class BaseVocabulary:
         return cls(text, mode, source.label_separator, columns, work_files)
 
     def merge_settings(self, keywords: dict[str, Any]) -> dict[str, Any]:
-        """The user's settings with the lender's text settings, which they must not contradict."""
-        lent = asdict(self.text) | {"labels": self.labels_to_a_row}
-        for name in sorted(keywords.keys() & {*lent, "min_count", "max_vocab"}):
-            require(
-                name in lent and keywords[name] in (lent[name], "auto"),
-                f"--vocab-from determines {flag_of(name)}. Leave that out.",
-            )
-        return {"label_separator": self.label_separator} | keywords | lent
+        """Return the user's settings plus the base's text settings, and refuse any conflict."""
+        inherited = asdict(self.text) | {"labels": self.label_mode}
+        for name in sorted(keywords.keys() & {*inherited, "min_count", "max_vocab"}):
+            if name not in inherited or keywords[name] not in (inherited[name], "auto"):
+                raise UsageError(f"--vocab-from determines {flag_of(name)}. Leave that out.")
+        return {"label_separator": self.label_separator} | keywords | inherited

@@ -1,4 +1,4 @@
-"""A build's input files, and how their reading is shared out as tasks."""
+"""A build's input files, and how reading them is divided into tasks."""
 
 import json
 import math
@@ -13,11 +13,12 @@ from gramshard.storage.files import PathText, Struct, checksum
 from gramshard.storage.paths import AnyPath, PathField, as_path, fetch_each, stamp
 
 SOURCES_FILE = "sources.json"
-PIECE_BYTES = 32 * 2**20
 _FILES_PER_TASK = 256
 
 
 class FileState(NamedTuple):
+    """An input's size and its modification times or ETags, which show whether it has changed."""
+
     size: int
     stamps: list[tuple[str, int | str]]  # a folder of class folders has one for each file
 
@@ -25,18 +26,19 @@ class FileState(NamedTuple):
     def of(cls, path: AnyPath) -> Self:
         files = list(visible_files(path)) if path.is_dir() else [path]
         stamps = fetch_each(path, stamp, files) if len(files) > 1 else map(stamp, files)
-        return cls(
-            size=sum(file.stat().st_size for file in files),
-            stamps=list(zip((str(file.resolve()) for file in files), stamps, strict=True)),
-        )
+        size = sum(file.stat().st_size for file in files)
+        names = (str(file.resolve()) for file in files)
+        return cls(size, list(zip(names, stamps, strict=True)))
 
     @property
     def digest(self) -> str:
-        """Of what every machine sees alike."""
-        return checksum(json.dumps([self.size, [mark for _, mark in self.stamps]]).encode())
+        """A hash of the state. It leaves out the paths, which may differ between machines."""
+        return checksum(json.dumps([self.size, [value for _, value in self.stamps]]).encode())
 
 
 class Input(Struct):
+    """One input file, as the read tasks need it."""
+
     name: PathText  # as the user gave it
     path: PathField  # as the workers find it
     split: str
@@ -44,7 +46,7 @@ class Input(Struct):
     digest: str
     limit: int | None  # this file's share of `--limit`
     may_be_empty: bool  # it came with a folder or a glob
-    label: str | None  # of all its rows, from `LABEL=FILE`
+    label: str | None  # the label of all its rows, from `LABEL=FILE`
 
     def has_changed(self) -> bool:
         path = as_path(str(self.path))
@@ -60,15 +62,15 @@ class ReadTask(Struct):
 
 
 class Sources(Struct):
+    """All of a build's inputs, and the tasks that read them."""
+
     inputs: list[Input]
     tasks: list[ReadTask]
     label_names: list[str] | None
 
     def bytes_of(self, task: ReadTask) -> float:
-        return (
-            sum(x.bytes for x in self.inputs[task.first : task.first + task.files])
-            / task.piece.total
-        )
+        inputs = self.inputs[task.first : task.first + task.files]
+        return sum(source.bytes for source in inputs) / task.piece.total
 
 
 @cached_for_stage
@@ -77,15 +79,12 @@ def load_sources(job: BuildJob) -> Sources:
 
 
 def plan_reads(inputs: list[Input], piece_bytes: int) -> Iterator[ReadTask]:
-    """In input order, and whatever the number of workers."""
+    """Yield the read tasks in input order. They do not depend on the number of workers."""
     first = held = 0
     for at, source in enumerate(inputs):
         held += source.bytes
-        if at > first and (
-            held > piece_bytes
-            or at - first == _FILES_PER_TASK
-            or source.split != inputs[first].split
-        ):
+        is_full = held > piece_bytes or at - first == _FILES_PER_TASK
+        if at > first and (is_full or source.split != inputs[first].split):
             yield ReadTask(first=first, files=at - first)
             first, held = at, source.bytes
         if source.bytes > piece_bytes and source.limit is None:

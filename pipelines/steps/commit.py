@@ -1,4 +1,4 @@
-"""The last step: check that every row arrived, and write the manifest that makes a dataset."""
+"""The last step: checks that every row arrived, and writes the dataset's manifest."""
 
 import json
 from collections.abc import Iterator
@@ -8,24 +8,18 @@ import pyarrow as pa
 
 from gramshard.pipelines.engine.stages import Step
 from gramshard.pipelines.job import BuildJob
-from gramshard.pipelines.planning.base_vocabulary import RULES_FILE, VOCABULARY_FILE
+from gramshard.pipelines.planning.base_vocabulary import RULES_FILE
 from gramshard.pipelines.steps.plan_shards import load_shard_plan
 from gramshard.pipelines.steps.plan_splits import Reads, load_plan, load_reads
 from gramshard.pipelines.steps.read import rejects_file
 from gramshard.pipelines.steps.statistics import gather_statistics
 from gramshard.pipelines.steps.tokenize import dropped_file
+from gramshard.pipelines.steps.vocabulary.rank import store_vocabulary
 from gramshard.pipelines.steps.write_shards import WrittenShard, shard_entry
 from gramshard.runtime.errors import GramshardError, RetryableError
-from gramshard.schemas.manifest import (
-    EMPTY_LABEL_SETS,
-    Manifest,
-    Split,
-    VocabularyFile,
-    version_needed,
-)
+from gramshard.schemas.manifest import EMPTY_LABEL_SETS, Manifest, Split, version_needed
 from gramshard.schemas.shards import INDEX_SCHEMA
 from gramshard.schemas.tables import table_to_bytes
-from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.storage.files import checksum, store, store_pieces
 from gramshard.storage.output import damaged_files
 
@@ -33,12 +27,12 @@ from gramshard.storage.output import damaged_files
 def _write_manifest(job: BuildJob) -> None:
     plan, reads = load_plan(job), load_reads(job)
     splits = {name: _describe_split(job, reads, name) for name in load_shard_plan(job).splits}
-    read, written = sum(plan.part_rows), sum(s.rows for s in splits.values())
+    read, written = sum(part.rows for part in plan.parts), sum(s.rows for s in splits.values())
     read -= sum(sum(split.dropped.values()) for split in load_shard_plan(job).splits.values())
     if read != written:
         raise GramshardError(f"{read:,} rows were read, but {written:,} reached the shards.")
     tokenizer = store(job.data, "tokenizer.json", job.load_bytes(RULES_FILE))
-    vocabulary, vocab = _store_vocabulary(job)
+    vocabulary, vocab = store_vocabulary(job)
     statistics = gather_statistics(job, vocabulary).model_dump_json()
     settings = replace(job.settings, tokenizer=plan.tokenizer)
     content = [
@@ -69,20 +63,8 @@ def _write_manifest(job: BuildJob) -> None:
     job.output.commit(manifest)
 
 
-def _store_vocabulary(job: BuildJob) -> tuple[Vocabulary, VocabularyFile]:
-    data = job.load_bytes(VOCABULARY_FILE)
-    vocabulary = Vocabulary.from_bytes(data)
-    return vocabulary, VocabularyFile(
-        **store(job.data, "vocab.arrow", data).model_dump(),
-        size=vocabulary.size,
-        tokens=vocabulary.first_bigram - vocabulary.reserved,
-        bigrams=len(vocabulary) - vocabulary.first_bigram - vocabulary.trigrams,
-        trigrams=vocabulary.trigrams,
-        subwords=vocabulary.size - len(vocabulary),
-    )
-
-
 def _reject_lines(job: BuildJob, reads: Reads) -> Iterator[bytes]:
+    """Yield the lines of rejects.jsonl: the rejected rows, then those that `--dedupe` dropped."""
     for read, shift in reads.with_rejects:
         with job.loading(rejects_file(read)) as path, path.open("rb") as lines:
             for entry in map(json.loads, lines):
@@ -92,6 +74,7 @@ def _reject_lines(job: BuildJob, reads: Reads) -> Iterator[bytes]:
 
 
 def _describe_split(job: BuildJob, reads: Reads, name: str) -> Split:
+    """Write a split's index, and return its entry in the manifest."""
     shard_plan = load_shard_plan(job)
     entries = (shard_entry(at) for at, shard in enumerate(shard_plan.shards) if shard.split == name)
     shards, blocks, unknown_tokens = [], list[pa.Table](), 0

@@ -1,4 +1,4 @@
-"""A dataset's labels: one for all spellings of a value, in a settled order, with their names."""
+"""Determines a dataset's labels: merges the spellings of each, then orders and names them."""
 
 import re
 import shlex
@@ -28,13 +28,19 @@ _MOST_FRACTIONS = 12  # ratings in half stars, or in tenths, are still classes
 
 
 class Labels(Struct):
-    names: list[str]  # those of the training rows first
-    values: list[list[str]]  # what stands for each in a file
+    """A dataset's labels. A label's id is its position in `names` and `values`."""
+
+    names: list[str]  # the labels of the training rows come first
+    values: list[list[str]]  # the values that denote each label in input files
     ids: dict[str, int]  # by spelling
 
 
 def resolve_labels(job: BuildJob, declared: list[str], splits: Mapping[str, RowTotals]) -> Labels:
-    """A file's metadata may have `declared` its classes. Other files may give name or number."""
+    """Return the labels of all splits, or raise an error if they do not look like classes.
+
+    `declared` holds the class names from a file's metadata, if any. Other files may then refer to
+    such a class by its name or by its number.
+    """
     numbered = {} if any(map(is_number, declared)) else {str(n): x for n, x in enumerate(declared)}
     train_rows = _label_rows([splits["train"]], numbered)
     all_rows = _label_rows(splits.values(), numbered)
@@ -43,8 +49,8 @@ def resolve_labels(job: BuildJob, declared: list[str], splits: Mapping[str, RowT
     if job.columns.label is not None and (job.labels_are_detected or job.settings.labels != "one"):
         _refuse_unsplit_lists(job, all_rows, splits.values())
     if job.has_vocabulary:
-        lent = job.load(LABELS_FILE, BaseLabels)
-        names, values = list(lent.names), list(lent.values)
+        base = job.load(LABELS_FILE, BaseLabels)
+        names, values = list(base.names), list(base.values)
         known = [*enumerate(names), *((at, x) for at, each in enumerate(values) for x in each)]
         ids = {label_key(label): at for at, label in known}
         values += ([label] for label in _add_new(train_rows, ids, names))
@@ -63,23 +69,24 @@ def resolve_labels(job: BuildJob, declared: list[str], splits: Mapping[str, RowT
             values[at] = [*values[at], number]
     if repeated := [key for key, count in Counter(map(label_key, names)).items() if count > 1]:
         raise GramshardError(f'With --label-names, "{repeated[0]}" would name two labels.')
-    spellings = (label for tally in splits.values() for label in tally.label_rows)
+    spellings = (label for counts in splits.values() for label in counts.label_rows)
     by_spelling = {x: ids[label_key(numbered.get(label_key(x), x))] for x in spellings}
     return Labels(names=names, values=values, ids=by_spelling)
 
 
 def _add_new(rows: Counter[str], ids: dict[str, int], names: list[str]) -> list[str]:
-    """Give the next ids to the labels of these rows that have none."""
+    """Add these rows' unknown labels to `ids` and `names`, and return them."""
     new = sort_labels(label for key, label in commonest_spellings(rows).items() if key not in ids)
     ids |= {label_key(label): at for at, label in enumerate(new, len(names))}
     names += new
     return new
 
 
-def _label_rows(tallies: Iterable[RowTotals], numbered: dict[str, str]) -> Counter[str]:
+def _label_rows(splits: Iterable[RowTotals], numbered: dict[str, str]) -> Counter[str]:
+    """Count rows by label over these splits, reading a declared class's number as its name."""
     rows: Counter[str] = Counter()
-    for tally in tallies:
-        for spelling, count in tally.label_rows.items():
+    for counts in splits:
+        for spelling, count in counts.label_rows.items():
             rows[numbered.get(label_key(spelling), spelling)] += count
     return rows
 
@@ -87,6 +94,7 @@ def _label_rows(tallies: Iterable[RowTotals], numbered: dict[str, str]) -> Count
 def _trained_labels(
     job: BuildJob, declared: list[str], rows: Counter[str], train: RowTotals
 ) -> list[str]:
+    """Return the labels of the training rows: the declared ones in order, then the rest sorted."""
     found = list(commonest_spellings(rows).values())
     if job.settings.labels != "none":
         _check_trained_labels(job, found, train, rows.total())
@@ -95,17 +103,19 @@ def _trained_labels(
 
 
 def _label_source(job: BuildJob) -> str:
+    """Return where the labels come from, for use in a message."""
     if job.columns.label is None:
         return "the inputs' names"
     return f"{job.columns.describe(job.columns.label)} of {load_sources(job).inputs[0].name}"
 
 
 def _refuse_scores(job: BuildJob, labels: Collection[str]) -> None:
+    """Raise an error if the labels look like a continuous score."""
     numbers = [label for label in map(tidy_label, labels) if _SCORE.fullmatch(label)]
     fractions = [number for number in numbers if not number.lstrip("+-").isdecimal()]
     if len(numbers) > 0.95 * len(labels) and len(fractions) > _MOST_FRACTIONS:
         raise GramshardError(
-            f"{len(numbers):,} different numbers, such as {listed(fractions[:3])}, stand in "
+            f"{len(numbers):,} different numbers, such as {listed(fractions[:3])}, appear in "
             f"{_label_source(job)}, so it is a score and not a class. Round it to a few classes, "
             "or pass another --label. If each number is a class, pass --labels one."
         )
@@ -114,29 +124,30 @@ def _refuse_scores(job: BuildJob, labels: Collection[str]) -> None:
 def _refuse_unsplit_lists(
     job: BuildJob, labels: Counter[str], splits: Collection[RowTotals]
 ) -> None:
-    """All rows may show a separator where the first ones did not."""
+    """Raise an error if the full set of labels reveals a separator that the first rows did not."""
     has_sets = any(x.rows_without_labels or x.label_rows.total() > x.rows for x in splits)
     if has_sets or job.reading.label_separator:
         return
-    if mark := find_separator(labels, [*SEPARATORS, *joining_marks(labels)]):
-        example = max(labels, key=lambda label: mark in label[1:-1])
+    if separator := find_separator(labels, [*SEPARATORS, *joining_marks(labels)]):
+        example = max(labels, key=lambda label: separator in label[1:-1])
         raise GramshardError(
-            f'Labels such as "{example[:60]}" stand in {_label_source(job)}. If those are '
-            f"lists, pass --label-separator {shlex.quote(mark)}. If each is one class, pass "
+            f'Labels such as "{example[:60]}" appear in {_label_source(job)}. If those are '
+            f"lists, pass --label-separator {shlex.quote(separator)}. If each is one class, pass "
             "--labels one."
         )
 
 
 def _check_trained_labels(job: BuildJob, labels: list[str], train: RowTotals, rows: int) -> None:
     if len(labels) + bool(train.rows_without_labels) < 2:
-        advice = "Add rows of another, or pass --label"
+        advice = "Add rows of another class, or pass --label"
         if job.settings.limit and train.rows + train.rejected.total() >= job.settings.limit:
             advice = "Raise --limit"
         elif train.rejected[NOT_ACCEPTED]:
             advice = "To learn which rows are accepted, pass --label answer"
         found = f'Only one class, "{labels[0][:60]}",' if labels else "No label"
         raise GramshardError(
-            f"{found} stands in {_label_source(job)}, and a classifier needs two classes. {advice}."
+            f"{found} appears in {_label_source(job)}, and a classifier needs two classes. "
+            f"{advice}."
         )
     if train.rows > 1 and rows == train.rows * len(labels):
         raise GramshardError(
@@ -145,20 +156,23 @@ def _check_trained_labels(job: BuildJob, labels: list[str], train: RowTotals, ro
         )
     if rows >= 10 and len(labels) > 0.8 * (rows + train.rows_without_labels):
         raise GramshardError(
-            f"{len(labels):,} different labels for {train.rows:,} rows stand in "
+            f"{len(labels):,} different labels for {train.rows:,} rows appear in "
             f"{_label_source(job)}, so it is not a column of classes. Pass another --label or, if "
             "they are lists, --label-separator."
         )
 
 
 def _name_labels(job: BuildJob, values: list[str], declared: list[str]) -> list[str]:
-    """A name for each declared label serves too, though some have no training row."""
+    """Return the name of each label, from `--label-names` if it was given.
+
+    The names may also match the declared labels, even if some of those have no training row.
+    """
     names = load_sources(job).label_names
     if names is not None and len(names) == len(declared) and {*values} <= {*declared}:
         return [names[declared.index(value)] for value in values]
     if names is not None and len(names) != len(values):
         raise GramshardError(
             f"--label-names gives {len(names)} names for {len(values)} labels: "
-            f"{', '.join(values[:20])}. Give one name a line, in that order."
+            f"{', '.join(values[:20])}. Give one name per line, in that order."
         )
     return list(names or values)

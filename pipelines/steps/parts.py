@@ -1,9 +1,9 @@
-"""Parts: rows as they were read, in work files of about one size, with what the plan needs."""
+"""Parts: work files of similar size that hold the rows as read, and the counts of those rows."""
 
 import json
 from collections import Counter
 from itertools import islice, pairwise
-from typing import BinaryIO, Self
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -26,16 +26,14 @@ _NO_BLANK = byte_set(r"[^ \t\n]")
 
 
 class RowTotals(BaseModel):
-    rows: int = 0  # that were kept
-    rows_without_labels: int = 0
-    has_unspaced: bool = False  # a letter of a script without spaces
-    label_rows: Counter[str]  # by spelling
-    highest_draws: dict[str, float]
-    rejected: Counter[str]  # by reason
+    """Running counts of rows, labels and rejects, from which the splits are planned."""
 
-    @classmethod
-    def empty(cls) -> Self:
-        return cls(label_rows=Counter(), highest_draws={}, rejected=Counter())
+    rows: int = 0  # not counting rejected rows
+    rows_without_labels: int = 0
+    has_unspaced: bool = False  # some text has a letter of a script that is written without spaces
+    label_rows: Counter[str] = Counter()  # by spelling
+    highest_hashes: dict[str, float] = {}  # the highest text hash of each spelling's rows
+    rejected: Counter[str] = Counter()  # by reason
 
     def add(self, other: "RowTotals") -> None:
         self.rows += other.rows
@@ -43,16 +41,17 @@ class RowTotals(BaseModel):
         self.has_unspaced |= other.has_unspaced
         self.rejected.update(other.rejected)
         for label, rows in other.label_rows.items():
-            self.add_label(label, rows, other.highest_draws[label])
+            self.add_label(label, rows, other.highest_hashes[label])
 
-    def add_label(self, label: str, rows: int, highest_draw: float) -> None:
+    def add_label(self, label: str, rows: int, highest_hash: float) -> None:
         self.label_rows[label] += rows
-        self.highest_draws[label] = max(highest_draw, self.highest_draws.get(label, 0.0))
+        self.highest_hashes[label] = max(highest_hash, self.highest_hashes.get(label, 0.0))
 
     def check_labels(self, file: str) -> None:
+        """Raise an error that names `file` if there are too many distinct labels."""
         if len(self.label_rows) > MAX_LABELS:
             raise GramshardError(
-                f"{file} brings the labels to over {MAX_LABELS:,}, which is the limit. "
+                f"{file} brings the number of labels to over {MAX_LABELS:,}, which is the limit. "
                 "If that is the wrong column, pass --label."
             )
 
@@ -62,18 +61,19 @@ def part_file(read: int, number: int) -> str:
 
 
 class PartWriter:
-    """Takes the rows of one read task. Small files share a part."""
+    """Writes the rows of one read task as parts. Small files share a part."""
 
     def __init__(self, job: BuildJob, read: int, split: str, rejects: BinaryIO) -> None:
         self._job, self._read, self._rejects = job, read, rejects
         self._min_chars = job.settings.min_chars if split == "train" else 0
-        self._held: list[pa.RecordBatch] = []
-        self._held_bytes = 0
+        self._buffer: list[pa.RecordBatch] = []
+        self._buffer_bytes = 0
         self.part_rows: list[int] = []
-        self.tally = RowTotals.empty()
-        self.examples: list[tuple[str, Reject]] = []  # of malformed rows, with their files
+        self.counts = RowTotals()
+        self.examples: list[tuple[str, Reject]] = []  # malformed rows, with their files' names
 
     def add(self, rows: RowBatch, source: int, name: str) -> None:
+        """Record the batch's rejects and buffer its rows. `source` is the input's position."""
         malformed = (reject for reject in rows.rejects if is_malformed(reject.reason))
         for reject in islice(malformed, EXAMPLES - len(self.examples)):
             self.examples.append((name, reject._replace(content=as_unicode(reject.content[:60]))))
@@ -81,40 +81,41 @@ class PartWriter:
             rows = _drop_short(rows, self._min_chars)
         for reject in rows.rejects:
             self._rejects.write(json.dumps({"file": name, **reject._asdict()}).encode() + b"\n")
-            self.tally.rejected[reject.reason] += 1
+            self.counts.rejected[reject.reason] += 1
         if not len(rows.batch):
             return
         batch = rows.batch.append_column("input", pa.array(np.full(len(rows.batch), source, "i4")))
-        if self._held and batch.schema != self._held[0].schema:
+        if self._buffer and batch.schema != self._buffer[0].schema:
             self.flush(name)
-        self._held.append(batch)
-        self._held_bytes += batch.nbytes
-        if self._held_bytes >= self._job.part_chars / 2:
+        self._buffer.append(batch)
+        self._buffer_bytes += batch.nbytes
+        if self._buffer_bytes >= self._job.part_chars / 2:
             self.flush(name)
 
     def flush(self, name: str) -> None:
-        if not self._held:
+        """Write the buffered rows as a part. `name` is the file to name in an error."""
+        if not self._buffer:
             return
-        part = pa.concat_batches(self._held)
-        part = part.append_column("draw", pa.array(_draws(RowBatch(part))))
+        part = pa.concat_batches(self._buffer)
+        part = part.append_column("hash", pa.array(_text_hashes(RowBatch(part))))
         self._job.save_batch(part_file(self._read, len(self.part_rows)), part)
         self.part_rows.append(len(part))
-        self._held, self._held_bytes = [], 0
-        self._tally_part(part)
-        self.tally.check_labels(name)
+        self._buffer, self._buffer_bytes = [], 0
+        self._count_part(part)
+        self.counts.check_labels(name)
 
-    def _tally_part(self, part: pa.RecordBatch) -> None:
-        self.tally.rows += len(part)
-        if self._job.may_change_tokenizer and not self.tally.has_unspaced:
-            self.tally.has_unspaced = any(map(count_unspaced, RowBatch(part).texts))
+    def _count_part(self, part: pa.RecordBatch) -> None:
+        self.counts.rows += len(part)
+        if self._job.may_change_tokenizer and not self.counts.has_unspaced:
+            self.counts.has_unspaced = any(map(count_unspaced, RowBatch(part).texts))
         labels, rows = split_labels(part["label"], self._job.settings.labels == "several")
-        self.tally.rows_without_labels += len(part) - len(run_starts(rows))
+        self.counts.rows_without_labels += len(part) - len(run_starts(rows))
         spellings = labels.dictionary_encode()
         ids, highest = spellings.indices.to_numpy(), np.zeros(len(spellings.dictionary))
-        np.maximum.at(highest, ids, part["draw"].to_numpy()[rows])
+        np.maximum.at(highest, ids, part["hash"].to_numpy()[rows])
         found = spellings.dictionary.to_pylist(), np.bincount(ids).tolist(), highest.tolist()
-        for label, count, draw in zip(*found, strict=True):
-            self.tally.add_label(label, count, draw)
+        for label, count, highest_hash in zip(*found, strict=True):
+            self.counts.add_label(label, count, highest_hash)
 
 
 def _drop_short(rows: RowBatch, min_chars: int) -> RowBatch:
@@ -125,8 +126,8 @@ def _drop_short(rows: RowBatch, min_chars: int) -> RowBatch:
     return RowBatch(rows.batch.filter(pc.invert(is_short)), sorted([*rows.rejects, *dropped]))
 
 
-def _draws(rows: RowBatch) -> Array:
-    """For each row, a number in [0, 1) that depends on its text alone, whitespace aside."""
+def _text_hashes(rows: RowBatch) -> Array:
+    """Return a hash in [0, 1) for each row, which depends only on its text without whitespace."""
     texts = rows.texts[0] if len(rows.texts) == 1 else pc.binary_join_element_wise(*rows.texts, "")
     data, offsets = Spans.of(texts).packed(_NO_BLANK)
     hashes = (xxhash.xxh3_64_intdigest(data.data[a:b]) for a, b in pairwise(offsets.tolist()))

@@ -1,10 +1,9 @@
-"""What the tokenized parts add up to, and from that each split's buckets and shards."""
+"""Sums the counts of the tokenized parts, and plans each split's buckets and shards from them."""
 
 import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from gramshard.pipelines.engine.job import cached_for_stage
 from gramshard.pipelines.engine.stages import Step
 from gramshard.pipelines.job import BuildJob
-from gramshard.pipelines.steps.buckets import automatic_bounds, describe_lengths
+from gramshard.pipelines.steps.buckets import automatic_bounds, describe_lengths, padding_fraction
 from gramshard.pipelines.steps.plan_splits import SplitPlan, load_plan
 from gramshard.pipelines.steps.tokenize import PartSummary, RowCounts, part_summary_file
 from gramshard.runtime.errors import GramshardError
@@ -25,10 +24,11 @@ from gramshard.schemas.tar_rows import OVERHEAD_PER_ROW
 from gramshard.storage.files import Struct
 
 _SHARD_PLAN_FILE = "shard-plan.json"
-_NO_ROWS = RowCounts(by_length={}, by_label={}, without_labels=0, truncated=0)
 
 
 class SplitShards(Struct):
+    """One split's totals, buckets and numbers of shards."""
+
     first_rows: list[int]  # the number of each part's first row
     label_rows: list[int]
     rows_without_labels: int
@@ -36,9 +36,9 @@ class SplitShards(Struct):
     truncated: int
     padding_fraction: float
     buckets: list[Bucket]
-    bucket_shards: list[int]
+    bucket_shards: list[int]  # the number of shards in each bucket
     lengths: Lengths
-    dropped: dict[str, int]  # by `--dedupe`, by reason
+    dropped: dict[str, int]  # the rows that `--dedupe` dropped, by reason
 
 
 class PlannedShard(Struct):
@@ -48,6 +48,8 @@ class PlannedShard(Struct):
 
 
 class ShardPlan(Struct):
+    """The shards to write for each split that has rows."""
+
     splits: dict[str, SplitShards]
 
     @cached_property
@@ -60,31 +62,11 @@ class ShardPlan(Struct):
         ]
 
 
-@dataclass
-class _Totals:
-    """Of one split."""
-
-    part_rows: list[int] = field(default_factory=list)
-    by_length: Counter[int] = field(default_factory=Counter)
-    by_label: Counter[int] = field(default_factory=Counter)
-    dropped: Counter[str] = field(default_factory=Counter)
-    without_labels: int = 0
-    truncated: int = 0
-
-    def add(self, part: RowCounts) -> None:
-        self.part_rows.append(sum(part.by_length.values()))
-        self.by_length.update(part.by_length)
-        self.by_label.update(part.by_label)
-        self.without_labels += part.without_labels
-        self.truncated += part.truncated
-
-
 def _plan_shards(job: BuildJob) -> None:
-    plan, totals = load_plan(job), {name: _Totals() for name in SPLITS}
+    plan, totals = load_plan(job), {name: RowCounts() for name in SPLITS}
     for part in job.load_each(map(part_summary_file, range(len(plan.parts))), PartSummary):
         for name, total in totals.items():
-            total.add(part.splits.get(name, _NO_ROWS))
-            total.dropped.update(part.dropped.get(name))
+            total.add(part.splits[name])
     if not totals["train"].by_length:
         raise GramshardError("Every training text is also held out, so --dedupe leaves no row.")
     for emptied in (total for total in totals.values() if not total.by_length):
@@ -98,27 +80,24 @@ def load_shard_plan(job: BuildJob) -> ShardPlan:
     return job.load(_SHARD_PLAN_FILE, ShardPlan)
 
 
-def _plan_split(job: BuildJob, plan: SplitPlan, totals: _Totals) -> SplitShards:
+def _plan_split(job: BuildJob, plan: SplitPlan, totals: RowCounts) -> SplitShards:
     by_length = totals.by_length
     bounds = automatic_bounds(by_length) if job.settings.buckets is None else job.settings.buckets
     buckets = _fill_buckets(bounds, by_length)
     rows = [bucket.total() for bucket in buckets]
     tokens = [sum(length * count for length, count in bucket.items()) for bucket in buckets]
-    padded = sum(max(bucket, default=0) * bucket.total() for bucket in buckets)
     sizes = np.array(tokens) * job.settings.ngrams * ID_BYTES + np.array(rows) * ROW_BYTES
     if job.settings.format == "webdataset":
         sizes += np.array(rows) * OVERHEAD_PER_ROW
+    bounds_and_rows = zip([*bounds, max(by_length)], rows, strict=False)
     return SplitShards(
         first_rows=offsets_of(np.array(totals.part_rows)).tolist(),
         label_rows=[totals.by_label[label] for label in range(len(plan.labels.names))],
         rows_without_labels=totals.without_labels,
         tokens=sum(tokens),
         truncated=totals.truncated,
-        padding_fraction=1 - sum(tokens) / padded if padded else 0.0,
-        buckets=[
-            Bucket(max_length=bound, rows=count)
-            for bound, count in zip([*bounds, max(by_length)], rows, strict=False)
-        ],
+        padding_fraction=padding_fraction(buckets),
+        buckets=[Bucket(max_length=bound, rows=count) for bound, count in bounds_and_rows],
         bucket_shards=[math.ceil(size / job.shard_bytes) for size in sizes],
         lengths=describe_lengths(by_length, buckets),
         dropped=dict(sorted(totals.dropped.items())),
@@ -126,7 +105,7 @@ def _plan_split(job: BuildJob, plan: SplitPlan, totals: _Totals) -> SplitShards:
 
 
 def _fill_buckets(bounds: Sequence[int], by_length: Mapping[int, int]) -> list[Counter[int]]:
-    """Rows by length for each bucket, with one more bucket if any row is past the last bound."""
+    """Return each bucket's row counts by length. Rows past the last bound get an extra bucket."""
     past_bounds = not bounds or max(by_length) > bounds[-1]
     buckets: list[Counter[int]] = [Counter() for _ in range(len(bounds) + past_bounds)]
     for length, rows in by_length.items():

@@ -18,19 +18,19 @@ from gramshard.schemas.manifest import InputFile
 from gramshard.storage.files import Struct
 from gramshard.storage.paths import as_path, children
 
-# It lists the inputs whose pieces could not be read apart. It lies among the rejects, which stay to
-# the end, because a listing cannot tell an empty folder from one that was removed.
 _UNSPLITTABLE = "rejects/unsplittable"
 
 
 class ReadSummary(Struct):
+    """What one read task found."""
+
     split: str
-    files: dict[int, InputFile]  # by position in the inputs; an empty one is left out
+    files: dict[int, InputFile]  # by position in the inputs; empty files are left out
     class_names: list[str]  # from the metadata of the first file that has any
-    first_record: int  # the number that a piece's first record was read under
+    first_record: int  # the number that the reader gave to the piece's first record
     records: int
     part_rows: list[int]
-    tally: RowTotals
+    counts: RowTotals
     examples: list[tuple[str, Reject]]
 
 
@@ -43,7 +43,8 @@ def _list_reads(job: BuildJob) -> list[float]:
     return [sources.bytes_of(task) / 1e6 for task in sources.tasks]
 
 
-def _read_share(job: BuildJob, read: int) -> None:
+def _run_read_task(job: BuildJob, read: int) -> None:
+    """Run a read task. If its piece cannot be read on its own, mark the file to be read whole."""
     task = load_sources(job).tasks[read]
     try:
         _read(job, read, task)
@@ -65,7 +66,7 @@ def _read_whole_file(job: BuildJob, number: int) -> None:
 
 
 def finished_reads(job: BuildJob) -> Iterator[tuple[int, ReadSummary]]:
-    """In input order. Together they hold each row once."""
+    """Return each read's number and summary, in input order. Together they cover each row once."""
     whole = set(_unsplittable_inputs(job))
     reads = [
         _whole_read(job, task.first) if task.first in whole else read
@@ -80,10 +81,16 @@ def _summary_file(read: int) -> str:
 
 
 def _whole_read(job: BuildJob, source: int) -> int:
+    """Return the read number of an input that is read whole. These follow the planned reads."""
     return len(load_sources(job).tasks) + source
 
 
 def _unsplittable_inputs(job: BuildJob) -> list[int]:
+    """Return the positions of the inputs whose pieces could not be read separately.
+
+    They are listed under `rejects/`, which stays until the job ends, because a listing cannot tell
+    an empty folder from one that was removed.
+    """
     names = (path.name for path in children(job.work / _UNSPLITTABLE))
     return sorted(map(int, filter(str.isdecimal, names)))
 
@@ -107,13 +114,14 @@ def _read(job: BuildJob, read: int, task: ReadTask) -> None:
         first_record=records.start,
         records=len(records),
         part_rows=parts.part_rows,
-        tally=parts.tally,
+        counts=parts.counts,
         examples=parts.examples,
     )
     job.save(_summary_file(read), summary)
 
 
 def _read_rows(job: BuildJob, layout: FileLayout, at: int, parts: PartWriter) -> range:
+    """Add an input's rows to the parts, and return the range of their record numbers."""
     source, count = load_sources(job).inputs[at], 0
     for rows in read_rows(layout, source.limit, job.part_chars):
         parts.add(rows, at, source.name)
@@ -123,20 +131,14 @@ def _read_rows(job: BuildJob, layout: FileLayout, at: int, parts: PartWriter) ->
     return records_in(layout, count)
 
 
-@cached_for_stage  # for the next piece of the file
+@cached_for_stage  # the next piece of the same file reuses it
 def _detect(job: BuildJob, at: int) -> FileLayout | None:
+    """Return an input's layout, or None if the file is empty and is allowed to be."""
     source = load_sources(job).inputs[at]
     like = job.columns if at or job.has_vocabulary else None
+    path, labels = as_path(str(source.path)), job.settings.labels
     try:
-        return detect_layout(
-            as_path(str(source.path)),
-            job.reading,
-            like,
-            None,
-            job.settings.labels,
-            source.label,
-            job.partitions,
-        )
+        return detect_layout(path, job.reading, like, None, labels, source.label, job.partitions)
     except EmptyFileError:
         if source.may_be_empty:
             return None
@@ -154,5 +156,5 @@ def _describe(source: Input, layout: FileLayout) -> InputFile:
     )
 
 
-READ = Stage("Read", _list_reads, _read_share, "MB", writes=["text", "rejects"])
+READ = Stage("Read", _list_reads, _run_read_task, "MB", writes=["text", "rejects"])
 READ_WHOLE = READ._replace(name="Read whole", list_tasks=_list_whole_files, run=_read_whole_file)

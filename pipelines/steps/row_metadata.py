@@ -1,13 +1,14 @@
-"""A part's rows, each with its split, its label ids and its origin."""
+"""Loads a part's rows, each with its split, its label ids and its origin."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.parts import part_file
-from gramshard.pipelines.steps.plan_splits import SplitPlan, load_plan
+from gramshard.pipelines.steps.plan_splits import SplitPlan, load_plan, load_reads
 from gramshard.readers.labels import split_labels
 from gramshard.readers.rows import RowBatch
 from gramshard.runtime.ragged import Array, Ragged
@@ -18,53 +19,61 @@ TRAIN, VALID, TEST, DROPPED = range(len(SPLITS) + 1)
 
 
 def load_part(
-    job: BuildJob, part: int, repeated: Sequence[float] = ()
+    job: BuildJob, part: int, repeated: Array | Sequence[float] = ()
 ) -> tuple[list[pa.StringArray], pa.RecordBatch]:
-    """The text fields; and `split`, `label`, `labels`, `file`, `record` and `draw`.
+    """Return a part's text fields and its rows' metadata.
 
-    The texts whose draws are `repeated` stay in train.
+    The metadata has the columns `split`, `label`, `labels`, `file`, `record` and `hash`. A row
+    whose text hash is in `repeated` goes to train instead of valid.
     """
     plan = load_plan(job)
     planned = plan.parts[part]
     rows = job.load_batch(part_file(planned.read, planned.number))
     labels = _label_ids(job, plan, rows["label"])
-    splits = _assign_splits(job, plan, planned.split, rows["draw"].to_numpy(), labels)
-    splits[(splits == VALID) & np.isin(rows["draw"].to_numpy(), repeated)] = TRAIN
-    facts = {
+    splits = _assign_splits(job, plan, planned.split, rows["hash"].to_numpy(), labels)
+    splits[(splits == VALID) & np.isin(rows["hash"].to_numpy(), repeated)] = TRAIN
+    metadata = {
         "split": splits,
         "label": _first_labels(labels),
         "labels": labels.to_arrow(),
         "file": plan.file_numbers[rows["input"].to_numpy()],
         "record": rows["record"].to_numpy() + planned.record_shift,
-        "draw": rows["draw"],
+        "hash": rows["hash"],
     }
-    return RowBatch(rows).texts, pa.record_batch(facts)
+    return RowBatch(rows).texts, pa.record_batch(metadata)
+
+
+def named_rows(job: BuildJob, metadata: pa.RecordBatch) -> Iterator[dict[str, Any]]:
+    """Yield each row's metadata, with names in place of the ids of its file, split and labels."""
+    files, names = load_reads(job).files, load_plan(job).labels.names
+    for row in metadata.to_pylist():
+        file, labels = files[row["file"]].path, [names[label] for label in row["labels"]]
+        yield row | {"file": file, "split": SPLITS[row["split"]], "labels": labels}
 
 
 def _label_ids(job: BuildJob, plan: SplitPlan, cells: pa.StringArray) -> Ragged:
-    """Each row's, rising, and once however it spells them."""
+    """Return each row's label ids in ascending order, without repeats."""
     labels, rows = split_labels(cells, job.settings.labels == "several")
     spellings = labels.dictionary_encode()
-    ids = np.array(
-        [plan.labels.ids[spelling] for spelling in spellings.dictionary.to_pylist()], np.int64
-    )
+    ids = np.array([plan.labels.ids[x] for x in spellings.dictionary.to_pylist()], np.int64)
     rows, ids = np.divmod(np.unique(pack_pairs(rows, ids[spellings.indices.to_numpy()])), 1 << 32)
     return Ragged(ids.astype(np.int32), np.searchsorted(rows, np.arange(len(cells) + 1)))
 
 
 def _first_labels(labels: Ragged) -> pa.Array:
-    """Null where there is none. Even -1 is a class to a program that indexes a list with it."""
+    """Return each row's first label, or null. A -1 would be a valid list index to a reader."""
     is_empty = labels.lengths == 0
     firsts = np.append(labels.values, np.int32(0))[np.where(is_empty, -1, labels.offsets[:-1])]
     return pa.array(firsts, mask=is_empty if is_empty.any() else None)
 
 
 def _assign_splits(
-    job: BuildJob, plan: SplitPlan, split: str, draws: Array, labels: Ragged
+    job: BuildJob, plan: SplitPlan, split: str, hashes: Array, labels: Ragged
 ) -> Array:
-    splits = np.full(len(draws), SPLITS.index(split), np.int8)
+    """Return each row's split. Training rows with the lowest text hashes are held out."""
+    splits = np.full(len(hashes), SPLITS.index(split), np.int8)
     must_stay = labels.keep_values(np.isin(labels.values, plan.unsplit_labels)).lengths > 0
     movable = (splits == TRAIN) & ~must_stay
-    splits[movable & (draws < plan.valid_fraction + job.settings.test_fraction)] = VALID
-    splits[movable & (draws < job.settings.test_fraction)] = TEST
+    splits[movable & (hashes < plan.valid_fraction + job.settings.test_fraction)] = VALID
+    splits[movable & (hashes < job.settings.test_fraction)] = TEST
     return splits

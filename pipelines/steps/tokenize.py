@@ -1,4 +1,4 @@
-"""Tokenize each part once, mark the rows that `--dedupe` drops, and tally the training tokens."""
+"""Tokenizes each part once, marks the rows that `--dedupe` drops, and counts training tokens."""
 
 import json
 from collections import Counter, defaultdict
@@ -7,51 +7,51 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
+from pydantic import BaseModel
 
 from gramshard.pipelines.engine.job import cached_for_stage
 from gramshard.pipelines.engine.shuffle import Shuffle
 from gramshard.pipelines.engine.stages import Stage
 from gramshard.pipelines.job import BuildJob
-from gramshard.pipelines.steps.deduplicate import (
-    DROPS,
-    REASONS,
-    REPEATED_FILE,
-    RepeatedTexts,
-    verdicts_of,
-)
-from gramshard.pipelines.steps.plan_splits import (
-    job_tokenizer,
-    list_parts,
-    load_plan,
-    load_reads,
-    parts_and_ranges,
-)
-from gramshard.pipelines.steps.row_metadata import DROPPED, TRAIN, load_part
+from gramshard.pipelines.planning.base_vocabulary import RULES_FILE
+from gramshard.pipelines.steps.deduplicate import DROPS, REASONS, drop_reasons, load_repeated
+from gramshard.pipelines.steps.plan_splits import list_parts, load_plan, shuffle_shape
+from gramshard.pipelines.steps.row_metadata import DROPPED, TRAIN, load_part, named_rows
 from gramshard.pipelines.steps.vocabulary.aggregate import combine, count_multi_label, count_ngrams
 from gramshard.readers.rejects import Reject
 from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.settings import SPLITS
+from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.storage.files import Struct
-from gramshard.text.tokenizers.base import TokenRows
+from gramshard.text.tokenizers.base import Tokenizer, TokenRows, load_tokenizer
 
 
-class RowCounts(Struct):
-    """Of one split's rows in one part."""
+class RowCounts(BaseModel, defer_build=True):
+    """The counts of one split's rows, in one part or summed over many."""
 
-    by_length: dict[int, int]
-    by_label: dict[int, int]
-    without_labels: int
-    truncated: int
+    part_rows: list[int] = []
+    by_length: Counter[int] = Counter()
+    by_label: Counter[int] = Counter()
+    dropped: Counter[str] = Counter()  # the rows that `--dedupe` dropped, by reason
+    without_labels: int = 0
+    truncated: int = 0
+
+    def add(self, other: "RowCounts") -> None:
+        self.part_rows += other.part_rows
+        self.by_length.update(other.by_length)
+        self.by_label.update(other.by_label)
+        self.dropped.update(other.dropped)
+        self.without_labels += other.without_labels
+        self.truncated += other.truncated
 
 
 class PartSummary(Struct):
     splits: dict[str, RowCounts]
-    dropped: dict[str, Counter[str]]  # by `--dedupe`, by split and reason
 
 
 def count_shuffle(kind: str) -> Shuffle:
     """Return the shuffle that sends each part's counts of these n-grams to their hash ranges."""
-    return Shuffle(f"{kind}-counts", parts_and_ranges, combine)
+    return Shuffle(f"{kind}-counts", shuffle_shape, combine)
 
 
 def part_summary_file(part: int) -> str:
@@ -63,39 +63,43 @@ def dropped_file(part: int) -> str:
 
 
 def _tokenize_part(job: BuildJob, part: int) -> None:
-    texts, facts = load_part(job, part, _repeated_draws(job))
-    facts, dropped = (
-        _drop_duplicates(job, part, texts, facts) if job.settings.dedupe else (facts, {})
-    )
+    texts, metadata = load_part(job, part, load_repeated(job))
+    dropped: dict[str, Counter[str]] = {}
+    if job.settings.dedupe:
+        metadata, dropped = _drop_duplicates(job, part, texts, metadata)
     tokens = job_tokenizer(job)(texts)
-    _save_tokens(job, part, tokens, facts)
+    _save_tokens(job, part, tokens, metadata)
     if not job.has_vocabulary:
-        counted = count_training_rows(job, tokens.ids, tokens.dictionary, facts)
+        counted = count_training_rows(job, tokens.ids, tokens.dictionary, metadata)
         hashes = map(xxhash.xxh3_64_intdigest, counted["ngram"].cast(pa.binary()).to_pylist())
         ranges = np.fromiter(hashes, np.uint64) % load_plan(job).ranges
         count_shuffle("token").scatter(job, part, counted, ranges)
-    job.save(
-        part_summary_file(part), PartSummary(splits=_count_rows(tokens, facts), dropped=dropped)
-    )
+    job.save(part_summary_file(part), PartSummary(splits=_count_rows(tokens, metadata, dropped)))
 
 
 @cached_for_stage
-def _repeated_draws(job: BuildJob) -> list[float]:
-    return job.load(REPEATED_FILE, RepeatedTexts).draws
+def load_rules(job: BuildJob) -> TokenizerRules:
+    return job.load(RULES_FILE, TokenizerRules)
+
+
+@cached_for_stage  # so that its cache of chunks carries over from part to part
+def job_tokenizer(job: BuildJob) -> Tokenizer:
+    return load_tokenizer(job.settings.text_settings, load_rules(job))
 
 
 def count_training_rows(
-    job: BuildJob, ids: Ragged, ngrams: pa.Array, facts: pa.RecordBatch
+    job: BuildJob, ids: Ragged, ngrams: pa.Array, metadata: pa.RecordBatch
 ) -> pa.RecordBatch:
-    is_train = facts["split"].to_numpy() == TRAIN
+    """Count the n-grams of a part's training rows by label. `ids` are positions in `ngrams`."""
+    is_train = metadata["split"].to_numpy() == TRAIN
     if job.settings.labels == "several":
-        labels, count = Ragged.from_arrow(facts["labels"]), len(load_plan(job).labels.names)
+        labels, count = Ragged.from_arrow(metadata["labels"]), len(load_plan(job).labels.names)
         return count_multi_label(ids, ngrams, labels, is_train, count)
-    return count_ngrams(ids, ngrams, facts["label"].to_numpy(), is_train)
+    return count_ngrams(ids, ngrams, metadata["label"].to_numpy(), is_train)
 
 
 def load_tokens(job: BuildJob, part: int) -> tuple[TokenRows, pa.RecordBatch]:
-    """A part's tokens, and each row's `split`, `label`, `labels`, `file` and `record`."""
+    """Return a part's tokens, and its rows' metadata as `load_part` describes it."""
     rows = job.load_batch(f"tokens/{part}.arrow")
     tokens = TokenRows(
         dictionary=job.load_batch(f"tokens/{part}-dictionary.arrow")["token"],
@@ -106,45 +110,50 @@ def load_tokens(job: BuildJob, part: int) -> tuple[TokenRows, pa.RecordBatch]:
     return tokens, rows
 
 
-def _save_tokens(job: BuildJob, part: int, tokens: TokenRows, facts: pa.RecordBatch) -> None:
+def _save_tokens(job: BuildJob, part: int, tokens: TokenRows, metadata: pa.RecordBatch) -> None:
     columns = {
         "ids": tokens.ids.to_arrow(),
         "new_sentence": tokens.ids.with_values(tokens.new_sentence).to_arrow(),
         "truncated": tokens.truncated,
     }
-    job.save_batch(
-        f"tokens/{part}.arrow", pa.record_batch(columns | {x: facts[x] for x in facts.schema.names})
-    )
+    columns |= {name: metadata[name] for name in metadata.schema.names}
+    job.save_batch(f"tokens/{part}.arrow", pa.record_batch(columns))
     dictionary = pa.record_batch({"token": tokens.dictionary})
     job.save_batch(f"tokens/{part}-dictionary.arrow", dictionary)
 
 
 def _drop_duplicates(
-    job: BuildJob, part: int, texts: list[pa.StringArray], facts: pa.RecordBatch
+    job: BuildJob, part: int, texts: list[pa.StringArray], metadata: pa.RecordBatch
 ) -> tuple[pa.RecordBatch, dict[str, Counter[str]]]:
-    """The facts with these rows marked, and their number by split and reason."""
-    verdicts, splits = verdicts_of(job, part, texts, facts), facts["split"].to_numpy()
+    """Return the metadata with duplicates marked as dropped, and counts by split and reason.
+
+    The dropped rows are also saved, for the dataset's file of rejects.
+    """
+    reasons, splits = drop_reasons(job, part, texts, metadata), metadata["split"].to_numpy()
     dropped: dict[str, Counter[str]] = defaultdict(Counter)
-    lines, files, names = [], load_reads(job).files, load_plan(job).labels.names
-    chosen = np.flatnonzero(verdicts)
+    lines, chosen = [], np.flatnonzero(reasons)
     contents = pc.binary_join_element_wise(*(text.take(chosen) for text in texts), " ").to_pylist()
-    for at, row, content in zip(chosen, facts.take(chosen).to_pylist(), contents, strict=True):
-        dropped[SPLITS[row["split"]]][reason := REASONS[verdicts[at]]] += 1
-        entry = {
-            "file": files[row["file"]].path,
-            **Reject(row["record"], reason, content)._asdict(),
-        }
-        lines.append(json.dumps(entry | {"labels": [names[x] for x in row["labels"]]}) + "\n")
+    for at, row, content in zip(
+        chosen, named_rows(job, metadata.take(chosen)), contents, strict=True
+    ):
+        reject = Reject(row["record"], REASONS[reasons[at]], content)
+        dropped[row["split"]][reject.reason] += 1
+        entry = {"file": row["file"], **reject._asdict(), "labels": row["labels"]}
+        lines.append(json.dumps(entry) + "\n")
     job.save_bytes(dropped_file(part), "".join(lines).encode())
-    marked = pa.array(np.where(verdicts > 0, np.int8(DROPPED), splits))
-    return facts.set_column(0, "split", marked), dropped
+    marked = pa.array(np.where(reasons > 0, np.int8(DROPPED), splits))
+    return metadata.set_column(0, "split", marked), dropped
 
 
-def _count_rows(tokens: TokenRows, facts: pa.RecordBatch) -> dict[str, RowCounts]:
-    counts, splits, labels = {}, facts["split"].to_numpy(), Ragged.from_arrow(facts["labels"])
-    for split in np.unique(splits[splits != DROPPED]):
+def _count_rows(
+    tokens: TokenRows, metadata: pa.RecordBatch, dropped: dict[str, Counter[str]]
+) -> dict[str, RowCounts]:
+    counts, splits, labels = {}, metadata["split"].to_numpy(), Ragged.from_arrow(metadata["labels"])
+    for split, name in enumerate(SPLITS):
         chosen = splits == split
-        counts[SPLITS[split]] = RowCounts(
+        counts[name] = RowCounts(
+            part_rows=[int(chosen.sum())],
+            dropped=dropped.get(name, Counter()),
             by_length=Counter(tokens.ids.lengths[chosen].tolist()),
             by_label=Counter(labels.values[np.repeat(chosen, labels.lengths)].tolist()),
             without_labels=int((labels.lengths[chosen] == 0).sum()),

@@ -1,4 +1,4 @@
-"""Encode each part and scatter its rows; then gather, shuffle and write each shard."""
+"""Encodes each part and scatters its rows, then gathers, shuffles and writes each shard."""
 
 from collections.abc import Sequence
 
@@ -12,9 +12,9 @@ from gramshard.pipelines.engine.stages import Stage
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import VOCABULARY_FILE
 from gramshard.pipelines.steps.plan_shards import ShardPlan, load_shard_plan
-from gramshard.pipelines.steps.plan_splits import list_parts, load_plan, load_rules
+from gramshard.pipelines.steps.plan_splits import list_parts, load_plan
 from gramshard.pipelines.steps.row_metadata import DROPPED
-from gramshard.pipelines.steps.tokenize import load_tokens
+from gramshard.pipelines.steps.tokenize import load_rules, load_tokens
 from gramshard.runtime.errors import DamagedFileError
 from gramshard.runtime.hashing import splitmix64
 from gramshard.runtime.ragged import Array, offsets_of
@@ -27,6 +27,8 @@ from gramshard.text.encoding import Encoder
 
 
 class WrittenShard(Struct):
+    """What the manifest and the index need to know about one written shard."""
+
     shard: Shard | None = None  # a bucket of a few huge rows can leave one of its shards empty
     blocks: Sequence[shards.Block] = ()
     unknown_tokens: int = 0
@@ -37,12 +39,12 @@ def shard_entry(shard: int) -> str:
 
 
 def _encode_part(job: BuildJob, part: int) -> None:
-    tokens, facts = load_tokens(job, part)
+    tokens, metadata = load_tokens(job, part)
     token_ids, bigram_ids = _encoder(job).encode(tokens)
-    splits = facts["split"].to_numpy()
+    splits = metadata["split"].to_numpy()
     numbers, targets = _place_rows(load_shard_plan(job), part, splits, token_ids.lengths)
     columns = {"row": numbers, "tokens": token_ids.to_arrow(), "bigrams": bigram_ids.to_arrow()}
-    columns |= {name: facts[name] for name in ("label", "labels", "file", "record")}
+    columns |= {name: metadata[name] for name in ("label", "labels", "file", "record")}
     schema = shards.row_schema(job.settings.labels)
     rows, is_kept = pa.record_batch(columns, schema=schema), splits != DROPPED
     _ROWS.scatter(job, part, rows if is_kept.all() else rows.filter(is_kept), targets[is_kept])
@@ -53,7 +55,7 @@ def _list_shards(job: BuildJob) -> list[float]:
 
 
 def _is_written(job: BuildJob, shard: int) -> bool:
-    """The output may have been deleted or replaced since an interrupted build wrote to it."""
+    """Return whether the shard is in the output, which may have changed since an earlier run."""
     try:
         file = job.load(shard_entry(shard), WrittenShard).shard
         if file:
@@ -71,12 +73,11 @@ def _write_shard(job: BuildJob, shard: int) -> None:
         order = np.argsort(splitmix64(rows["row"].to_numpy()))
         name = f"{planned.split}-b{planned.bucket:02}-{planned.number:05}"
         file, blocks = shards.write_shard(job.data, name, rows, order, job.settings.format)
+        is_unknown = pc.list_flatten(rows["tokens"]).to_numpy() == load_rules(job).unknown
         written = WrittenShard(
             shard=Shard(**file.model_dump(), rows=len(rows), bucket=planned.bucket),
             blocks=blocks,
-            unknown_tokens=int(
-                (pc.list_flatten(rows["tokens"]).to_numpy() == load_rules(job).unknown).sum()
-            ),
+            unknown_tokens=int(is_unknown.sum()),
         )
     job.save(shard_entry(shard), written)
 
@@ -93,7 +94,7 @@ def _encoder(job: BuildJob) -> Encoder:
 def _place_rows(
     shard_plan: ShardPlan, part: int, splits: Array, lengths: Array
 ) -> tuple[Array, Array]:
-    """Each row's number in its split, and its shard's position among all shards."""
+    """Return each row's number in its split, and its shard's position among all shards."""
     numbers, targets = np.empty((2, len(splits)), np.int64)
     first_shard = 0
     for name, split in shard_plan.splits.items():
@@ -101,8 +102,8 @@ def _place_rows(
         numbers[chosen] = split.first_rows[part] + np.arange(chosen.sum())
         buckets = np.searchsorted([bucket.max_length for bucket in split.buckets], lengths[chosen])
         counts = np.array(split.bucket_shards)
-        draws = (splitmix64(numbers[chosen]) & 0xFFFFFFFF).astype(np.int64)
-        targets[chosen] = first_shard + offsets_of(counts)[buckets] + draws % counts[buckets]
+        hashes = (splitmix64(numbers[chosen]) & 0xFFFFFFFF).astype(np.int64)
+        targets[chosen] = first_shard + offsets_of(counts)[buckets] + hashes % counts[buckets]
         first_shard += counts.sum()
     return numbers, targets
 

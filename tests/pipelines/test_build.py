@@ -59,8 +59,9 @@ def test_only_overwrite_replaces_and_only_our_own_files(corpus, tmp_path):
     with pytest.raises(GramshardError, match="Pass `overwrite=True`"):
         build(train, output, min_count=3)
     one_class = write_csv(tmp_path / "one.csv", [("a", "x"), ("b", "x")])
-    with pytest.raises(GramshardError, match=r"^Only one class.*--label\.$"):
+    with pytest.raises(GramshardError) as caught:
         build(one_class, output, overwrite=True)
+    assert re.fullmatch(r"Only one class.*pass `label`\.", str(caught.value))
     assert Dataset(output).manifest == old
     assert [fault.partition(" is a stray")[0] for fault in find_faults(Dataset(output))] == sorted(
         map(str, own_files)
@@ -137,7 +138,9 @@ def on_small_disk(folder, megabytes, script):
 def test_too_little_room_is_reported_before_any_work(large_file, tmp_path):
     done = on_small_disk(tmp_path, 20, f'"$gramshard" build {large_file} -o out --work-dir disk')
     assert done.returncode == 1
-    assert re.fullmatch(r"Error: .* too little room for the work files.*--work-dir.\n", done.stderr)
+    assert re.fullmatch(
+        r"Error: .* too little space for the work files.*--work-dir.\n", done.stderr
+    )
     assert [path.name for path in tmp_path.iterdir()] == ["disk"]
 
 

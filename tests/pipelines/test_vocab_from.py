@@ -59,7 +59,7 @@ def test_a_contrary_setting_is_refused(corpus, model, tmp_path, other):
 
 def test_a_dataset_with_its_own_vocabulary_is_refused_with_the_way_out(corpus, model, tmp_path):
     own = build_directly(tmp_path / "own", corpus / "test.csv")
-    with pytest.raises(GramshardError, match="build it with `vocab_from`"):
+    with pytest.raises(GramshardError, match="build the dataset with `vocab_from`"):
         evaluate(model, own.root)
     with pytest.raises(GramshardError, match="is neither"):
         build_directly(tmp_path / "new", corpus / "test.csv", vocab_from=tmp_path)

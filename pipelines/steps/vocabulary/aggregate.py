@@ -1,4 +1,4 @@
-"""The arithmetic of the vocabulary: exact counts of n-grams, and what follows from them."""
+"""The arithmetic of the vocabulary: exact n-gram counts, and the statistics derived from them."""
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ _COLUMNS = ("ngram", "label", "count", "documents")
 
 
 def count_ngrams(ids: Ragged, ngrams: pa.Array, labels: Array, counted: Array) -> pa.RecordBatch:
-    """For each n-gram and label: occurrences and documents among the `counted` rows.
+    """Count the occurrences and documents of each n-gram and label among the `counted` rows.
 
     `ids` holds positions in `ngrams`.
     """
@@ -37,7 +37,10 @@ def _count(
     latest: OutIntMatrix,
     entries: OutIntMatrix,
 ) -> int:
-    """`rows` come label by label. `latest` has each n-gram's newest entry, and its newest row."""
+    """Fill `entries` with the counts of each n-gram and label, and return how many there are.
+
+    `rows` must be sorted by label. `latest` holds each n-gram's newest entry and newest row.
+    """
     size = label_start = 0
     for at, row in enumerate(rows):
         if at and labels[row] != labels[rows[at - 1]]:
@@ -58,37 +61,35 @@ def _count(
 def count_multi_label(
     ids: Ragged, ngrams: pa.Array, labels: Ragged, counted: Array, label_count: int
 ) -> pa.RecordBatch:
-    """For rows with several labels, whose tallies by label add up to too much.
+    """Count n-grams in multi-label rows, where summing over labels would count a row twice.
 
-    Rows without a label count under one more, `label_count`. The true totals go under the next,
-    and the others carry documents alone.
+    Rows without a label count under the extra label `label_count`. The true totals go under
+    `label_count + 1`, and the entries of all other labels carry only document counts.
     """
     totals = count_ngrams(ids, ngrams, np.full(len(ids), label_count + 1, np.int32), counted)
     empty = np.flatnonzero(labels.lengths == 0)
-    rows, values = (
-        np.append(labels.value_rows(), empty),
-        np.append(labels.values, [label_count] * len(empty)),
-    )
+    rows = np.append(labels.value_rows(), empty)
+    values = np.append(labels.values, [label_count] * len(empty))
     by_label = count_ngrams(ids.take(rows), ngrams, values, counted[rows])
     uncounted = pa.array(np.zeros(len(by_label), np.int32))
     return pa.concat_batches([totals, by_label.set_column(2, "count", uncounted)])
 
 
-def combine(tallies: pa.Table) -> pa.Table:
-    """One row for each n-gram and label, so that a common n-gram cannot swamp its range."""
-    _, ids = _number(tallies["ngram"])
-    keys, groups = number_distinct(pack_pairs(ids, tallies["label"].to_numpy()))
+def combine(partials: pa.Table) -> pa.Table:
+    """Sum the entries of each n-gram and label, so that a common n-gram cannot swamp its range."""
+    _, ids = _number(partials["ngram"])
+    keys, groups = number_distinct(pack_pairs(ids, partials["label"].to_numpy()))
     members = np.empty(len(keys), np.int64)
     members[groups] = np.arange(len(groups))
-    summed = tallies.take(members)
+    summed = partials.take(members)
     for name in ("count", "documents"):
-        sums = np.bincount(groups, tallies[name].to_numpy()).astype(np.int64)
+        sums = np.bincount(groups, partials[name].to_numpy()).astype(np.int64)
         summed = summed.set_column(summed.schema.get_field_index(name), name, pa.array(sums))
     return summed
 
 
 def _number(ngrams: pa.ChunkedArray) -> tuple[pa.Array, Array]:
-    """The distinct ones, and the position of each among them."""
+    """Return the distinct n-grams, and the position of each input n-gram among them."""
     if pa.types.is_string(ngrams.type):
         encoded = ngrams.combine_chunks().dictionary_encode()
         return encoded.dictionary, encoded.indices.to_numpy()
@@ -97,57 +98,56 @@ def _number(ngrams: pa.ChunkedArray) -> tuple[pa.Array, Array]:
 
 
 def sum_counts(
-    tallies: pa.Table, label_shares: Array, min_count: int
+    partials: pa.Table, label_shares: Array, min_count: int
 ) -> tuple[pa.RecordBatch, pa.RecordBatch]:
-    """Each n-gram that occurs `min_count` times: its statistics, and its documents by label.
+    """Return the statistics of the n-grams that reach `min_count`, and their documents by label.
 
-    The last of `label_shares` is that of the rows without a label.
+    The last of `label_shares` is the share of the rows without a label.
     """
-    dictionary, ids = _number(tallies["ngram"])
-    counts = np.bincount(ids, tallies["count"].to_numpy()).astype(np.int64)
-    keys, groups = number_distinct(pack_pairs(ids, tallies["label"].to_numpy()))
+    dictionary, ids = _number(partials["ngram"])
+    counts = np.bincount(ids, partials["count"].to_numpy()).astype(np.int64)
+    keys, groups = number_distinct(pack_pairs(ids, partials["label"].to_numpy()))
     frequent = np.flatnonzero(counts[keys >> 32] >= min_count)
     order = frequent[np.argsort(keys[frequent])]
     ngram, label = keys[order] >> 32, keys[order] & 0xFFFFFFFF
-    in_label = np.bincount(groups, tallies["documents"].to_numpy())[order].astype(np.int64)
+    in_label = np.bincount(groups, partials["documents"].to_numpy())[order].astype(np.int64)
 
     firsts = run_starts(ngram)
     labels_seen = np.diff(firsts, append=len(ngram))
-    is_total = label == len(label_shares)  # see `tally_several`
+    is_total = label == len(label_shares)  # see `count_multi_label`
     in_all = in_label[is_total] if is_total.any() else np.add.reduceat(in_label, firsts)
     shares = np.append(label_shares, 1.0)[label]
     ratios = _log_ratios(in_label, np.repeat(in_all, labels_seen), shares)
     ratios[is_total] = -np.inf
     contrast = np.maximum.reduceat(ratios, firsts)
     largest = np.flatnonzero(ratios == np.repeat(contrast, labels_seen))
-    telling = label[largest[run_starts(ngram[largest])]].astype(np.int32)
-    is_none = telling == len(label_shares) - 1
-    statistics = pa.record_batch(
-        {
-            "ngram": dictionary.take(ngram[firsts]),
-            "count": counts[ngram[firsts]],
-            "documents": in_all,
-            "contrast": np.maximum(contrast, 0).astype(np.float32),
-            "contrast_label": pa.array(telling, mask=is_none if is_none.any() else None),
-        }
-    )
+    best_label = label[largest[run_starts(ngram[largest])]].astype(np.int32)
+    is_none = best_label == len(label_shares) - 1
+    columns = {
+        "ngram": dictionary.take(ngram[firsts]),
+        "count": counts[ngram[firsts]],
+        "documents": in_all,
+        "contrast": np.maximum(contrast, 0).astype(np.float32),
+        "contrast_label": pa.array(best_label, mask=is_none if is_none.any() else None),
+    }
     ngrams = pa.DictionaryArray.from_arrays(ngram, dictionary)
-    return statistics, pa.record_batch({"ngram": ngrams, "label": label, "documents": in_label})
+    by_label = pa.record_batch({"ngram": ngrams, "label": label, "documents": in_label})
+    return pa.record_batch(columns), by_label
 
 
 def top_by_label(by_label: pa.RecordBatch, labels: list[int], size: int) -> pa.RecordBatch:
-    """For each of these labels, the `size` n-grams in the most documents, and any that tie."""
+    """Return, for each of these labels, the `size` n-grams in the most documents, with any ties."""
     label, documents = by_label["label"].to_numpy(), by_label["documents"].to_numpy()
-    is_leader = np.zeros(len(by_label), bool)
+    is_top = np.zeros(len(by_label), bool)
     for own in (np.flatnonzero(label == at) for at in labels):
         least = np.partition(documents[own], -size)[-size] if len(own) > size else 0
-        is_leader[own[documents[own] >= least]] = True
-    found = by_label.filter(is_leader)
+        is_top[own[documents[own] >= least]] = True
+    found = by_label.filter(is_top)
     return found.set_column(0, "ngram", found["ngram"].dictionary_decode())
 
 
 def most_common(statistics: pa.Table, size: int) -> pa.Table:
-    """The `size` commonest n-grams, in order. Ties go by token text, or by a pair's ids."""
+    """Return the `size` commonest n-grams in order. Ties go by token text, or by a pair's ids."""
     ngrams = statistics["ngram"].combine_chunks()
     is_text = pa.types.is_string(ngrams.type)
     order = pc.sort_indices(ngrams).to_numpy() if is_text else np.argsort(ngrams.to_numpy())
@@ -156,10 +156,10 @@ def most_common(statistics: pa.Table, size: int) -> pa.Table:
 
 
 def _log_ratios(in_label: Array, in_all: Array, label_share: Array) -> Array:
-    """How much likelier a document of the label is to hold the n-gram than any other document.
+    """Return the log of how much likelier the n-gram is in the label's documents than in others.
 
-    Each count is scaled to the whole corpus before smoothing. A label without the n-gram then
-    never has the largest ratio, so such pairs need no tally.
+    Each count is scaled to the whole corpus before smoothing. A label without the n-gram then never
+    has the largest ratio, so such pairs need not be counted.
     """
     inside = in_label / label_share + _SMOOTHING
     rest = 1 - label_share  # none, for a label that every row has

@@ -1,6 +1,7 @@
-"""Counting n-grams in the training rows: tokens first, then pairs of ids, then pairs with those.
+"""Counts n-grams in the training rows: first tokens, then bigrams, then trigrams.
 
-An n-gram is never commoner than its parts, so extending only what was kept loses none.
+Each length is counted as pairs of ids from the shorter lengths. An n-gram is never commoner than
+its parts, so extending only the n-grams that were kept loses none.
 """
 
 from collections.abc import Iterator
@@ -17,14 +18,8 @@ from gramshard.pipelines.steps.plan_splits import list_parts, list_ranges, load_
 from gramshard.pipelines.steps.row_metadata import TRAIN
 from gramshard.pipelines.steps.statistics import NGRAMS_SHOWN, shown_labels, top_ngrams_file
 from gramshard.pipelines.steps.tokenize import count_shuffle, count_training_rows, load_tokens
+from gramshard.pipelines.steps.vocabulary import rank
 from gramshard.pipelines.steps.vocabulary.aggregate import sum_counts, top_by_label
-from gramshard.pipelines.steps.vocabulary.rank import (
-    KINDS,
-    rank,
-    totals_file,
-    vocabulary_so_far,
-    write_vocabulary,
-)
 from gramshard.runtime.hashing import splitmix64
 from gramshard.runtime.ragged import Ragged
 from gramshard.text.encoding import Encoder
@@ -32,8 +27,8 @@ from gramshard.text.kernels.key_table import ABSENT, number_distinct
 
 
 def build_vocabulary(job: BuildJob) -> Iterator[Stage | Step]:
-    """For each length of n-gram: count in every part, sum by hash range, and rank the sums."""
-    for kind in KINDS[: job.settings.ngrams]:
+    """Yield stages that, for each n-gram length, count by part, sum by hash range, and rank."""
+    for kind in rank.KINDS[: job.settings.ngrams]:
         shuffle, totals = count_shuffle(kind), f"{kind}-totals"
         if kind != "token":  # tokens are counted as they are tokenized
             count = partial(_count_part, kind)
@@ -41,13 +36,13 @@ def build_vocabulary(job: BuildJob) -> Iterator[Stage | Step]:
         yield shuffle.merge_stage(f"Merge {kind}s")
         add, writes = partial(_sum_range, kind), [totals, "top-ngrams"]
         yield Stage(f"Sum {kind}s", list_ranges, add, "ranges", [shuffle.merged], writes)
-        yield Step(partial(rank, kind), reads=[totals])
-    yield Step(write_vocabulary)
+        yield Step(partial(rank.rank_ngrams, kind), reads=[totals])
+    yield Step(rank.write_vocabulary)
 
 
 def _count_part(kind: str, job: BuildJob, part: int) -> None:
     tokens, rows = load_tokens(job, part)
-    length, packed = KINDS.index(kind) + 1, Ragged.empty(len(rows), np.int64)
+    length, packed = rank.KINDS.index(kind) + 1, Ragged.empty(len(rows), np.int64)
     if (rows["split"].to_numpy() == TRAIN).any():
         packed = _encoder(job, length - 1).candidates(tokens, length)
     distinct, positions = number_distinct(packed.values)
@@ -62,12 +57,11 @@ def _sum_range(kind: str, job: BuildJob, hash_range: int) -> None:
     shares = np.array([*train.label_rows, train.rows_without_labels]) / train.first_rows[-1]
     by_part = count_shuffle(kind).gather(job, hash_range)
     counts, by_label = sum_counts(by_part, shares, job.settings.min_count)
-    job.save_batch(totals_file(kind, hash_range), counts)
-    job.save_batch(
-        top_ngrams_file(kind, hash_range), top_by_label(by_label, shown_labels(job), NGRAMS_SHOWN)
-    )
+    job.save_batch(rank.totals_file(kind, hash_range), counts)
+    top = top_by_label(by_label, shown_labels(job), NGRAMS_SHOWN)
+    job.save_batch(top_ngrams_file(kind, hash_range), top)
 
 
 @cached_for_stage
 def _encoder(job: BuildJob, longest: int) -> Encoder:
-    return Encoder(vocabulary_so_far(job, longest))
+    return Encoder(rank.vocabulary_so_far(job, longest))

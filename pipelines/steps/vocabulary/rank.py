@@ -1,4 +1,4 @@
-"""From the counts of all ranges to the vocabulary: the commonest n-grams, in order."""
+"""Ranks the counts of all hash ranges, and keeps the commonest n-grams as the vocabulary."""
 
 from typing import Any
 
@@ -8,11 +8,14 @@ import pyarrow.compute as pc
 
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import VOCABULARY_FILE
-from gramshard.pipelines.steps.plan_splits import job_tokenizer, load_plan
+from gramshard.pipelines.steps.plan_splits import load_plan
+from gramshard.pipelines.steps.tokenize import job_tokenizer
 from gramshard.pipelines.steps.vocabulary.aggregate import most_common
 from gramshard.runtime.errors import GramshardError
+from gramshard.schemas.manifest import VocabularyFile
 from gramshard.schemas.tables import table_from_bytes, table_to_bytes
 from gramshard.schemas.vocabulary import RESERVED, STATISTICS, Vocabulary
+from gramshard.storage.files import store
 
 KINDS = ("token", "bigram", "trigram")
 _BUCKETS_PER_TOKEN, _MOST_BUCKETS = 8, 2_000_000  # for character n-grams
@@ -22,7 +25,8 @@ def totals_file(kind: str, hash_range: int) -> str:
     return f"{kind}-totals/{hash_range}.arrow"
 
 
-def rank(kind: str, job: BuildJob) -> None:
+def rank_ngrams(kind: str, job: BuildJob) -> None:
+    """Save the commonest n-grams of one kind, in order."""
     ranked = _commonest(job, kind)
     if kind == "token":
         if not len(ranked):
@@ -36,30 +40,45 @@ def rank(kind: str, job: BuildJob) -> None:
 
 
 def vocabulary_so_far(job: BuildJob, longest: int) -> Vocabulary:
-    return Vocabulary.from_ranked(*_ranked(job, longest), **_facts(job, 0))
+    """Return a vocabulary of the ranked n-grams up to length `longest`, before the final cap."""
+    return Vocabulary.from_ranked(*_ranked(job, longest), **_metadata(job, 0))
 
 
 def write_vocabulary(job: BuildJob) -> None:
+    """Save the vocabulary: the commonest n-grams of all lengths, up to `--max-vocab` in all."""
     tables = _ranked(job, job.settings.ngrams)
     counts = [table["count"].to_numpy() for table in tables]
     capacity = _capacity(job)
     if job.settings.pretrained:  # every piece keeps its id
         counts[0] = np.full(len(counts[0]), 2**62)
         capacity = max(job.settings.max_vocab, len(counts[0]))
-    # The shorter win ties, so the cut keeps the parts of each n-gram that it keeps.
+    # Shorter n-grams win ties, so the parts of every kept n-gram are kept too.
     kept = np.argsort(-np.concatenate(counts), kind="stable")[:capacity]
     kinds = np.searchsorted(np.cumsum(list(map(len, counts))), kept, side="right")
-    cut = [
-        table[:size] for table, size in zip(tables, np.bincount(kinds, minlength=3), strict=False)
-    ]
-    if len(cut) == 3:  # the bigrams' ids fall by the number of tokens that were cut
-        shifted = pc.subtract(cut[2]["ngram"], (len(tables[0]) - len(cut[0])) << 32)
-        cut[2] = cut[2].set_column(0, "ngram", shifted)
-    vocabulary = Vocabulary.from_ranked(*cut, **_facts(job, len(cut[0])))
+    sizes = np.bincount(kinds, minlength=len(tables))
+    truncated = [table[:size] for table, size in zip(tables, sizes, strict=True)]
+    if len(truncated) == 3:  # the bigrams' ids fall by the number of tokens that were dropped
+        shifted = pc.subtract(truncated[2]["ngram"], (len(tables[0]) - len(truncated[0])) << 32)
+        truncated[2] = truncated[2].set_column(0, "ngram", shifted)
+    vocabulary = Vocabulary.from_ranked(*truncated, **_metadata(job, len(truncated[0])))
     job.save_bytes(VOCABULARY_FILE, table_to_bytes(vocabulary.table))
 
 
-def _facts(job: BuildJob, tokens: int) -> dict[str, Any]:
+def store_vocabulary(job: BuildJob) -> tuple[Vocabulary, VocabularyFile]:
+    """Copy the vocabulary into the dataset, and return it with its entry in the manifest."""
+    data = job.load_bytes(VOCABULARY_FILE)
+    vocabulary = Vocabulary.from_bytes(data)
+    return vocabulary, VocabularyFile(
+        **store(job.data, "vocab.arrow", data).model_dump(),
+        size=vocabulary.size,
+        tokens=vocabulary.first_bigram - vocabulary.reserved,
+        bigrams=len(vocabulary) - vocabulary.first_bigram - vocabulary.trigrams,
+        trigrams=vocabulary.trigrams,
+        subwords=vocabulary.size - len(vocabulary),
+    )
+
+
+def _metadata(job: BuildJob, tokens: int) -> dict[str, Any]:
     if job.settings.pretrained:
         return {"word_pieces": True}
     if job.settings.char_ngrams and tokens:
@@ -77,19 +96,20 @@ def _capacity(job: BuildJob) -> int:
 
 
 def _commonest(job: BuildJob, kind: str) -> pa.Table:
-    """Holds little more than the cap and one range."""
-    held: list[pa.Table] = []
+    """Return the commonest n-grams, holding little more than the cap and one range in memory."""
+    buffer: list[pa.Table] = []
     capacity, floor = _capacity(job), 0
     for hash_range in range(load_plan(job).ranges):
-        if sum(map(len, held)) > 1.25 * capacity:
-            held = [most_common(pa.concat_tables(held), capacity)]
-            floor = held[0]["count"][-1]
+        if sum(map(len, buffer)) > 1.25 * capacity:
+            buffer = [most_common(pa.concat_tables(buffer), capacity)]
+            floor = buffer[0]["count"][-1]
         counts = pa.table(job.load_batch(totals_file(kind, hash_range)))
-        held.append(counts.filter(pc.greater_equal(counts["count"], floor)))
-    return most_common(pa.concat_tables(held), capacity)
+        buffer.append(counts.filter(pc.greater_equal(counts["count"], floor)))
+    return most_common(pa.concat_tables(buffer), capacity)
 
 
 def _in_order_of(pieces: pa.StringArray, ranked: pa.Table) -> pa.Table:
+    """Return the statistics in the order of a pretrained tokenizer's pieces, with 0 if unseen."""
     found = ranked.take(pc.index_in(pieces, ranked["ngram"].combine_chunks()))
     columns = {name: found[name].fill_null(0) for name in STATISTICS[:3]}
     return pa.table({"ngram": pieces, **columns, "contrast_label": found["contrast_label"]})
