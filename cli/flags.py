@@ -51,16 +51,8 @@ _VERBOSE = typer.Option("--verbose", help="Log each stage and epoch.", rich_help
 VERBOSE = inspect.Parameter(
     "verbose", _KEYWORD, default=False, annotation=Annotated[bool, _VERBOSE]
 )
-_PANELS: dict[type[Settings], str] = {
-    settings.ReadSettings: "Reading files (detected unless given)",
-    settings.BuildFiles: "Other inputs",
-    settings.BuildSettings: "Building the dataset",
-    settings.RunnerSettings: "Running the build",
-    settings.TrainSettings: "Training (chosen for the dataset unless given)",
-    settings.LaunchSettings: "Running the training",
-}
 _LENGTH_FORMS = {
-    "buckets": "auto, or rising lengths such as 64,128,467",
+    "buckets": "auto, or increasing lengths such as 64,128,467",
     "char_ngrams": "two lengths such as 3,6",
 }
 
@@ -71,7 +63,7 @@ def with_flags(*groups: type[Settings], common: str = "") -> Callable[[Command],
     `--help` lists the command's own options first, with the settings that `common` names.
     """
     flags = [
-        _flag(each, None if each.name in common.split() else _PANELS[group])
+        _flag(each, None if each.name in common.split() else group.TITLE)
         for group in groups
         for each in group.declared()
     ]

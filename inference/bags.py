@@ -13,7 +13,6 @@ from gramshard.runtime.jit import (
     OutFloats,
     OutInts,
     OutMatrix,
-    add_scaled,
     compiled,
     prefetch,
 )
@@ -58,6 +57,12 @@ def weighted_bags(tokens: Ragged, extras: Ragged, weight_of: Array) -> Bags:
     rows = tokens.values, tokens.offsets, extras.values, extras.offsets
     _make_bags(*rows, weight_of, slots, ids, weights, offsets)
     return Bags(ids[: offsets[-1]], weights[: offsets[-1]], offsets)
+
+
+@compiled
+def add_scaled(target: OutFloats, source: Floats, scale: np.float32) -> None:
+    for at in range(len(target)):
+        target[at] += scale * source[at]
 
 
 @compiled

@@ -56,7 +56,7 @@ class Classifier:
         self.stored = stored = StoredModel.load(self.root)
         self.manifest, self.labels = stored.manifest, stored.manifest.labels
         self.needs_labels = self.manifest.settings.model_entry.needs_labels
-        if stored.several_labels and self.needs_labels:
+        if stored.multi_label and self.needs_labels:
             self.prediction_type = LabelSet
         _check_code(stored, code)
         needs_torch = self.manifest.needs_torch(device)
@@ -85,14 +85,14 @@ class Classifier:
         require_at_least("--top-k", top_k, 1)
         self.check_threshold(threshold)
         pieces = self.probabilities(*self.encode(fields))
-        if self.stored.several_labels:
+        if self.stored.multi_label:
             threshold = _MULTI_LABEL_THRESHOLD if threshold is None else threshold
             return [x for part in pieces for x in label_sets(part, self.labels, top_k, threshold)]
         return [x for part in pieces for x in top_predictions(part, self.labels, top_k, threshold)]
 
     def evaluate(self, source: EvalSource, top_k: int, threshold: float | None) -> AnyEvaluation:
         """Score the model on encoded rows. Programs call `gramshard.trainer.evaluate` instead."""
-        if self.stored.several_labels:
+        if self.stored.multi_label:
             threshold = _MULTI_LABEL_THRESHOLD if threshold is None else threshold
             return score_label_sets(self, source, top_k, threshold)
         return score_labels(self, source, threshold)

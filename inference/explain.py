@@ -75,7 +75,7 @@ def _by_occlusion(classifier: Classifier, row: TokenRows) -> Explanation:
 def _log_scores(classifier: Classifier, row: TokenRows, kept: Array) -> Array:
     row = replace(row, ids=row.ids.keep_values(kept), new_sentence=row.new_sentence[kept])
     ((probabilities,),) = classifier.probabilities(*classifier.encoder.encode(row))
-    if classifier.stored.several_labels:
+    if classifier.stored.multi_label:
         probabilities = probabilities.clip(1e-7, 1 - 1e-7)
         probabilities /= 1 - probabilities
     return np.asarray(np.log(probabilities.clip(min=1e-30)))
@@ -86,7 +86,7 @@ def _contrast(classifier: Classifier, scores: Array) -> tuple[Array, str | None]
     first, *others = np.argsort(-scores, kind="stable")[:2]
     signs = np.zeros_like(scores)
     signs[first] = 1
-    if classifier.stored.several_labels:
+    if classifier.stored.multi_label:
         return signs, None
     signs[others[0]] = -1
     return signs, classifier.labels[others[0]]

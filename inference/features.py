@@ -65,7 +65,7 @@ def feature_weights(vocabulary: Vocabulary, training_rows: int, labels: int) -> 
     return np.asarray(weights, np.float32)
 
 
-def documents_by_id(vocabulary: Vocabulary) -> Array:
+def document_frequencies(vocabulary: Vocabulary) -> Array:
     """Return each id's document frequency. A character n-gram gets the sum over its tokens."""
     documents: Array = vocabulary.table["documents"].to_numpy()
     if not vocabulary.subwords:

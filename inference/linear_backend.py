@@ -28,7 +28,7 @@ class LinearBackend:
         self.weights = weights = stored.weights(safetensors.numpy.load)
         settings = stored.manifest.settings
         ids, dim = stored.vocabulary.size, settings.dim
-        self.outputs, self._is_multi_label = len(stored.manifest.labels), stored.several_labels
+        self.outputs, self._is_multi_label = len(stored.manifest.labels), stored.multi_label
         shapes = {
             "feature_weights": (ids,),
             "table.weight": (ids, dim),

@@ -73,7 +73,7 @@ class FilledText(Prediction):
         return [self.text], self.top if len(self.top) > 1 else []
 
 
-def rank(probabilities: Array, top_k: int) -> tuple[Array, Array]:
+def top_outputs(probabilities: Array, top_k: int) -> tuple[Array, Array]:
     """Return the likeliest outputs in order, and their probabilities, each as [rows, top_k]."""
     if top_k == 1:
         ids = probabilities.argmax(axis=1)[:, None]
@@ -93,7 +93,7 @@ def top_predictions(
     probabilities: Array, names: Sequence[str], top_k: int, threshold: float | None = None
 ) -> list[Prediction]:
     predictions = []
-    for ids, values in zip(*(x.tolist() for x in rank(probabilities, top_k)), strict=True):
+    for ids, values in zip(*(x.tolist() for x in top_outputs(probabilities, top_k)), strict=True):
         top = [Choice(names[at], value) for at, value in zip(ids, values, strict=True)]
         label = top[0].label if reaches(values[0], threshold) else None
         predictions.append(Prediction(label, values[0], top))

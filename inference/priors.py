@@ -6,7 +6,7 @@ from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.tokenizer_rules import TokenizerRules
 
 
-def base_rates(label_rows: Array, class_weights: Array, rows: int, several_labels: bool) -> Array:
+def label_priors(label_rows: Array, class_weights: Array, rows: int, several_labels: bool) -> Array:
     """Return the class priors, shifted by the class weights as every other probability is."""
     weighted = label_rows * class_weights.astype(np.float64)
     total = weighted + rows - label_rows if several_labels else weighted.sum()

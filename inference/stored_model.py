@@ -34,7 +34,7 @@ class StoredModel:
         return cls(root, manifest, vocabulary, rules)
 
     @property
-    def several_labels(self) -> bool:
+    def multi_label(self) -> bool:
         return self.manifest.labels_to_a_row == "several"
 
     def weights(self, parse: Callable[[bytes], dict[str, Any]]) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def _manifest_entry(path: AnyPath, data: bytes) -> dict[str, Any]:
     """Return what the enclosing dataset's manifest says about the shard, if there is one."""
     whole = path.resolve()
     root, name = whole.parent.parent, f"{whole.parent.name}/{whole.name}"
-    if not Manifest.stands_in(root):
+    if not Manifest.exists_in(root):
         return {}
     manifest = Manifest.load(root)
     for split, described in manifest.splits.items():

@@ -37,7 +37,7 @@ class BuildJob(Job):
     def discard_output(self, key: str) -> None:
         root = self.output.root
         in_use = folders_in_use(root, Manifest)
-        if not in_use and Manifest.stands_in(root):  # it is unreadable, so any folder may be in use
+        if not in_use and Manifest.exists_in(root):  # it is unreadable, so any folder may be in use
             return
         for data in {*data_folders(root, key)} - in_use:
             for path in children(data):

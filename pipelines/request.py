@@ -18,7 +18,7 @@ from gramshard.readers.labels import read_label_names
 from gramshard.readers.layout import FileLayout
 from gramshard.readers.rows import BATCH_CHARS, read_rows
 from gramshard.readers.sizes import text_per_byte
-from gramshard.runtime.errors import EmptyFileError, GramshardError, refuse_given, require
+from gramshard.runtime.errors import EmptyFileError, GramshardError, require, require_unset
 from gramshard.runtime.versions import installed_version
 from gramshard.schemas.manifest import Columns, Manifest
 from gramshard.schemas.settings import BuildSettings, ReadSettings
@@ -94,7 +94,7 @@ def prepare(request: BuildRequest) -> PreparedBuild:
         refuse_unused_settings(reading, [file.layout for file in files if file.layout])
     if keywords.get("labels") in ("one", "none"):
         given = {"label_separator": request.settings.get("label_separator")}
-        refuse_given(given, "is only for multi-label data")
+        require_unset(given, "is only for multi-label data")
     require(not (request.label_names and asked.labels == "none"), "--label-names needs labels.")
     labels_are_detected = "labels" not in keywords
     settings, reading = detect_settings(asked, reading, first, labels_are_detected)

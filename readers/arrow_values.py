@@ -18,7 +18,7 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, _LISTS) and not types.is_map(kind)
 
 
-def plain(column: pa.Array) -> pa.Array:
+def to_plain_types(column: pa.Array) -> pa.Array:
     """Return the column without dictionaries, views or extension types, at any depth.
 
     Times become ISO 8601 text, because Python's `datetime` holds no nanoseconds. Dictionary values
@@ -26,19 +26,19 @@ def plain(column: pa.Array) -> pa.Array:
     """
     kind = column.type
     if isinstance(kind, pa.BaseExtensionType):
-        return plain(column.storage)
+        return to_plain_types(column.storage)
     if types.is_dictionary(kind):
-        return plain(column.dictionary).take(column.indices)
+        return to_plain_types(column.dictionary).take(column.indices)
     if types.is_run_end_encoded(kind):
-        return plain(pc.run_end_decode(column))
+        return to_plain_types(pc.run_end_decode(column))
     if types.is_map(kind):
-        return plain(column.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+        return to_plain_types(column.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
     if types.is_struct(kind) and kind.num_fields:
-        fields = list(map(plain, column.flatten()))
+        fields = list(map(to_plain_types, column.flatten()))
         return pa.StructArray.from_arrays(fields, [x.name for x in kind], mask=column.is_null())
     if is_list(kind):
         offsets = offsets_of(pc.list_value_length(column).fill_null(0).to_numpy())
-        items = plain(column.flatten())
+        items = to_plain_types(column.flatten())
         return pa.LargeListArray.from_arrays(offsets, items, mask=column.is_null())
     if types.is_string_view(kind) or (types.is_temporal(kind) and not types.is_interval(kind)):
         return column.cast(pa.large_string())
@@ -47,7 +47,7 @@ def plain(column: pa.Array) -> pa.Array:
 
 def python_rows(table: pa.Table) -> list[dict[str, Any]]:
     """Return each row as a dictionary of plain Python values."""
-    columns = [plain(column.combine_chunks()) for column in table.columns]
+    columns = [to_plain_types(column.combine_chunks()) for column in table.columns]
     return list(pa.table(columns, table.schema.names).to_pylist())
 
 

@@ -9,7 +9,7 @@ from gramshard.readers.formats import FORMATS
 from gramshard.readers.formats.base import FileStart
 from gramshard.readers.labels import label_key
 from gramshard.readers.layout import FileLayout, ReadRequest
-from gramshard.runtime.errors import AmbiguousError, EmptyFileError, GramshardError, refuse_given
+from gramshard.runtime.errors import AmbiguousError, EmptyFileError, GramshardError, require_unset
 from gramshard.runtime.messages import listed
 from gramshard.schemas.manifest import Columns, LabelForm
 from gramshard.schemas.settings import ReadSettings
@@ -88,7 +88,7 @@ def refuse_unused_settings(settings: ReadSettings, layouts: Sequence[FileLayout]
     applicable |= {"label" for layout in layouts if layout.columns.label_form.partition}
     given = {name: getattr(settings, name) for name in _FORMAT_SETTINGS if name not in applicable}
     unused = {name: value for name, value in given.items() if value != ()}
-    refuse_given(unused, f"does not apply to {' or '.join(formats)} input")
+    require_unset(unused, f"does not apply to {' or '.join(formats)} input")
 
 
 def read_cells(layout: FileLayout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:

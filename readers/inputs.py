@@ -7,7 +7,7 @@ from gramshard.readers.files.listing import is_clutter, natural_order, split_nam
 from gramshard.readers.files.streams import suffix_of
 from gramshard.readers.formats import FORMATS
 from gramshard.runtime.errors import GramshardError
-from gramshard.storage.paths import AnyPath, matching
+from gramshard.storage.paths import AnyPath, glob_paths
 
 _TABLE_SUFFIXES = {suffix for each in FORMATS.values() for suffix in each.suffixes}
 
@@ -34,7 +34,9 @@ def expand(path: AnyPath) -> list[AnyPath]:
         return _files_in(path) or [path]
     if path.exists() or not glob.has_magic(str(path)):
         return [path]
-    found = sorted((match for match in matching(path) if not is_clutter(match)), key=natural_order)
+    found = sorted(
+        (match for match in glob_paths(path) if not is_clutter(match)), key=natural_order
+    )
     if not found:
         raise GramshardError(f"{path}: no file matches.")
     return list(dict.fromkeys(file for match in found for file in expand(match)))

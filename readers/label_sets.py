@@ -94,7 +94,7 @@ def detect_label_form(cells: Sequence[str], column: str, like: LabelForm) -> Lab
     return LabelForm(bracketed=bracketed)
 
 
-def joining_marks(values: Collection[str]) -> list[str]:
+def candidate_separators(values: Collection[str]) -> list[str]:
     """Return up to three strings that repeatedly join two values which also appear alone."""
     keys = {key for key in map(label_key, values) if len(key) <= _MAX_COMPARED_CHARS}
     separators: Counter[str] = Counter()
@@ -129,7 +129,7 @@ def find_separator(values: Collection[str], separators: Iterable[str] = SEPARATO
     return None
 
 
-def refuse_joined(source: str, spellings: Iterable[str], known: Container[str]) -> None:
+def check_not_joined(source: str, spellings: Iterable[str], known: Container[str]) -> None:
     """Raise an error if a held-out label is several training labels joined by a separator.
 
     `known` holds the keys of the training labels.

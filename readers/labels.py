@@ -46,7 +46,7 @@ def cell_text(value: Any) -> str:
     return str(value)
 
 
-def tidy_label(spelling: str) -> str:
+def normalize_label(spelling: str) -> str:
     """Return the label without padding, a `__label__` prefix, or an integer's trailing `.0`."""
     label = unicodedata.normalize("NFC", " ".join(spelling.strip(LABEL_PADDING).split()))
     label = re.sub(r"^__label__(?=.)", "", label)
@@ -55,7 +55,7 @@ def tidy_label(spelling: str) -> str:
 
 def label_key(spelling: str) -> str:
     """Return a key that is equal for all spellings of one label."""
-    return tidy_label(spelling.translate(_FULL_WIDTH)).casefold()
+    return normalize_label(spelling.translate(_FULL_WIDTH)).casefold()
 
 
 def is_number(cell: str) -> bool:
@@ -71,11 +71,11 @@ def sort_labels(labels: Iterable[str]) -> list[str]:
     return sorted(labels, key=order)
 
 
-def commonest_spellings(rows_by_spelling: Mapping[str, int]) -> dict[str, str]:
+def most_common_spellings(rows_by_spelling: Mapping[str, int]) -> dict[str, str]:
     """Map each label's key to the spelling that the most rows use."""
     rows: Counter[str] = Counter()
     for spelling, count in rows_by_spelling.items():
-        rows[tidy_label(spelling)] += count
+        rows[normalize_label(spelling)] += count
     rarest_first = sorted(rows, key=lambda label: (rows[label], label))
     return {label_key(label): label for label in rarest_first}
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
-from gramshard.readers.arrow_values import plain
+from gramshard.readers.arrow_values import to_plain_types
 from gramshard.readers.cells import Row
 from gramshard.readers.detection import read_cells
 from gramshard.readers.formats import json_rows
@@ -86,7 +86,7 @@ def columns_for_schema(layout: FileLayout) -> Iterator[dict[ColumnKey, Column]]:
 
 def values_of(column: Column) -> list[Any]:
     """Return the column as a list of Python values."""
-    return column if isinstance(column, list) else list(plain(column).to_pylist())
+    return column if isinstance(column, list) else list(to_plain_types(column).to_pylist())
 
 
 def _keys_of(names: Iterable[str]) -> Iterator[ColumnKey]:

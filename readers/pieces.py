@@ -34,7 +34,7 @@ def layout_of_piece(layout: FileLayout, piece: Piece) -> FileLayout | None:
     return layout if piece.number == 0 else None
 
 
-def records_in(layout: FileLayout, rows: int) -> range:
+def record_numbers(layout: FileLayout, rows: int) -> range:
     """Return a piece's record numbers: one for each line of an excerpt, or else 1 to `rows`."""
     if (data := layout.excerpt) is None:
         return range(1, rows + 1)

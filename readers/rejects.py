@@ -9,7 +9,7 @@ from gramshard.storage.paths import AnyPath
 
 TOLERATED_ROWS = 5
 EXAMPLES = 3
-SEVERAL_LABELS, NONE_APPLIES = "several labels", "no label applies"
+MULTI_LABEL, NONE_APPLIES = "several labels", "no label applies"
 NOT_ACCEPTED, TOO_SHORT = "not accepted by its annotator", "shorter than --min-chars"
 _USUAL_REMEDY = "check --delimiter, --text and --label"
 
@@ -48,7 +48,7 @@ def check_rejected(rejected: int, rows_read: int, examples: list[str], limit: fl
     """Raise an error that shows the first examples if too many rows are malformed."""
     if is_too_many(rejected, rows_read, limit):
         shown = "; ".join(examples[:EXAMPLES])
-        is_multi_label = f"({SEVERAL_LABELS})" in shown or f"({NONE_APPLIES})" in shown
+        is_multi_label = f"({MULTI_LABEL})" in shown or f"({NONE_APPLIES})" in shown
         remedy = "build with --labels several" if is_multi_label else _USUAL_REMEDY
         raise GramshardError(
             f"{rejected:,} of {rows_read:,} rows are malformed. Fix them, {remedy}, "

@@ -12,7 +12,7 @@ from gramshard.readers.detection import read_cells
 from gramshard.readers.label_sets import ITEM_END, UnreadableLabel, labels_in
 from gramshard.readers.labels import LABEL_JOINER, NO_LABEL
 from gramshard.readers.layout import FileLayout
-from gramshard.readers.rejects import NONE_APPLIES, NOT_ACCEPTED, SEVERAL_LABELS, Reject
+from gramshard.readers.rejects import MULTI_LABEL, NONE_APPLIES, NOT_ACCEPTED, Reject
 from gramshard.runtime.ragged import Array
 from gramshard.schemas.manifest import Columns
 
@@ -122,7 +122,7 @@ def _read_label(cell: str, layout: FileLayout, names: Sequence[str]) -> tuple[st
     if labels is None:
         return "", "no label"
     if layout.labels != "several" and len(labels) != 1:
-        return "", SEVERAL_LABELS if labels else NONE_APPLIES
+        return "", MULTI_LABEL if labels else NONE_APPLIES
     return LABEL_JOINER.join(labels), ""
 
 

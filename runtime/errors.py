@@ -56,7 +56,7 @@ def flag_of(setting: str) -> str:
     return f"--{setting.replace('_', '-')}"
 
 
-def refuse_given(settings: Mapping[str, object], why: str) -> None:
+def require_unset(settings: Mapping[str, object], why: str) -> None:
     """Raise `UsageError` if any of these settings, which would have no effect, is not None."""
     for name, value in settings.items():
         require(value is None, f"{flag_of(name)} {why}. Leave it out.")

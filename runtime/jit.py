@@ -50,9 +50,9 @@ os.register_at_fork(
 
 
 class compiled(Generic[P, T]):
-    """Decorates a loop, which checks no bounds, and may call the other loops in its own file.
+    """Decorates a loop, which checks no bounds, and may call other compiled loops.
 
-    numba recompiles it only when that file changes, so constants from other files must not change.
+    numba recompiles it only when its own file changes, so what it uses from others must not change.
     """
 
     def __init__(self, function: Callable[P, T]) -> None:
@@ -88,13 +88,3 @@ class compiled(Generic[P, T]):
 
 def prefetch(array: Array, at: Any) -> None:
     """In a compiled loop, start loading the cache line of this place in the flattened array."""
-
-
-def word_at(data: Array, at: Any) -> np.uint64:
-    """Read eight bytes as one little-endian number. All eight must lie in `data`."""
-    return np.uint64(int.from_bytes(data[at : at + 8].tobytes(), "little"))
-
-
-def add_scaled(target: Array, source: Array, scale: np.float32) -> None:
-    """Add `scale * source` to `target`, with vector instructions however short the two are."""
-    target += scale * source

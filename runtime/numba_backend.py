@@ -1,4 +1,4 @@
-"""All that touches numba: compiling a loop, and the few instructions that it has no name for."""
+"""All that touches numba: compiling a loop, and the one instruction that it lacks."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,10 +8,9 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
-from gramshard.runtime.jit import ArrayType, add_scaled, prefetch, word_at
+from gramshard.runtime.jit import ArrayType, prefetch
 
 _READ, _KEEP_IN_ALL_CACHES, _DATA = 0, 3, 1
 _OPTIONS = {
@@ -33,7 +32,7 @@ def compile_loop(function: Callable[..., Any], kinds: Sequence[Any]) -> Any:
         loop.compile(signature)
     except Exception:  # a full disk, or whatever unpickling a damaged cache file raises
         with suppress(OSError):
-            loop.recompile()  # which empties the cache's index, so that the next process mends it
+            loop.recompile()  # which empties the cache's index, so that the next process repairs it
         loop = numba.njit(**_OPTIONS)(function)
         loop.compile(signature)
     loop.disable_compile()
@@ -47,58 +46,22 @@ def _type_of(kind: Any) -> Any:
     return types.Array(element, kind.dimensions, "C", readonly=not kind.writable)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(array.data, [arguments[1]])
+@type_callable(prefetch)  # type: ignore[untyped-decorator]
+def _type_prefetch(_: Any) -> Any:
+    return lambda array, at: types.void(array, types.int64)
 
 
+@lower_builtin(prefetch, types.Array, types.int64)  # type: ignore[untyped-decorator]
 def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Emit LLVM's prefetch instruction, which numba has no name for.
+
+    Without it, an epoch takes 1.34 times as long, and predicting 1.14 times as long, on 100,000
+    film reviews. `benchmarks/prefetch.py` measures that.
+    """
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
     pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
     kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
-    address = builder.bitcast(_address(context, builder, signature, arguments), pointer)
-    hints = map(number, (_READ, _KEEP_IN_ALL_CACHES, _DATA))
-    builder.call(
-        builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind), [address, *hints]
-    )
+    instruction = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+    address = builder.bitcast(builder.gep(array.data, [arguments[1]]), pointer)
+    builder.call(instruction, [address, *map(number, (_READ, _KEEP_IN_ALL_CACHES, _DATA))])
     return context.get_dummy_value()
-
-
-def _emit_word_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    address = _address(context, builder, signature, arguments)
-    return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
-
-
-def _emit_add_scaled(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """LLVM's own vector loop starts at 32 floats, after a test for overlap. An embedding has 16."""
-    target, source = (
-        context.make_array(kind)(context, builder, value)
-        for kind, value in zip(signature.args[:2], arguments, strict=False)
-    )
-    size, done = target.nitems, target.nitems.type(0)
-    for lanes in (16, 4, 1):
-        kind, end = ir.VectorType(ir.FloatType(), lanes), builder.and_(size, size.type(-lanes))
-        scales = builder.shuffle_vector(
-            builder.insert_element(kind(ir.Undefined), arguments[2], size.type(0)),
-            kind(ir.Undefined),
-            ir.VectorType(ir.IntType(32), lanes)(None),
-        )
-        with cgutils.for_range_slice(builder, done, end, size.type(lanes)) as (at, _):
-            to, of = (
-                builder.bitcast(builder.gep(x.data, [at]), kind.as_pointer())
-                for x in (target, source)
-            )
-            product = builder.fmul(builder.load(of, align=4), scales)
-            builder.store(builder.fadd(builder.load(to, align=4), product), to, align=4)
-        done = end
-    return context.get_dummy_value()
-
-
-def _teach(function: Callable[..., Any], result: Any, emit: Callable[..., Any]) -> None:
-    type_callable(function)(lambda _: lambda array, at: result(array, types.int64))
-    lower_builtin(function, types.Array, types.int64)(emit)
-
-
-_teach(prefetch, types.void, _emit_prefetch)
-_teach(word_at, types.uint64, _emit_word_at)
-type_callable(add_scaled)(lambda _: lambda to, of, scale: types.void(to, of, types.float32))
-lower_builtin(add_scaled, types.Array, types.Array, types.float32)(_emit_add_scaled)

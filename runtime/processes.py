@@ -18,7 +18,7 @@ from pkgutil import resolve_name
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from gramshard.runtime.errors import RetryableError
+from gramshard.runtime.errors import GramshardError, RetryableError
 from gramshard.runtime.signals import ctrl_c_blocked
 from gramshard.runtime.tuning import blocked_imports, tune_process
 
@@ -72,8 +72,9 @@ class ProcessPool:
             raise BrokenExecutor from lost
         finally:
             self._idle.put(worker)
-        if error:
+        if error and not isinstance(error, GramshardError):  # whose message says it all
             error.add_note(f"In a worker process:\n{result}")
+        if error:
             raise error
         return result
 

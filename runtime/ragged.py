@@ -83,7 +83,7 @@ class Ragged:
         ends = np.repeat(self.offsets[1:], other.lengths)
         return Ragged(np.insert(self.values, ends, other.values), self.offsets + other.offsets)
 
-    def cut(self, longest: int, last_kept: int = 0) -> "Ragged":
+    def truncate(self, longest: int, last_kept: int = 0) -> "Ragged":
         """Truncate rows to `longest` values, always keeping their final `last_kept` values."""
         lengths = np.repeat(self.lengths, self.lengths)
         places = np.arange(len(self.values)) - np.repeat(self.offsets[:-1], self.lengths)

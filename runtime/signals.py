@@ -15,14 +15,14 @@ class Interrupted(KeyboardInterrupt):
 class StopRequest:
     """Records whether a signal has asked the job to stop."""
 
-    made: bool = False
+    requested: bool = False
 
 
 @contextmanager
 def catch_stop_requests() -> Iterator[StopRequest]:
     """Record Ctrl-C and SIGTERM without acting on them, since launchers often send one twice."""
     request = StopRequest()
-    with _handling((signal.SIGINT, signal.SIGTERM), lambda *_: setattr(request, "made", True)):
+    with _handling((signal.SIGINT, signal.SIGTERM), lambda *_: setattr(request, "requested", True)):
         yield request
 
 

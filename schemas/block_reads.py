@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 from gramshard.runtime.errors import DamagedFileError
 from gramshard.schemas.shards import Block
 from gramshard.storage.files import StoredFile, check_size
-from gramshard.storage.object_store import ObjectPath, explaining_store
+from gramshard.storage.object_store import ObjectPath, storage_errors
 from gramshard.storage.paths import AnyPath, open_arrow
 
 
@@ -33,7 +33,7 @@ def read_run(
     if copy and copy.exists():
         with suppress(DamagedFileError):  # some block is not cached yet
             return _checked(copy, _read_local(copy, start, size), blocks)
-    with explaining_store(path):
+    with storage_errors(path):
         run = pa.py_buffer(_open_remote(path, shard, os.getpid()).read_at(size, start))
     pieces = _checked(path, run, blocks)
     if copy:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import Field, asdict, dataclass, field, fields
 from numbers import Real
 from types import UnionType
-from typing import Any, Literal, NamedTuple, Self, TypeVar, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar, Union, get_args, get_origin
 
 from gramshard.runtime.errors import flag_of, require, require_at_least, require_choice
 
@@ -83,6 +83,8 @@ def setting(
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """A group of settings, which are checked against their declarations on construction."""
+
+    TITLE: ClassVar[str]  # its heading, in `--help` and in the docs
 
     def __post_init__(self) -> None:
         for each in self.declared():

@@ -153,7 +153,7 @@ class BuildSettings(TextSettings):
             self._normalize("buckets", tuple(self.buckets))
             require(
                 all(low < high for low, high in pairwise([0, *self.buckets])),
-                "--buckets must be auto, or rising lengths such as 64,128,467.",
+                "--buckets must be auto, or increasing lengths such as 64,128,467.",
             )
 
     @property

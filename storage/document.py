@@ -31,7 +31,7 @@ class Document(Struct):
         raise NotImplementedError
 
     @classmethod
-    def stands_in(cls, root: AnyPath) -> bool:
+    def exists_in(cls, root: AnyPath) -> bool:
         """Return whether `root` holds this kind of document, even a damaged or newer one."""
         path = root / cls.FILE_NAME
         if not path.is_file():

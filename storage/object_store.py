@@ -126,7 +126,7 @@ class ObjectPath:
         return io.BufferedReader(self._reader.rewound())
 
     def read_bytes(self) -> bytes:
-        with explaining_store(self):
+        with storage_errors(self):
             return bytes(self.open_ranges().read())
 
     def put(self, data: Any) -> None:
@@ -177,12 +177,12 @@ class ObjectPath:
         """Yield a cached client. A forked process, or a change of credentials, gets a new one."""
         cloud = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_")
         environment = tuple((n, os.environ[n]) for n in os.environ if n.startswith(cloud))
-        with explaining_store(self):
+        with storage_errors(self):
             yield _connect(self._scheme, self.parts[0], single_put, os.getpid(), environment)
 
 
 @contextmanager
-def explaining_store(path: object) -> Iterator[None]:
+def storage_errors(path: object) -> Iterator[None]:
     """Reword I/O errors if `path` is in object storage. The client has already retried by then."""
     try:
         yield
@@ -231,7 +231,7 @@ class _Reader(io.RawIOBase):
         return len(data)
 
     def _fetch(self, offset: int, size: int) -> bytes:
-        with explaining_store(self._path):
+        with storage_errors(self._path):
             return bytes(self._source.read_at(size, offset)) if offset < self.size else b""
 
 

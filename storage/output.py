@@ -103,7 +103,7 @@ def damaged_files(root: AnyPath, document: Document) -> list[AnyPath]:
 
 def needs_writing(root: AnyPath, kind: type[Document], key: str, overwrite: bool) -> bool:
     """Return False if `root` holds the result for `key`. Raise if it must not be written to."""
-    if not kind.stands_in(root):
+    if not kind.exists_in(root):
         check_empty(root)
         return True
     if overwrite:

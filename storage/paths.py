@@ -78,7 +78,7 @@ def remove_tree(folder: AnyPath) -> None:
         folder.remove_tree() if isinstance(folder, ObjectPath) else shutil.rmtree(folder)
 
 
-def matching(pattern: AnyPath) -> Iterable[AnyPath]:
+def glob_paths(pattern: AnyPath) -> Iterable[AnyPath]:
     """Return the paths that match a glob pattern, in which `**` spans folders."""
     if isinstance(pattern, Path):
         return map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207

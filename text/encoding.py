@@ -6,7 +6,7 @@ import pyarrow as pa
 from gramshard.runtime.jit import Bools, Ints, Longs, OutLongs, compiled
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.vocabulary import END, SENTENCE, START, UNKNOWN, Vocabulary, pack_pairs
-from gramshard.text.kernels.id_rows import expand, present, translate
+from gramshard.text.kernels.id_rows import drop_absent, expand, translate
 from gramshard.text.kernels.key_table import ABSENT, KeyTable
 from gramshard.text.kernels.spans import Spans
 from gramshard.text.kernels.string_table import StringTable
@@ -39,9 +39,11 @@ class Encoder:
         if len(self._pairs):
             pairs = self._neighbours(tokens, rows.new_sentence)
             bigrams = self._look_up(pairs)
-            extras = present(bigrams, first)
+            extras = drop_absent(bigrams, first)
             if self._has_trigrams:
-                extras = extras.joined(present(self._look_up(self._extend(bigrams, pairs)), first))
+                extras = extras.joined(
+                    drop_absent(self._look_up(self._extend(bigrams, pairs)), first)
+                )
         if self.vocabulary.subwords:
             extras = extras.joined(self._unknown_subwords(rows, tokens))
         return tokens, extras

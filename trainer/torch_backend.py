@@ -34,7 +34,7 @@ class TorchBackend:
         self._stored, self._code, self._device = stored, code, device
         manifest, vocabulary, rules = stored.manifest, stored.vocabulary, stored.rules
         name, labels = code or manifest.settings.model, len(manifest.labels)
-        multi_label = stored.several_labels
+        multi_label = stored.multi_label
         spec = Spec(manifest.settings, vocabulary, rules, labels, multi_label, manifest.config)
         with torch.random.fork_rng([]):
             model = model_class(name)(spec)

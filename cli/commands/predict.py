@@ -10,7 +10,7 @@ import typer
 
 from gramshard.cli import flags
 from gramshard.cli.terminal import note
-from gramshard.runtime.errors import refuse_given, require
+from gramshard.runtime.errors import require, require_unset
 from gramshard.runtime.messages import counted
 from gramshard.schemas.settings import ReadSettings
 
@@ -86,10 +86,12 @@ def _read_settings(
     given: dict[str, Any], file: str | None, texts: list[str] | None
 ) -> ReadSettings:
     label_flags = {name: given.get(name) for name in ("label_separator", "max_rejected")}
-    refuse_given(label_flags, "is for labelled rows, and predict reads no label and rejects no row")
+    require_unset(
+        label_flags, "is for labelled rows, and predict reads no label and rejects no row"
+    )
     if not file:
         stdin_flags = {} if texts else {"encoding": None}
-        refuse_given(given | stdin_flags, "is for --file")
+        require_unset(given | stdin_flags, "is for --file")
     return ReadSettings(**given)
 
 
@@ -115,7 +117,7 @@ def _batches(
 ) -> Iterator[list[Any]]:
     """Yield batches of rows, each as one array per text column."""
     from gramshard.readers.cells import string_array
-    from gramshard.readers.files.streams import arriving_lines
+    from gramshard.readers.files.streams import stream_line_batches
     from gramshard.readers.rows import read_rows
 
     if file:
@@ -126,7 +128,9 @@ def _batches(
     else:
         if sys.stdin.isatty():
             note("Type one text per line. End with Ctrl-D.")
-        yield from ([string_array(x)] for x in arriving_lines(sys.stdin.fileno(), reading.encoding))
+        yield from (
+            [string_array(x)] for x in stream_line_batches(sys.stdin.fileno(), reading.encoding)
+        )
 
 
 def _layouts(classifier: "Classifier", path: str, reading: ReadSettings) -> list["FileLayout"]:

@@ -97,9 +97,9 @@ def _check_run(
         has_encoder or not settings.model_entry.needs_encoder,
         f"--model {settings.model} needs --tokenizer hf:NAME, which also names its encoder.",
     )
-    if not Manifest.stands_in(output / "dataset"):
+    if not Manifest.exists_in(output / "dataset"):
         check_empty(output, allowed=("dataset", "model"))
-    if not ModelManifest.stands_in(output / "model"):
+    if not ModelManifest.exists_in(output / "model"):
         check_empty(output / "model")
 
 

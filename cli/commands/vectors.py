@@ -32,7 +32,7 @@ def vectors(
 ) -> None:
     """Print the vectors of words, texts or lines of stdin, one per line."""
     require(not (everything and (texts or sentences)), "--all takes no words and no --sentences.")
-    from gramshard.readers.files.streams import arriving_lines
+    from gramshard.readers.files.streams import stream_line_batches
     from gramshard.trainer import load_model
 
     classifier = load_model(model, code, device)
@@ -44,7 +44,7 @@ def vectors(
             _print(words, found, json, named=True)
         return
     embed = classifier.sentence_vectors if sentences else classifier.word_vectors
-    for batch in [texts] if texts else arriving_lines(sys.stdin.fileno(), None):
+    for batch in [texts] if texts else stream_line_batches(sys.stdin.fileno(), None):
         _print(batch, embed(batch), json, named=not sentences)
 
 

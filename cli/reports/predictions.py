@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from gramshard.inference.classifier import Classifier
 from gramshard.inference.explain import Explanation, explain_rows
-from gramshard.inference.predictions import Prediction, rank, reaches
+from gramshard.inference.predictions import Prediction, reaches, top_outputs
 from gramshard.runtime.messages import printable
 
 _REASONS_SHOWN = 8
@@ -41,7 +41,7 @@ def prediction_lines(
 def _plain_lines(classifier: Classifier, fields: Sequence[pa.StringArray]) -> Iterator[str]:
     """Yield `_as_line`'s output without `Prediction` objects, whose cost dominates short texts."""
     for piece in classifier.probabilities(*classifier.encode(fields)):
-        ids, values = (column[:, 0].tolist() for column in rank(piece, 1))
+        ids, values = (column[:, 0].tolist() for column in top_outputs(piece, 1))
         names = {at: printable(classifier.labels[at]) for at in set(ids)}
         yield from [f"{names[at]}\t{value:.4f}\n" for at, value in zip(ids, values, strict=True)]
 

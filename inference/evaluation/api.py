@@ -16,11 +16,11 @@ from gramshard.inference.evaluation.metrics import AnyEvaluation
 from gramshard.readers.detection import detect_layouts
 from gramshard.readers.files.partitions import labelled_path
 from gramshard.readers.inputs import expand
-from gramshard.readers.label_sets import refuse_joined
+from gramshard.readers.label_sets import check_not_joined
 from gramshard.readers.labels import split_labels
 from gramshard.readers.rejects import EXAMPLES, check_rejected, count_malformed, is_malformed
 from gramshard.readers.rows import read_rows
-from gramshard.runtime.errors import GramshardError, refuse_given, require, require_at_least
+from gramshard.runtime.errors import GramshardError, require, require_at_least, require_unset
 from gramshard.runtime.messages import counted, listed
 from gramshard.runtime.progress import Progress
 from gramshard.runtime.ragged import Array, Ragged
@@ -51,12 +51,12 @@ def _evaluate(
     require_at_least("--top-k", top_k, 1)
     classifier, (label, path) = load_model(model, code, device), labelled_path(data)
     classifier.check_threshold(threshold)
-    if not classifier.stored.several_labels:
+    if not classifier.stored.multi_label:
         given = {"top_k": top_k, "label_separator": reading.get("label_separator")}
-        refuse_given(given, "is for a multi-label model")
+        require_unset(given, "is for a multi-label model")
     with Progress(progress) as bars:
         if (path / Manifest.FILE_NAME).exists():
-            refuse_given(reading, f"is for a file, and {path} is a dataset")
+            require_unset(reading, f"is for a file, and {path} is a dataset")
             source = _split_source(classifier, Dataset(path), split, bars)
         else:
             require(split is None, f"--split is for a dataset, and {path} is not one.")
@@ -150,7 +150,7 @@ def _file_source(
         for file, rows, ids in classifier.map(lambda x: (*x, classifier.encode(x[1].texts)), read):
             labels, label_rows = split_labels(rows.batch["label"], mode == "several")
             if mode == "several" and not settings.label_separator:
-                refuse_joined(str(file), labels.unique().to_pylist(), classifier.known_labels)
+                check_not_joined(str(file), labels.unique().to_pylist(), classifier.known_labels)
             quote = partial(_quote_read, file, rows.texts, rows.batch["record"])
             numbers = done + np.arange(len(rows.batch))
             yield EvalBatch(numbers, *ids, labels.to_pylist(), label_rows, quote)

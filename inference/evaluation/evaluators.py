@@ -8,8 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gramshard.inference.evaluation import metrics
-from gramshard.inference.predictions import rank
-from gramshard.readers.labels import commonest_spellings, label_key, refuse_placeholder, sort_labels
+from gramshard.inference.predictions import top_outputs
+from gramshard.readers.labels import (
+    label_key,
+    most_common_spellings,
+    refuse_placeholder,
+    sort_labels,
+)
 from gramshard.runtime.ragged import Array, Ragged
 
 if TYPE_CHECKING:
@@ -43,9 +48,11 @@ def score_labels(
     """Evaluate a single-label model."""
     counts: Counter[tuple[str, int]] = Counter()  # by the source's label and the model's output
     mistakes: list[metrics.Mistake] = []
-    reliability, covered, right = metrics.Reliability(), 0, 0
+    reliability, covered, right = metrics.CalibrationError(), 0, 0
     for rows in filter(lambda rows: rows.labels, source.batches):
-        ranked = [rank(piece, 1) for piece in classifier.probabilities(rows.tokens, rows.bigrams)]
+        ranked = [
+            top_outputs(piece, 1) for piece in classifier.probabilities(rows.tokens, rows.bigrams)
+        ]
         outputs, confidence = (np.concatenate(x)[:, 0] for x in zip(*ranked, strict=True))
         names = {x: classifier.known_labels.get(label_key(x), x) for x in set(rows.labels)}
         true = [names[spelling] for spelling in rows.labels]
@@ -96,7 +103,7 @@ def score_label_sets(
     for piece, true in _with_true_labels(classifier, source, unseen):
         known, predicted = true[:, :-1], piece >= np.float64(threshold)
         counts += np.stack([known & predicted, predicted, known]).sum(axis=1)
-        right_at_rank += np.take_along_axis(known, rank(piece, top_k)[0], 1).sum(axis=0)
+        right_at_rank += np.take_along_axis(known, top_outputs(piece, top_k)[0], 1).sum(axis=0)
         exact += int(((known == predicted).all(axis=1) & ~true[:, -1]).sum())
         total += len(piece)
     if not counts[2].any() and unseen.total() == total:
@@ -145,5 +152,5 @@ def _name_labels(
 ) -> tuple[dict[str, str], list[str]]:
     """Return each label's name by its key, and the names that the model never saw."""
     known = classifier.known_labels
-    unseen = {key: x for key, x in commonest_spellings(spellings).items() if key not in known}
+    unseen = {key: x for key, x in most_common_spellings(spellings).items() if key not in known}
     return known | unseen, sort_labels(unseen.values())

@@ -5,7 +5,7 @@ import numpy as np
 from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.vocabulary import Vocabulary, pack_pairs
 from gramshard.text.encoding import Encoder
-from gramshard.text.kernels.id_rows import present
+from gramshard.text.kernels.id_rows import drop_absent
 from gramshard.text.kernels.key_table import ABSENT
 
 
@@ -23,4 +23,4 @@ class IdMapping:
 
     def __call__(self, tokens: Ragged, extras: Ragged) -> tuple[Ragged, Ragged]:
         changed = extras.with_values(self._ids[extras.values])
-        return tokens.with_values(self._ids[tokens.values]), present(changed, 0)
+        return tokens.with_values(self._ids[tokens.values]), drop_absent(changed, 0)

@@ -30,7 +30,7 @@ class ClassScores:
         return cls(correct / max(predicted, 1), correct / max(support, 1), f1, support)
 
 
-class Reliability:
+class CalibrationError:
     """Accumulates the expected calibration error: the mean gap from confidence to accuracy."""
 
     def __init__(self) -> None:

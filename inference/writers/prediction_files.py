@@ -118,7 +118,9 @@ def _check_output(output: AnyPath, layouts: list[FileLayout], overwrite: bool) -
     if is_input or not _holds_predictions(output):
         raise GramshardError(f"{output} is an input or an unrelated file. Give -o another name.")
     if not overwrite:
-        raise GramshardError(f"{output} holds earlier answers. Pass --overwrite to replace them.")
+        raise GramshardError(
+            f"{output} holds earlier predictions. Pass --overwrite to replace them."
+        )
 
 
 def _holds_predictions(file: AnyPath) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, TextIO
 
 import pyarrow as pa
 
-from gramshard.readers.arrow_values import as_json, plain
+from gramshard.readers.arrow_values import as_json, to_plain_types
 from gramshard.readers.labels import cell_text, is_number
 from gramshard.readers.originals import Column, ColumnKey, OriginalRows, SpelledFloat, values_of
 from gramshard.runtime.errors import GramshardError
@@ -142,7 +142,7 @@ def _as_array(column: Column, field: pa.Field) -> pa.Array:
 def _storable(column: pa.Array) -> pa.Array:
     """Convert types that Parquet cannot write: views, as Polars makes, and run-end encoding."""
     is_odd = re.search(r"dictionary<values=\w+_view|run_end_encoded|list_view", str(column.type))
-    return plain(column) if is_odd else column
+    return to_plain_types(column) if is_odd else column
 
 
 def _in_order(batch: OutputBatch, keys: Iterable[ColumnKey]) -> list[Column]:

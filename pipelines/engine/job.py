@@ -12,7 +12,7 @@ import pyarrow as pa
 from gramshard.pipelines.engine.stages import Workflow
 from gramshard.runtime.errors import RetryableError
 from gramshard.storage.files import Struct, atomic_file, checksum
-from gramshard.storage.object_store import explaining_store
+from gramshard.storage.object_store import storage_errors
 from gramshard.storage.output import Output
 from gramshard.storage.paths import AnyPath, PathField, fetch_each, open_arrow
 
@@ -71,7 +71,7 @@ class Job(Struct):
     def loading(self, name: str) -> Iterator[AnyPath]:
         """Yield a work file's path, and raise `WorkFileError` if reading it fails."""
         try:
-            with explaining_store(path := self.work / name):
+            with storage_errors(path := self.work / name):
                 yield path
         except (OSError, ValueError) as error:  # as Arrow, pydantic and json raise
             if getattr(error, "errno", None) not in (None, errno.ENOENT):

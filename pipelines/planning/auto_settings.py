@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from gramshard.readers.label_sets import find_separator
 from gramshard.readers.labels import LABEL_JOINER
 from gramshard.readers.layout import FileLayout
-from gramshard.readers.rejects import NONE_APPLIES, SEVERAL_LABELS, is_too_many
+from gramshard.readers.rejects import MULTI_LABEL, NONE_APPLIES, is_too_many
 from gramshard.readers.rows import RowBatch, read_rows
 from gramshard.readers.sniffing.sample import SAMPLE_ROWS
 from gramshard.runtime.errors import GramshardError
@@ -69,7 +69,7 @@ def _is_multi_label(sample: list[RowBatch], first: FileLayout, reading: ReadSett
     """
     form = first.columns.label_form
     reasons = Counter(reject.reason for rows in sample for reject in rows.rejects)
-    several, rows = reasons[SEVERAL_LABELS], sum(map(len, sample))
+    several, rows = reasons[MULTI_LABEL], sum(map(len, sample))
     if reasons[NONE_APPLIES] or (several and (form.flags or form.bracketed or form.columns)):
         return True
     return 2 * several > rows or is_too_many(several, rows, max(reading.max_rejected, 0.01))

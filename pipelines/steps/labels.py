@@ -9,14 +9,19 @@ from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import LABELS_FILE, BaseLabels
 from gramshard.pipelines.planning.sources import load_sources
 from gramshard.pipelines.steps.parts import RowTotals
-from gramshard.readers.label_sets import SEPARATORS, find_separator, joining_marks, refuse_joined
+from gramshard.readers.label_sets import (
+    SEPARATORS,
+    candidate_separators,
+    check_not_joined,
+    find_separator,
+)
 from gramshard.readers.labels import (
-    commonest_spellings,
     is_number,
     label_key,
+    most_common_spellings,
+    normalize_label,
     refuse_placeholder,
     sort_labels,
-    tidy_label,
 )
 from gramshard.readers.rejects import NOT_ACCEPTED
 from gramshard.runtime.errors import GramshardError
@@ -62,7 +67,7 @@ def resolve_labels(job: BuildJob, declared: list[str], splits: Mapping[str, RowT
         if not splits[split].rows_without_labels:
             refuse_placeholder(f"The {split} split", splits[split].label_rows, ids)
         if job.settings.labels == "several" and not job.reading.label_separator:
-            refuse_joined(f"The {split} split", splits[split].label_rows, ids)
+            check_not_joined(f"The {split} split", splits[split].label_rows, ids)
     values += ([label] for label in _add_new(all_rows, ids, names))
     for number, label in numbered.items():
         if (at := ids.get(label_key(label))) is not None and number not in ids:
@@ -76,7 +81,7 @@ def resolve_labels(job: BuildJob, declared: list[str], splits: Mapping[str, RowT
 
 def _add_new(rows: Counter[str], ids: dict[str, int], names: list[str]) -> list[str]:
     """Add these rows' unknown labels to `ids` and `names`, and return them."""
-    new = sort_labels(label for key, label in commonest_spellings(rows).items() if key not in ids)
+    new = sort_labels(label for key, label in most_common_spellings(rows).items() if key not in ids)
     ids |= {label_key(label): at for at, label in enumerate(new, len(names))}
     names += new
     return new
@@ -95,7 +100,7 @@ def _trained_labels(
     job: BuildJob, declared: list[str], rows: Counter[str], train: RowTotals
 ) -> list[str]:
     """Return the labels of the training rows: the declared ones in order, then the rest sorted."""
-    found = list(commonest_spellings(rows).values())
+    found = list(most_common_spellings(rows).values())
     if job.settings.labels != "none":
         _check_trained_labels(job, found, train, rows.total())
     places = {label_key(name): at for at, name in enumerate(declared)}
@@ -111,7 +116,7 @@ def _label_source(job: BuildJob) -> str:
 
 def _refuse_scores(job: BuildJob, labels: Collection[str]) -> None:
     """Raise an error if the labels look like a continuous score."""
-    numbers = [label for label in map(tidy_label, labels) if _SCORE.fullmatch(label)]
+    numbers = [label for label in map(normalize_label, labels) if _SCORE.fullmatch(label)]
     fractions = [number for number in numbers if not number.lstrip("+-").isdecimal()]
     if len(numbers) > 0.95 * len(labels) and len(fractions) > _MOST_FRACTIONS:
         raise GramshardError(
@@ -128,7 +133,7 @@ def _refuse_unsplit_lists(
     has_sets = any(x.rows_without_labels or x.label_rows.total() > x.rows for x in splits)
     if has_sets or job.reading.label_separator:
         return
-    if separator := find_separator(labels, [*SEPARATORS, *joining_marks(labels)]):
+    if separator := find_separator(labels, [*SEPARATORS, *candidate_separators(labels)]):
         example = max(labels, key=lambda label: separator in label[1:-1])
         raise GramshardError(
             f'Labels such as "{example[:60]}" appear in {_label_source(job)}. If those are '

@@ -10,7 +10,7 @@ from gramshard.pipelines.steps.parts import PartWriter, RowTotals
 from gramshard.readers.detection import detect_layout
 from gramshard.readers.formats.csv_records import ContextNeededError
 from gramshard.readers.layout import FileLayout
-from gramshard.readers.pieces import layout_of_piece, records_in
+from gramshard.readers.pieces import layout_of_piece, record_numbers
 from gramshard.readers.rejects import Reject
 from gramshard.readers.rows import read_rows
 from gramshard.runtime.errors import EmptyFileError, GramshardError, RetryableError
@@ -128,7 +128,7 @@ def _read_rows(job: BuildJob, layout: FileLayout, at: int, parts: PartWriter) ->
         count += len(rows)
     if source.has_changed():
         raise GramshardError(f"{source.name} changed while it was read. Run the build again.")
-    return records_in(layout, count)
+    return record_numbers(layout, count)
 
 
 @cached_for_stage  # the next piece of the same file reuses it

@@ -30,7 +30,7 @@ def is_clutter(path: AnyPath) -> bool:
     if _CLUTTER.fullmatch(path.name):
         return True
     if path.is_dir():
-        return Manifest.stands_in(path) or ModelManifest.stands_in(path)
+        return Manifest.exists_in(path) or ModelManifest.exists_in(path)
     return bool(_NOTES.fullmatch(path.name))
 
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from gramshard.readers.layout import FileLayout, ReadRequest
 from gramshard.readers.sniffing.sample import UNNAMED, label_rank, name_key
 from gramshard.runtime.errors import AmbiguousError, NoLabelError
-from gramshard.storage.paths import AnyPath, StrPath, as_path, matching
+from gramshard.storage.paths import AnyPath, StrPath, as_path, glob_paths
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -20,7 +20,7 @@ def labelled_path(name: StrPath) -> tuple[str | None, AnyPath]:
     The label is None if the name has another form, or if it matches an existing file as it is.
     """
     given = isinstance(name, str) and re.fullmatch(r"((?:(?!://)[^=])+)=(.+)", name, re.DOTALL)
-    if not given or Path(given[0]).exists() or any(matching(Path(given[0]))):
+    if not given or Path(given[0]).exists() or any(glob_paths(Path(given[0]))):
         return None, as_path(name)
     path = as_path(given[2])
     return given[1], path.expanduser() if isinstance(path, Path) else path

@@ -105,7 +105,7 @@ def numbered_lines(
             yield number, line.removesuffix("\n").removeprefix("\ufeff")
 
 
-def arriving_lines(descriptor: int, encoding: str | None) -> Iterator[list[str]]:
+def stream_line_batches(descriptor: int, encoding: str | None) -> Iterator[list[str]]:
     """Yield a pipe's lines in batches as they arrive, so that no line waits for a later one."""
     data = os.read(descriptor, 2**20)
     codec = codec_of(data, encoding)

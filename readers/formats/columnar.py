@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramshard.readers.arrow_values import as_json, is_list, plain, python_rows
+from gramshard.readers.arrow_values import as_json, is_list, python_rows, to_plain_types
 from gramshard.readers.cells import Cells, string_array
 from gramshard.readers.files.streams import open_seekable
 from gramshard.readers.formats.base import FileStart, Format
@@ -136,10 +136,10 @@ def _to_cells(table: pa.Table, wanted: list[int], layout: FileLayout, done: int)
 
 
 def _readable(column: pa.Array) -> pa.Array:
-    """Return the `plain` column, with each map converted to the text of a JSON object."""
+    """Return the `to_plain_types` column, with each map converted to the text of a JSON object."""
     if not pa.types.is_map(column.type):
-        return plain(column)
-    maps = plain(column).to_pylist()
+        return to_plain_types(column)
+    maps = to_plain_types(column).to_pylist()
     objects = (None if x is None else {str(k): v for k, v in map(dict.values, x)} for x in maps)
     return string_array(["" if x is None else as_json(x) for x in objects])
 
@@ -154,7 +154,7 @@ def _label_cells(column: pa.Array) -> pa.StringArray:
 
 
 def _as_strings(column: pa.Array) -> pa.StringArray:
-    """Convert a `plain` column to strings, with "" for null and NaN."""
+    """Convert a `to_plain_types` column to strings, with "" for null and NaN."""
     if pa.types.is_floating(column.type):
         column = column.cast(pa.float32()) if column.type == pa.float16() else column
         column = pc.if_else(pc.is_nan(column), None, column)

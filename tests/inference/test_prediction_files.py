@@ -80,7 +80,10 @@ def test_any_format_to_any(cli, answer, model, tmp_path, name, output):
     assert [float(row["probability"]) for row in found] == pytest.approx(
         [x.probability for x in expected], abs=1e-6
     )
-    assert "earlier answers" in cli("predict", model, "--file", source, "-o", tmp_path / output).err
+    assert (
+        "earlier predictions"
+        in cli("predict", model, "--file", source, "-o", tmp_path / output).err
+    )
 
 
 def test_json_keeps_lists_types_and_late_keys(answer, tmp_path, monkeypatch):

@@ -80,7 +80,7 @@ def test_every_command_works_on_urls(cli, request, cloud, corpus, dataset, model
     answering = ["predict", store / "out/model", "--file", files[1], "-o", store / "answers.csv"]
     assert cli(*answering).status == 0
     assert len((store / "answers.csv").read_bytes().splitlines()) == 301
-    assert "earlier answers" in cli(*answering).err
+    assert "earlier predictions" in cli(*answering).err
 
     files[0].put((corpus / "train.csv").read_bytes().replace(b"soup", b"stew"))  # the same size
     assert "other inputs or settings" in cli(*words).err

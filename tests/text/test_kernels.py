@@ -10,11 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gramshard.runtime.jit import Bytes, Floats, OutFloats, add_scaled, compiled, word_at
 from gramshard.runtime.ragged import Ragged
 from gramshard.runtime.threads import map_ahead
 from gramshard.text.kernels import string_table
-from gramshard.text.kernels.id_rows import expand, present
+from gramshard.text.kernels.id_rows import drop_absent, expand
 from gramshard.text.kernels.key_table import ABSENT, KeyTable
 from gramshard.text.kernels.spans import Spans, byte_set
 from gramshard.text.kernels.string_table import StringTable, distinct_strings
@@ -85,24 +84,9 @@ def test_spans_split_filter_and_lower_as_python_does(texts):
     st.lists(st.lists(st.integers(-1, 2))),
 )
 def test_rows_lose_absent_values_and_expand(lists, rows):
-    kept = present(ragged(rows), 0)
+    kept = drop_absent(ragged(rows), 0)
     expected = [[x for at in row if at >= 0 for x in lists[at]] for row in rows]
     assert expand(ragged(lists), kept).to_arrow().to_pylist() == expected
-
-
-@compiled
-def _use_instructions(target: OutFloats, source: Floats, data: Bytes) -> int:
-    add_scaled(target[1:-1], source, np.float32(0.5))
-    return word_at(data, 3)
-
-
-@pytest.mark.parametrize("size", [0, 1, 3, 4, 15, 16, 21, 37])
-def test_the_machine_instructions_do_what_their_python_does(size):
-    source, data = np.arange(size, dtype=np.float32), np.arange(11, dtype=np.uint8)
-    found, expected = np.ones((2, size + 2), np.float32)
-    add_scaled(expected[1:-1], source, np.float32(0.5))
-    assert _use_instructions(found, source, data) == word_at(data, 3)
-    assert found.tolist() == expected.tolist()
 
 
 def test_loops_run_where_no_cache_can_be_written(tmp_path):

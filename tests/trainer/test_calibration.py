@@ -3,7 +3,7 @@ import pytest
 import torch
 from helpers import build_directly, topic_rows, write_csv
 
-from gramshard.inference.evaluation.metrics import Reliability
+from gramshard.inference.evaluation.metrics import CalibrationError
 from gramshard.runtime.ragged import Ragged, offsets_of
 from gramshard.trainer import evaluate, load_model, train
 from gramshard.trainer.layers.heads import HierarchicalSoftmax, Sigmoids, Softmax
@@ -47,7 +47,7 @@ def test_a_few_rows_that_are_all_right_move_a_head_little():
 
 
 def test_the_calibration_error_by_hand():
-    reliability = Reliability()
+    reliability = CalibrationError()
     reliability.add(np.array([0.95, 0.95, 0.55]), np.array([True, False, True]))
     reliability.add(np.array([1.0]), np.array([True]))
     assert reliability.error == pytest.approx((abs(2.9 - 2) + abs(0.55 - 1)) / 4)

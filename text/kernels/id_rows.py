@@ -24,7 +24,7 @@ def translate(rows: Ragged, ids: Array) -> Ragged:
     return rows.with_values(values)
 
 
-def present(rows: Ragged, shift: int) -> Ragged:
+def drop_absent(rows: Ragged, shift: int) -> Ragged:
     """Return `rows` without their negative values, and with `shift` added to the rest."""
     values, offsets = np.empty(len(rows.values), np.int32), np.zeros(len(rows) + 1, np.int64)
     _keep_present(rows.values, rows.offsets, shift, values, offsets)

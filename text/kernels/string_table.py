@@ -4,7 +4,7 @@ import secrets
 
 import numpy as np
 
-from gramshard.runtime.jit import Bytes, Ints, OutInts, OutLongs, compiled, prefetch, word_at
+from gramshard.runtime.jit import Bytes, Ints, OutInts, OutLongs, compiled, prefetch
 from gramshard.runtime.ragged import Array, GrowingArray
 from gramshard.text.kernels.key_table import KeyTable
 from gramshard.text.kernels.spans import Spans
@@ -81,11 +81,20 @@ def distinct_strings(strings: Spans) -> tuple[Spans, Array]:
 
 
 @compiled
+def _word_at(data: Bytes, at: int) -> np.uint64:
+    """Return eight bytes as one little-endian integer. LLVM makes this a single load."""
+    word = np.uint64(0)
+    for place in range(_WORD_BYTES):
+        word |= np.uint64(data[np.uint64(at + place)]) << np.uint64(8 * place)
+    return word
+
+
+@compiled
 def _word(data: Bytes, at: int, size: int) -> np.uint64:
     """Return up to eight bytes as one integer."""
     if size and at + _WORD_BYTES <= len(data):
         spare = np.uint64(64 - 8 * min(size, _WORD_BYTES))
-        return word_at(data, at) << spare >> spare
+        return _word_at(data, at) << spare >> spare
     word = np.uint64(0)
     for place in range(size):
         word |= np.uint64(data[at + place]) << np.uint64(8 * place)
@@ -106,7 +115,7 @@ def _make_keys(
     for at in long[:count]:
         mixed = np.uint64(seed + ends[at] - starts[at])
         for place in range(starts[at], ends[at], _WORD_BYTES):
-            mixed ^= word_at(data, min(place, ends[at] - _WORD_BYTES))
+            mixed ^= _word_at(data, min(place, ends[at] - _WORD_BYTES))
             mixed *= np.uint64(0x9E3779B97F4A7C15)
             mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(seed | 1)
             mixed ^= mixed >> np.uint64(32)
@@ -137,7 +146,7 @@ def _keep_collisions(
         differs = offsets[numbers[at] + 1] - start != size
         for done in range(0, 0 if differs else size, _WORD_BYTES):
             done = min(done, size - _WORD_BYTES)
-            differs |= word_at(data, starts[at] + done) != word_at(stored, start + done)
+            differs |= _word_at(data, starts[at] + done) != _word_at(stored, start + done)
         if differs:
             long[count] = at
             count += 1

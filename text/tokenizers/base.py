@@ -52,7 +52,7 @@ class Tokenizer:
         dictionary, ids = self.split(clean(fields, self.settings.clean))
         truncated = np.zeros(len(ids), bool)
         if longest := self.settings.max_length:
-            ids, truncated = ids.cut(longest, self._end_markers), ids.lengths > longest
+            ids, truncated = ids.truncate(longest, self._end_markers), ids.lengths > longest
         return TokenRows(dictionary, ids, self._sentencizer(dictionary, ids), truncated)
 
     @per_process

@@ -32,7 +32,7 @@ def shrink_fasttext(stored: StoredModel, max_ids: int) -> tuple[Vocabulary, Arra
     vocabulary, table = stored.vocabulary, weights["table.weight"]
     is_weighted = stored.manifest.settings.feature_weights is not False
     head_name = "head.weight" if "head.weight" in weights else "head.nodes.weight"
-    basis = _Basis(weights[head_name], head_name == "head.weight" and not stored.several_labels)
+    basis = _Basis(weights[head_name], head_name == "head.weight" and not stored.multi_label)
     weight_of = weights["feature_weights"] if is_weighted else np.sign(weights["feature_weights"])
 
     # Each id's contribution to the norms that scale the bags, summed over all training rows.

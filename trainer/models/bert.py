@@ -90,7 +90,7 @@ class Bert(Model):
 
     def truncate(self, tokens: Ragged) -> Ragged:
         """Truncate the rows to the encoder's maximum length, keeping their closing markers."""
-        return tokens.cut(self.longest, last_kept=self.rules.markers[1])
+        return tokens.truncate(self.longest, last_kept=self.rules.markers[1])
 
     def encode(self, *inputs: Tensor) -> Tensor:
         return self.states(*inputs)[:, 0]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gramshard.inference.features import Features, documents_by_id, feature_weights
+from gramshard.inference.features import Features, document_frequencies, feature_weights
 from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
@@ -73,7 +73,7 @@ class FastText(Model):
         self.feature_weights.copy_(torch.from_numpy(weights))
         self.table.weight.zero_()
         if self._is_sgd and spec.settings.feature_weights is not False:
-            self.table.damping = Damping(documents_by_id(spec.vocabulary))
+            self.table.damping = Damping(document_frequencies(spec.vocabulary))
         torch.default_generator.manual_seed(spec.settings.seed)
         if spec.settings.feature_weights is not False or not isinstance(self.head, Softmax):
             self.head.spread()

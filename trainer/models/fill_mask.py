@@ -15,7 +15,7 @@ from torch import Tensor
 from gramshard.inference.classifier import Classifier
 from gramshard.inference.evaluation.evaluators import EvalSource
 from gramshard.inference.evaluation.metrics import MaskEvaluation
-from gramshard.inference.predictions import FilledText, Prediction, rank, top_predictions
+from gramshard.inference.predictions import FilledText, Prediction, top_outputs, top_predictions
 from gramshard.runtime.errors import GramshardError, require, require_at_least
 from gramshard.runtime.hashing import random_ints, splitmix64
 from gramshard.runtime.ragged import Array, Ragged
@@ -136,7 +136,9 @@ class MaskFiller(Classifier):
                 inputs, (pieces, weights) = self.model.masked(
                     rows.tokens.take(chosen), rows.numbers[chosen], None
                 )
-                if best := [rank(piece, 5)[0] for piece in self._piece_probabilities(inputs)]:
+                if best := [
+                    top_outputs(piece, 5)[0] for piece in self._piece_probabilities(inputs)
+                ]:
                     matches = np.concatenate(best) == pieces.numpy()[:, None]
                     is_right = matches[weights.numpy() > 0]
                     masks += len(is_right)

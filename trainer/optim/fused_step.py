@@ -11,17 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gramshard.inference.bags import Bags, add_to_bags, sum_bags
-from gramshard.runtime.jit import (
-    Floats,
-    Longs,
-    Matrix,
-    OutFloats,
-    OutInts,
-    OutMatrix,
-    add_scaled,
-    compiled,
-)
+from gramshard.inference.bags import Bags, add_scaled, add_to_bags, sum_bags
+from gramshard.runtime.jit import Floats, Longs, Matrix, OutFloats, OutInts, OutMatrix, compiled
 from gramshard.runtime.ragged import Array, Ragged, offsets_of
 from gramshard.runtime.threads import ThreadTeam
 from gramshard.trainer.distributed.collectives import all_gather_concat

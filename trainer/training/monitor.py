@@ -64,7 +64,12 @@ class Monitor:
         """Account for the steps since the last report. Every rank calls this at the same step."""
         if not self._steps:
             return
-        own = [self._loss.item(), self._waited, time.monotonic() - self._started, self._stop.made]
+        own = [
+            self._loss.item(),
+            self._waited,
+            time.monotonic() - self._started,
+            self._stop.requested,
+        ]
         loss_sum, waited, seconds, stops = self._group.sum_over_ranks(own)
         waited, seconds = waited / self._group.size, seconds / self._group.size
         self._update(step=self.state.step + self._steps, loss_sum=self.state.loss_sum + loss_sum)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from gramshard.inference.priors import base_rates
+from gramshard.inference.priors import label_priors
 from gramshard.readers.labels import label_key
 from gramshard.readers.word_vectors import vector_width
 from gramshard.runtime.errors import GramshardError, UsageError, require
@@ -84,7 +84,7 @@ def class_priors(model: Model, manifest: Manifest) -> Array | None:
     if not model.spec.settings.model_entry.needs_labels:
         return None
     rows, weights = manifest.splits["train"].rows, model.head.class_weights
-    return base_rates(label_rows(manifest), weights, rows, model.spec.several_labels)
+    return label_priors(label_rows(manifest), weights, rows, model.spec.several_labels)
 
 
 def _check_labels(settings: TrainSettings, manifest: Manifest) -> None:

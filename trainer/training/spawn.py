@@ -30,7 +30,7 @@ def spawn_ranks(job: TrainJob, count: int) -> TrainingSummary:
         ranks = [start_process(_run_child, folder, _environment(n, count)) for n in range(count)]
         try:
             _wait(ranks, stop)
-            return _outcome(folder, [rank.returncode for rank in ranks], stop.made)
+            return _outcome(folder, [rank.returncode for rank in ranks], stop.requested)
         finally:
             for rank in ranks:
                 rank.kill()
@@ -76,7 +76,7 @@ def _wait(ranks: list[Process], stop: StopRequest) -> None:
     while None in (codes := [rank.poll() for rank in ranks]) and time.monotonic() < deadline:
         if any(codes):
             deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
-        if stop.made and not stopping:
+        if stop.requested and not stopping:
             stopping = True
             for rank in ranks:
                 rank.terminate()

@@ -1,6 +1,6 @@
-"""What each hand-written LLVM instruction gains, against the plain numba code that it replaces.
+"""What the hand-written prefetch instruction gains, against compiled loops without it.
 
-python benchmarks/intrinsics.py FILE [--rounds 5]
+python benchmarks/prefetch.py FILE [--rounds 5]
 
 FILE holds text<TAB>label lines. Each variant is a process with its own cache of compiled code, and
 the variants take turns. The times are for one training epoch, and for predicting every text.
@@ -15,41 +15,20 @@ import time
 from pathlib import Path
 from statistics import median
 
-import numpy as np
 
-INSTRUCTIONS = ("prefetch", "word_at", "add_scaled")
-
-
-def prefetch(array, at):
-    pass
-
-
-def word_at(data, at):
-    word = np.uint64(0)
-    for place in range(8):
-        word |= np.uint64(data[np.uint64(at + place)]) << np.uint64(8 * place)
-    return word
-
-
-def add_scaled(target, source, scale):
-    for at in range(len(target)):
-        target[at] += scale * source[at]
-
-
-def serve(replaced, folder, file):
+def serve(variant, folder, file):
     """Time both jobs once for each line of stdin."""
     import numba
 
-    from gramshard.runtime import jit, numba_backend  # noqa: F401  (it registers the originals)
+    from gramshard.runtime import jit, numba_backend  # noqa: F401  (it registers the real one)
 
-    if replaced in INSTRUCTIONS:
-        options = {"forceinline": True, "fastmath": {"reassoc", "contract"}, "_nrt": False}
-        setattr(jit, replaced, numba.njit(**options)(globals()[replaced]))
+    if variant == "without":
+        jit.prefetch = numba.njit(forceinline=True, _nrt=False)(lambda array, at: None)
     from gramshard.trainer import load_model, train
 
     texts = [line.rpartition("\t")[0] for line in Path(file).read_text("utf-8").split("\n")]
     for turn, _ in enumerate(sys.stdin):
-        model = f"{folder}/{replaced}-{turn}"
+        model = f"{folder}/{variant}-{turn}"
         seconds = train(f"{folder}/dataset", model, epochs=3).summary.seconds / 3
         classifier = load_model(model)
         classifier.predict(texts)  # which fills its cache of spaCy's tokens
@@ -58,9 +37,9 @@ def serve(replaced, folder, file):
         print(seconds, time.perf_counter() - started, flush=True)
 
 
-def start(replaced, folder, file):
-    command = [sys.executable, __file__, file, "--serve", replaced, folder]
-    environment = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/cache-{replaced}"}
+def start(variant, folder, file):
+    command = [sys.executable, __file__, file, "--serve", variant, folder]
+    environment = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/cache-{variant}"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, env=environment, **pipes)
 
@@ -82,13 +61,12 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder:
         build(args.file, f"{folder}/dataset")
-        variants = {name: start(name, folder, args.file) for name in ("none", *INSTRUCTIONS)}
+        variants = {name: start(name, folder, args.file) for name in ("with", "without")}
         rounds = [{x: time_once(variants[x]) for x in variants} for _ in range(args.rounds + 1)][1:]
         for process in variants.values():
             process.communicate()
-    for name in INSTRUCTIONS:
-        epoch, predict = (median(x[name][job] / x["none"][job] for x in rounds) for job in (0, 1))
-        print(f"without {name}: an epoch takes {epoch:.2f} x as long, predicting {predict:.2f} x")
+    epoch, predict = (median(x["without"][job] / x["with"][job] for x in rounds) for job in (0, 1))
+    print(f"Without it, an epoch takes {epoch:.2f} times as long, and predicting {predict:.2f}.")
     return None
 
 
