@@ -92,11 +92,13 @@ def _fast_imports(command: object, arguments: dict[str, Any]) -> AbstractContext
     if arguments.get("code") or arguments.get("beam_options") or ".py:" in model:
         return nullcontext()
     if command in (predict.predict, evaluate.evaluate, vectors.vectors):
+        from gramshard.inference.fasttext.detection import is_fasttext_file
         from gramshard.schemas.model_manifest import ModelManifest
         from gramshard.storage.paths import as_path
 
         with suppress(GramshardError):  # the command reports it, after any wrong usage
-            if not ModelManifest.load(as_path(model)).needs_torch(arguments["device"]):
+            path, device = as_path(model), arguments["device"]
+            if is_fasttext_file(path) or not ModelManifest.load(path).needs_torch(device):
                 return blocked_imports("pandas", "scipy", "torch")
     return blocked_imports("pandas", "scipy")
 

@@ -1,0 +1,146 @@
+"""What every loaded model can do, whether gramshard or fastText trained it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from gramshard.inference.evaluation.evaluators import EvalSource, score_label_sets, score_labels
+from gramshard.inference.evaluation.metrics import AnyEvaluation
+from gramshard.inference.predictions import Prediction, label_sets, top_predictions
+from gramshard.readers.cells import string_array
+from gramshard.readers.labels import label_key
+from gramshard.runtime.errors import require, require_at_least
+from gramshard.runtime.ragged import Array
+from gramshard.runtime.threads import map_ahead, usable_cores
+from gramshard.schemas.keywords import naming_keywords
+from gramshard.schemas.manifest import Columns
+from gramshard.storage.paths import AnyPath
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+BATCH_ROWS = 4_096
+_MULTI_LABEL_THRESHOLD = 0.5
+_MAX_PROBABILITIES = 2**22  # held at once, however many labels there are
+_MAX_THREADS = 8  # one thread reads the file, and cannot feed more
+
+
+class BaseClassifier(ABC):
+    """A model that classifies raw text. Get one from `load_model`.
+
+    Attributes:
+        root: The folder or the file that it was loaded from.
+        labels: The labels, in output order.
+        multi_label: Whether a text can have several labels.
+        needs_labels: Whether it predicts labels, which a fill-mask model does not.
+        columns: The columns of its first training file, if they are known.
+        label_separator: What separated a row's labels in its training files.
+    """
+
+    root: AnyPath
+    labels: list[str]
+    multi_label: bool
+    needs_labels: bool = True
+    columns: Columns | None = None
+    label_separator: str | None = None
+    prediction_type: type[Prediction] = Prediction
+    _uses_torch: bool = False
+
+    @abstractmethod
+    def encode(self, fields: Sequence[pa.StringArray]) -> tuple[Any, ...]:
+        """Return the arguments of `probabilities`, for rows given as one array per text column."""
+
+    @abstractmethod
+    def probabilities(self, *encoded: Any, **_: Any) -> Iterator[Array]:
+        """Yield the probabilities of encoded rows, in pieces of shape [rows, outputs]."""
+
+    def field_probabilities(self, fields: Sequence[pa.StringArray]) -> Iterator[Array]:
+        """Yield float32 probabilities in pieces of shape [rows, outputs], for rows of raw text.
+
+        The rows are given as one Arrow array per text column, and a space joins a row's fields.
+        """
+        return self.probabilities(*self.encode(fields))
+
+    @naming_keywords()
+    def predict(
+        self, texts: Iterable[str], top_k: int = 1, threshold: float | None = None
+    ) -> list[Prediction]:
+        """Return one `Prediction` for each text, in order. Each is independent of the others.
+
+        A prediction's `top` holds the `top_k` likeliest labels. For a single-label model, its
+        `label` is None if the confidence is below `threshold`. For a multi-label model, its
+        `labels` holds every label that reaches `threshold`, which is 0.5 by default.
+
+            for prediction in classifier.predict(["a fine film", "dull"], top_k=2):
+                print(prediction.label, prediction.probability)
+        """
+        batches = self.map(
+            lambda x: self.predict_fields([x], top_k, threshold), text_batches(texts)
+        )
+        return list(chain.from_iterable(batches))
+
+    def predict_fields(
+        self, fields: Sequence[pa.StringArray], top_k: int = 1, threshold: float | None = None
+    ) -> list[Prediction]:
+        """Like `predict`, for rows that are given as one Arrow array per text column."""
+        require_at_least("--top-k", top_k, 1)
+        self.check_threshold(threshold)
+        pieces = self.field_probabilities(fields)
+        if self.multi_label:
+            threshold = _MULTI_LABEL_THRESHOLD if threshold is None else threshold
+            return [x for part in pieces for x in label_sets(part, self.labels, top_k, threshold)]
+        return [x for part in pieces for x in top_predictions(part, self.labels, top_k, threshold)]
+
+    def evaluate(self, source: EvalSource, top_k: int, threshold: float | None) -> AnyEvaluation:
+        """Score the model on encoded rows. Programs call `gramshard.trainer.evaluate` instead."""
+        if self.multi_label:
+            threshold = _MULTI_LABEL_THRESHOLD if threshold is None else threshold
+            return score_label_sets(self, source, top_k, threshold)
+        return score_labels(self, source, threshold)
+
+    def check_threshold(self, threshold: float | None) -> None:
+        """Raise a `UsageError` if this model cannot use the threshold."""
+        require(threshold is None or 0 <= threshold <= 1, "--threshold must be from 0 to 1.")
+
+    def map(self, work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
+        """Apply `work` to each batch, and yield the results in order.
+
+        Batches run on several threads, except with torch, which already uses all cores for each.
+        """
+        remaining = iter(batches)
+        first = list(islice(remaining, 2))
+        if len(first) < 2 or self._uses_torch:
+            return map(work, chain(first, remaining))
+        threads = min(usable_cores() + 1, _MAX_THREADS)  # one may be waiting for spaCy
+        return map_ahead(work, chain(first, remaining), threads, depth=threads + 1)
+
+    @property
+    def outputs(self) -> int:
+        """The number of probabilities that each row gets."""
+        return len(self.labels)
+
+    @cached_property
+    def known_labels(self) -> dict[str, str]:
+        """Each label's name, by its `label_key`."""
+        return {label_key(label): label for label in self.labels}
+
+    def _pieces_of(self, features: Array) -> Iterator[Array]:
+        """Split rows into pieces whose probabilities take a bounded amount of memory."""
+        size = max(1, _MAX_PROBABILITIES // self.outputs)
+        return (features[at : at + size] for at in range(0, len(features), size))
+
+
+def text_batches(texts: Iterable[str]) -> Iterator[pa.StringArray]:
+    """Yield a caller's texts as Arrow arrays, after checking that they are strings."""
+    require(not isinstance(texts, str), 'Give a list of texts, as in predict(["..."]).')
+    # Iterating over a table would give its column names.
+    is_table = isinstance(texts, Mapping) or hasattr(type(texts), "columns")
+    require(not is_table, 'Give a list of texts and not a table, as in predict(frame["text"]).')
+    remaining = iter(texts)
+    while batch := list(islice(remaining, BATCH_ROWS)):
+        require(all(isinstance(text, str) for text in batch), "Each text must be a string.")
+        yield string_array(batch)

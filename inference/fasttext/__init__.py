@@ -1,0 +1,1 @@
+"""The supervised models that fastText writes, read and run without fastText."""
