@@ -90,7 +90,7 @@ def _word_at(data: Bytes, at: int) -> np.uint64:
 
 
 @compiled
-def _word(data: Bytes, at: int, size: int) -> np.uint64:
+def leading_bytes(data: Bytes, at: int, size: int) -> np.uint64:
     """Return up to eight bytes as one integer."""
     if size and at + _WORD_BYTES <= len(data):
         spare = np.uint64(64 - 8 * min(size, _WORD_BYTES))
@@ -109,7 +109,7 @@ def _make_keys(
     count = 0
     for at in range(len(starts)):
         size = ends[at] - starts[at]
-        keys[at] = _word(data, starts[at], size) | np.uint64(size) << np.uint64(56)
+        keys[at] = leading_bytes(data, starts[at], size) | np.uint64(size) << np.uint64(56)
         long[np.uint64(count)] = at
         count += size >= _WORD_BYTES
     for at in long[:count]:
