@@ -55,7 +55,7 @@ class BaseClassifier(ABC):
         """Return the arguments of `probabilities`, for rows given as one array per text column."""
 
     @abstractmethod
-    def probabilities(self, *encoded: Any, **_: Any) -> Iterator[Array]:
+    def probabilities(self, *encoded: Any, **named: Any) -> Iterator[Array]:
         """Yield the probabilities of encoded rows, in pieces of shape [rows, outputs]."""
 
     def field_probabilities(self, fields: Sequence[pa.StringArray]) -> Iterator[Array]:

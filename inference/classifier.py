@@ -153,9 +153,9 @@ def _check_code(stored: StoredModel, code: str | None) -> None:
 def load_model(folder: StrPath, code: str | None = None, device: str = "auto") -> BaseClassifier:
     """Load a trained model from its folder, or from a supervised `.bin` or `.ftz` file of fastText.
 
-    Either may be an `s3://` or `gs://` URL.
-    No code from the folder is run, so a model of your own class needs `code="FILE.py:CLASS"`.
-    `device` is "auto", "cpu" or "cuda". The result can be pickled, and shared between threads.
+    Either may be an `s3://` or `gs://` URL. No code from the folder is run, so a model of your own
+    class needs `code="FILE.py:CLASS"`. `device` is "auto", "cpu" or "cuda". The result can be
+    pickled, and shared between threads.
 
         load_model("model").predict(["a fine film"])[0].label
     """

@@ -41,9 +41,11 @@ def evaluate(
         report_evaluation(model, data, split, json, options)
         return
     from gramshard.cli.reports.evaluations import headline
+    from gramshard.inference.fasttext.detection import refuse_fasttext_file
     from gramshard.inspection.pages import check_page_path, write_evaluation_page
     from gramshard.storage.paths import as_path
 
+    refuse_fasttext_file(as_path(model), "--html")
     check_page_path(as_path(html))
     result = report_evaluation(model, data, split, json, options)
     scores = result.to_json() | {"mistakes": list(map(asdict, getattr(result, "mistakes", ())))}

@@ -15,8 +15,8 @@ from gramshard.runtime.messages import counted
 from gramshard.schemas.settings import ReadSettings
 
 if TYPE_CHECKING:
+    from gramshard.inference.base_classifier import BaseClassifier
     from gramshard.readers.layout import FileLayout
-    from gramshard.trainer import Classifier
 
 _LARGE_FILE_BYTES = 2**18
 _BATCH_CHARS = 2**23  # large batches are faster, since each distinct word is processed once
@@ -65,9 +65,12 @@ def predict(
     with _early_spacy(model, file):
         from gramshard.cli.reports.predictions import prediction_lines
         from gramshard.inference.classifier import load_model
+        from gramshard.inference.fasttext.detection import refuse_fasttext_file
         from gramshard.inference.writers.prediction_files import write_predictions
         from gramshard.storage.paths import as_path
 
+        if explain:
+            refuse_fasttext_file(as_path(model), "--explain")
         classifier = load_model(model, code, device)
         classifier.check_threshold(threshold)
         if file and output:
@@ -97,10 +100,13 @@ def _read_settings(
 
 def _early_spacy(model: str, file: str | None) -> AbstractContextManager[None]:
     """For a large file, start spaCy in another process while this one loads the model."""
+    from gramshard.inference.fasttext.detection import is_fasttext_file
     from gramshard.schemas.model_manifest import ModelManifest
     from gramshard.storage.files import read_stored
     from gramshard.storage.paths import as_path
 
+    if is_fasttext_file(as_path(model)):
+        return nullcontext()
     manifest = ModelManifest.load(as_path(model))
     is_large = file and as_path(file).is_file() and as_path(file).stat().st_size > _LARGE_FILE_BYTES
     if not (is_large and manifest.text.uses_spacy):
@@ -113,7 +119,7 @@ def _early_spacy(model: str, file: str | None) -> AbstractContextManager[None]:
 
 
 def _batches(
-    classifier: "Classifier", texts: list[str] | None, file: str | None, reading: ReadSettings
+    classifier: "BaseClassifier", texts: list[str] | None, file: str | None, reading: ReadSettings
 ) -> Iterator[list[Any]]:
     """Yield batches of rows, each as one array per text column."""
     from gramshard.readers.cells import string_array
@@ -133,12 +139,12 @@ def _batches(
         )
 
 
-def _layouts(classifier: "Classifier", path: str, reading: ReadSettings) -> list["FileLayout"]:
+def _layouts(classifier: "BaseClassifier", path: str, reading: ReadSettings) -> list["FileLayout"]:
     from gramshard.readers.detection import detect_layouts
     from gramshard.readers.inputs import expand
     from gramshard.storage.paths import as_path
 
-    columns, labels = classifier.manifest.columns, classifier.known_labels.keys()
+    columns, labels = classifier.columns, classifier.known_labels.keys()
     layouts = detect_layouts(expand(as_path(path)), reading, columns, labels)
     for summary in dict.fromkeys(layout.columns.summary() for layout in layouts):
         note(f"{path}: {summary}")

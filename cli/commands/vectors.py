@@ -32,10 +32,14 @@ def vectors(
 ) -> None:
     """Print the vectors of words, texts or lines of stdin, one per line."""
     require(not (everything and (texts or sentences)), "--all takes no words and no --sentences.")
+    from gramshard.inference.classifier import Classifier, load_model
+    from gramshard.inference.fasttext.detection import refuse_fasttext_file
     from gramshard.readers.files.streams import stream_line_batches
-    from gramshard.trainer import load_model
+    from gramshard.storage.paths import as_path
 
+    refuse_fasttext_file(as_path(model), "`vectors`")
     classifier = load_model(model, code, device)
+    assert isinstance(classifier, Classifier)
     if everything:
         for number, (words, found) in enumerate(classifier.vocabulary_vectors()):
             if number == 0 and not json:

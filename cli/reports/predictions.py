@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from gramshard.inference.classifier import Classifier
+from gramshard.inference.classifier import BaseClassifier, Classifier
 from gramshard.inference.explain import Explanation, explain_rows
 from gramshard.inference.predictions import Prediction, reaches, top_outputs
 from gramshard.runtime.messages import printable
@@ -15,7 +15,7 @@ _as_json = json.JSONEncoder(default=vars).encode
 
 
 def prediction_lines(
-    classifier: Classifier,
+    classifier: BaseClassifier,
     top_k: int,
     threshold: float | None,
     explain: bool,
@@ -30,6 +30,7 @@ def prediction_lines(
     if not explain:
         lines = [_as_json(x) if as_json else _as_line(x, threshold) for x in predictions]
         return "".join([f"{line}\n" for line in lines])
+    assert isinstance(classifier, Classifier)  # the command refuses --explain for any other
     explained = zip(predictions, explain_rows(classifier, fields), strict=True)
     if as_json:
         return "".join(f"{_as_json(vars(x) | {'explanation': why})}\n" for x, why in explained)
@@ -38,9 +39,9 @@ def prediction_lines(
     )
 
 
-def _plain_lines(classifier: Classifier, fields: Sequence[pa.StringArray]) -> Iterator[str]:
+def _plain_lines(classifier: BaseClassifier, fields: Sequence[pa.StringArray]) -> Iterator[str]:
     """Yield `_as_line`'s output without `Prediction` objects, whose cost dominates short texts."""
-    for piece in classifier.probabilities(*classifier.encode(fields)):
+    for piece in classifier.field_probabilities(fields):
         ids, values = (column[:, 0].tolist() for column in top_outputs(piece, 1))
         names = {at: printable(classifier.labels[at]) for at in set(ids)}
         yield from [f"{names[at]}\t{value:.4f}\n" for at, value in zip(ids, values, strict=True)]

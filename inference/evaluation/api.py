@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gramshard.inference.classifier import Classifier, load_model
+from gramshard.inference.classifier import BaseClassifier, Classifier, load_model
 from gramshard.inference.evaluation.evaluators import EvalBatch, EvalSource
 from gramshard.inference.evaluation.id_mapping import IdMapping
 from gramshard.inference.evaluation.metrics import AnyEvaluation
@@ -20,7 +20,13 @@ from gramshard.readers.label_sets import check_not_joined
 from gramshard.readers.labels import split_labels
 from gramshard.readers.rejects import EXAMPLES, check_rejected, count_malformed, is_malformed
 from gramshard.readers.rows import read_rows
-from gramshard.runtime.errors import GramshardError, require, require_at_least, require_unset
+from gramshard.runtime.errors import (
+    GramshardError,
+    UsageError,
+    require,
+    require_at_least,
+    require_unset,
+)
 from gramshard.runtime.messages import counted, listed
 from gramshard.runtime.progress import Progress
 from gramshard.runtime.ragged import Array, Ragged
@@ -51,16 +57,21 @@ def _evaluate(
     require_at_least("--top-k", top_k, 1)
     classifier, (label, path) = load_model(model, code, device), labelled_path(data)
     classifier.check_threshold(threshold)
-    if not classifier.stored.multi_label:
+    if not classifier.multi_label:
         given = {"top_k": top_k, "label_separator": reading.get("label_separator")}
         require_unset(given, "is for a multi-label model")
     with Progress(progress) as bars:
         if (path / Manifest.FILE_NAME).exists():
             require_unset(reading, f"is for a file, and {path} is a dataset")
+            if not isinstance(classifier, Classifier):
+                raise UsageError(
+                    f"{path} holds token ids, and a fastText file reads raw text. Name the "
+                    "labelled file that the dataset was built from."
+                )
             source = _split_source(classifier, Dataset(path), split, bars)
         else:
             require(split is None, f"--split is for a dataset, and {path} is not one.")
-            defaults: dict[str, Any] = {"label_separator": classifier.manifest.label_separator}
+            defaults: dict[str, Any] = {"label_separator": classifier.label_separator}
             source = _file_source(classifier, path, label, ReadSettings(**defaults | reading), bars)
         result = classifier.evaluate(source, top_k or _TOP_K, threshold)
     if split is None and result.source == "valid" != str(data):
@@ -126,21 +137,21 @@ def _split_source(
             labels = [dataset.manifest.label_values[x][0] for x in rows.labels.values.tolist()]
             ids = remap(rows.tokens, rows.bigrams) if remap else (rows.tokens, rows.bigrams)
             quote = partial(_quote_stored, vocabulary, name, rows.numbers, rows.tokens)
-            yield EvalBatch(rows.numbers, *ids, labels, rows.labels.value_rows(), quote)
+            yield EvalBatch(rows.numbers, ids, labels, rows.labels.value_rows(), quote)
             progress.advance(len(rows.numbers))
 
     return EvalSource(name, batches(), Counter(dataset.split(name).rejected_by_reason))
 
 
 def _file_source(
-    classifier: Classifier,
+    classifier: BaseClassifier,
     path: AnyPath,
     label: str | None,
     settings: ReadSettings,
     progress: Progress,
 ) -> EvalSource:
-    mode = classifier.manifest.labels_to_a_row if classifier.needs_labels else "none"
-    layouts = detect_layouts(expand(path), settings, classifier.manifest.columns, None, mode, label)
+    mode = "none" if not classifier.needs_labels else "several" if classifier.multi_label else "one"
+    layouts = detect_layouts(expand(path), settings, classifier.columns, None, mode, label)
     progress.start("Evaluate", None, "rows")
     rejects: Counter[str] = Counter()
 
@@ -153,7 +164,7 @@ def _file_source(
                 check_not_joined(str(file), labels.unique().to_pylist(), classifier.known_labels)
             quote = partial(_quote_read, file, rows.texts, rows.batch["record"])
             numbers = done + np.arange(len(rows.batch))
-            yield EvalBatch(numbers, *ids, labels.to_pylist(), label_rows, quote)
+            yield EvalBatch(numbers, ids, labels.to_pylist(), label_rows, quote)
             done += len(numbers)
             rejects.update(reject.reason for reject in rows.rejects)
             malformed = [reject for reject in rows.rejects if is_malformed(reject.reason)]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from gramshard.readers.labels import (
     refuse_placeholder,
     sort_labels,
 )
-from gramshard.runtime.ragged import Array, Ragged
+from gramshard.runtime.ragged import Array
 
 if TYPE_CHECKING:
-    from gramshard.inference.classifier import Classifier
+    from gramshard.inference.base_classifier import BaseClassifier
 
 _MISTAKES, _QUOTED_CHARS = 50, 1_000
 
@@ -27,8 +27,7 @@ class EvalBatch(NamedTuple):
     """A batch of encoded rows with their true labels."""
 
     numbers: Array
-    tokens: Ragged
-    bigrams: Ragged
+    encoded: tuple[Any, ...]  # as the classifier's `encode` returns them
     labels: list[str]  # as the source spells them
     label_rows: Array  # the row that each label belongs to
     quote: Callable[[int], tuple[str, str]]  # returns a row's text and its location
@@ -43,16 +42,14 @@ class EvalSource(NamedTuple):
 
 
 def score_labels(
-    classifier: "Classifier", source: EvalSource, threshold: float | None
+    classifier: "BaseClassifier", source: EvalSource, threshold: float | None
 ) -> metrics.Evaluation:
     """Evaluate a single-label model."""
     counts: Counter[tuple[str, int]] = Counter()  # by the source's label and the model's output
     mistakes: list[metrics.Mistake] = []
     reliability, covered, right = metrics.CalibrationError(), 0, 0
     for rows in filter(lambda rows: rows.labels, source.batches):
-        ranked = [
-            top_outputs(piece, 1) for piece in classifier.probabilities(rows.tokens, rows.bigrams)
-        ]
+        ranked = [top_outputs(piece, 1) for piece in classifier.probabilities(*rows.encoded)]
         outputs, confidence = (np.concatenate(x)[:, 0] for x in zip(*ranked, strict=True))
         names = {x: classifier.known_labels.get(label_key(x), x) for x in set(rows.labels)}
         true = [names[spelling] for spelling in rows.labels]
@@ -76,7 +73,7 @@ def score_labels(
 
 
 def _evaluation(
-    classifier: "Classifier",
+    classifier: "BaseClassifier",
     source: EvalSource,
     counts: Counter[tuple[str, int]],
 ) -> metrics.Evaluation:
@@ -93,7 +90,7 @@ def _evaluation(
 
 
 def score_label_sets(
-    classifier: "Classifier", source: EvalSource, top_k: int, threshold: float
+    classifier: "BaseClassifier", source: EvalSource, top_k: int, threshold: float
 ) -> metrics.LabelSetEvaluation:
     """Evaluate a multi-label model."""
     counts = np.zeros((3, len(classifier.labels)), np.int64)  # correct, predicted, true
@@ -124,7 +121,7 @@ def score_label_sets(
 
 
 def _with_true_labels(
-    classifier: "Classifier", source: EvalSource, unseen: Counter[str]
+    classifier: "BaseClassifier", source: EvalSource, unseen: Counter[str]
 ) -> Iterator[tuple[Array, Array]]:
     """Yield probabilities with a matching matrix of true labels, and count `unseen` labels.
 
@@ -139,7 +136,7 @@ def _with_true_labels(
         cells = [(row, places.get(key, len(outputs))) for row, key in spellings]
         pairs = np.array(cells, int).reshape(-1, 2)
         done = 0
-        for piece in classifier.probabilities(rows.tokens, rows.bigrams):
+        for piece in classifier.probabilities(*rows.encoded):
             true = np.zeros((len(piece), len(outputs) + 1), bool)
             own = pairs[(pairs[:, 0] >= done) & (pairs[:, 0] < done + len(piece))]
             true[own[:, 0] - done, own[:, 1]] = True
@@ -148,7 +145,7 @@ def _with_true_labels(
 
 
 def _name_labels(
-    classifier: "Classifier", spellings: Counter[str]
+    classifier: "BaseClassifier", spellings: Counter[str]
 ) -> tuple[dict[str, str], list[str]]:
     """Return each label's name by its key, and the names that the model never saw."""
     known = classifier.known_labels

@@ -1,5 +1,6 @@
 """Telling a file of fastText's from a model's folder. It is quick to import."""
 
+from gramshard.runtime.errors import require
 from gramshard.storage.paths import AnyPath
 
 MAGIC = (793_712_314).to_bytes(4, "little")
@@ -13,3 +14,12 @@ def is_fasttext_file(path: AnyPath) -> bool:
         return True
     with path.open("rb") as source:
         return source.read(len(MAGIC)) == MAGIC
+
+
+def refuse_fasttext_file(path: AnyPath, needed_by: str) -> None:
+    """Raise a `UsageError` if the path is a fastText file, which `needed_by` cannot take."""
+    require(
+        not is_fasttext_file(path),
+        f"{needed_by} needs a model that gramshard trained, and {path} is a fastText file, which "
+        "can only predict.",
+    )

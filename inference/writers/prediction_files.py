@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from gramshard.inference.classifier import Classifier
+from gramshard.inference.base_classifier import BaseClassifier
 from gramshard.inference.predictions import Prediction, reaches
 from gramshard.inference.writers.tables import WRITERS, OutputBatch, Writer, common_type, write_csv
 from gramshard.readers import originals
@@ -33,7 +33,7 @@ _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
 
 
 def write_predictions(
-    classifier: Classifier,
+    classifier: BaseClassifier,
     layouts: list[FileLayout],
     output: AnyPath,
     top_k: int,
@@ -46,7 +46,7 @@ def write_predictions(
     """
     write, replaces, count = _writer_for(output), version_of(output), 0
     _check_output(output, layouts, overwrite)
-    top_k = min(top_k, classifier.backend.outputs)
+    top_k = min(top_k, classifier.outputs)
     as_cells = write not in (WRITERS[".jsonl"], WRITERS[".parquet"])
     compress = _COMPRESSORS.get(output.suffix.lower(), nullcontext)
 
@@ -93,7 +93,7 @@ def _input_types(layouts: list[FileLayout]) -> dict[ColumnKey, pa.DataType]:
     return types
 
 
-def _prediction_types(classifier: Classifier, top_k: int) -> dict[str, pa.DataType]:
+def _prediction_types(classifier: BaseClassifier, top_k: int) -> dict[str, pa.DataType]:
     types: dict[str, pa.DataType] = {}
     for rank in ["", *(f"_{rank + 1}" for rank in range(1, top_k))]:
         types |= {_LABEL + rank: pa.string(), _PROBABILITY + rank: pa.float64()}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import safetensors.numpy
 
+from gramshard.inference.fasttext.detection import refuse_fasttext_file
 from gramshard.inference.stored_model import StoredModel
 from gramshard.runtime.errors import GramshardError, require, require_at_least
 from gramshard.schemas.keywords import naming_keywords
@@ -56,6 +57,7 @@ def export(
     """
     require_at_least("--max-vocab", max_vocab, 1)
     source, root = as_path(model), as_path(output)
+    refuse_fasttext_file(source, "`export`")
     is_separate = source.resolve() != root.resolve()
     require(is_separate, "Give -o another folder. The copy cannot replace the full model.")
     stored = StoredModel.load(source)

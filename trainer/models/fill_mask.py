@@ -131,10 +131,11 @@ class MaskFiller(Classifier):
     def evaluate(self, source: EvalSource, top_k: int, threshold: float | None) -> MaskEvaluation:
         total = masks = first = top_five = 0
         for rows in source.batches:
-            total += len(rows.tokens)
-            for chosen in group_by_length(rows.tokens.lengths):
+            tokens, _ = rows.encoded
+            total += len(tokens)
+            for chosen in group_by_length(tokens.lengths):
                 inputs, (pieces, weights) = self.model.masked(
-                    rows.tokens.take(chosen), rows.numbers[chosen], None
+                    tokens.take(chosen), rows.numbers[chosen], None
                 )
                 if best := [
                     top_outputs(piece, 5)[0] for piece in self._piece_probabilities(inputs)
