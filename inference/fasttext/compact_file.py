@@ -59,6 +59,6 @@ def load_compact(path: AnyPath) -> CompactModel:
 def _checksum(description: bytes, arrays: list[Array]) -> bytes:
     digest = xxhash.xxh3_64(description, seed=_VERSION)
     for array in arrays:
-        digest.update(f"{array.dtype} {array.size}")
+        digest.update(f"{array.dtype} {array.size}".encode())
         digest.update(array.data)
     return digest.hexdigest().encode()

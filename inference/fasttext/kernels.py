@@ -36,17 +36,17 @@ _NARROW = 4  # up to this many columns, a pass for each column is quicker than o
 
 
 @compiled
-def _mix(state: int, byte: int) -> np.int64:
+def _mix(state: int, byte: int) -> int:
     """Take one step of fastText's FNV-1a, which reads bytes as signed. The low 32 bits count."""
-    return (state ^ np.int64(np.int8(byte))) * _FNV_PRIME
+    return (state ^ int(np.int8(byte))) * _FNV_PRIME
 
 
 @compiled
-def _hash(word: Bytes) -> np.int32:
-    state = np.int64(_FNV_BASIS)
+def _hash(word: Bytes) -> int:
+    state = _FNV_BASIS
     for byte in word:
         state = _mix(state, byte)
-    return np.int32(state)
+    return int(np.int32(state))
 
 
 @compiled
@@ -90,7 +90,7 @@ def index_entries(texts: Bytes, offsets: Longs, slots: OutInts, heads: OutLongs)
 @compiled
 def _split(text: Bytes, starts: OutInts, ends: OutInts, hashes: OutInts) -> int:
     """Find and hash the words, and count them. Masks replace branches, which words mispredict."""
-    count, start, state, was_inside = 0, 0, np.int64(_FNV_BASIS), 0
+    count, start, state, was_inside = 0, 0, _FNV_BASIS, 0
     for at in range(len(text)):
         inside, place = _IN_WORD[text[at]], np.uint64(count)
         starts[place], ends[place], hashes[place] = start, at, state
@@ -100,6 +100,11 @@ def _split(text: Bytes, starts: OutInts, ends: OutInts, hashes: OutInts) -> int:
         was_inside = inside
     starts[count], ends[count], hashes[count] = start, len(text), state
     return count - was_inside
+
+
+@compiled
+def _completes_label_prefix(word: Bytes) -> bool:
+    return len(word) > _HEAD_BYTES and bool(word[_HEAD_BYTES] == _UNDERSCORE)
 
 
 @compiled
@@ -123,19 +128,18 @@ def _look_up(
     kept = np.uint64(0)
     for at in range(count):
         start, end, hashed = starts[at], ends[at], hashes[at]
-        head = np.int64(leading_bytes(text, start, end - start))
+        head = int(np.int64(leading_bytes(text, start, end - start)))
         if head == _END_HEAD:
             break
         word = text[np.uint64(start) : np.uint64(end)]
         entry = slots[_find_slot(word, head, hashed, slots, heads, texts, offsets)]
-        if head == _LABEL_HEAD and entry == UNKNOWN:
-            if len(word) > _HEAD_BYTES and word[_HEAD_BYTES] == _UNDERSCORE:
-                continue
+        if head == _LABEL_HEAD and entry == UNKNOWN and _completes_label_prefix(word):
+            continue
         starts[kept], ends[kept], hashes[kept], ids[kept] = start, end, hashed, entry
         kept += np.uint64(entry < words)
     starts[kept], ends[kept], hashes[kept] = 0, 0, _hash(_END)
     ids[kept] = slots[_find_slot(_END, _END_HEAD, hashes[kept], slots, heads, texts, offsets)]
-    return int(np.int64(kept)) + (ids[kept] < words)
+    return int(np.int64(kept) + (ids[kept] < words))
 
 
 @compiled
@@ -218,7 +222,7 @@ def _add_char_ngrams(
     for first in range(-1, len(word)):
         if first >= 0 and word[first] & 0xC0 == 0x80:  # it continues a UTF-8 character
             continue
-        state, at = np.int64(_FNV_BASIS), first
+        state, at = _FNV_BASIS, first
         for size in range(1, maxn + 1):
             if at > len(word):
                 break

@@ -66,7 +66,7 @@ def locate_matrix(
     (codes,) = source.numbers("i", name)
     offset = source.skip(codes, name)
     quantizer, norms = _read_quantizer(source, name, columns), None
-    source.check(codes == rows * len(quantizer.centroids), f"its {name} has too few or many codes")
+    source.check(codes == rows * len(quantizer.centroids), f"its {name} has the wrong code count")
     if has_norms:
         norm_codes = source.array(np.uint8, rows, name)
         norms = _read_quantizer(source, name, 1).decode(norm_codes[:, None])

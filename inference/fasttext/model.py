@@ -53,7 +53,7 @@ class CompactModel:
 
     @classmethod
     def read(cls, path: AnyPath) -> Self:
-        """Read a `.bin` or `.ftz` file, of which only a few megabytes are in memory at a time."""
+        """Read a `.bin` or `.ftz` file. Its matrices are read a few megabytes at a time."""
         # Weights that overflow or are NaN are refused once they have been computed.
         with path.open("rb") as file, np.errstate(all="ignore"):
             source = Source(path, file)

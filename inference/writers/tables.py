@@ -55,13 +55,15 @@ def _write_delimited(
 ) -> None:
     with _as_text(sink, encoding) as text:
         writer = csv.writer(text, **dialect)
-        writer.writerow(_cell(key.name) for key in types)
+        writer.writerow(spreadsheet_cell(key.name) for key in types)
         for batch in batches:
-            columns = (map(_cell, values_of(column)) for column in _in_order(batch, types))
+            columns = (
+                map(spreadsheet_cell, values_of(column)) for column in _in_order(batch, types)
+            )
             writer.writerows(zip(*columns, strict=True))
 
 
-def _cell(value: Any) -> Any:
+def spreadsheet_cell(value: Any) -> Any:
     """Return a value as a CSV cell. Text that a spreadsheet would run as a formula is escaped."""
     if type(value) in (int, float):
         return value if value == value else ""
@@ -91,11 +93,11 @@ def _write_json_lines(sink: BinaryIO, types: Types, batches: Iterable[OutputBatc
             originals = rows.objects or objects(rows.columns)
             for own, more in zip(originals, objects(added), strict=True):
                 # Keeping the row's own text preserves its numbers' digits and its absent keys.
-                start = _on_one_line(own)[:-1].rstrip()
+                start = on_one_line(own)[:-1].rstrip()
                 text.write(f"{more}\n" if start == "{" else f"{start}, {more[1:]}\n")
 
 
-def _on_one_line(source: str) -> str:
+def on_one_line(source: str) -> str:
     """Return JSON on one line. A line break inside a string, which readers allow, is escaped."""
     if "\n" not in source:
         return source
