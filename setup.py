@@ -25,6 +25,7 @@ setup(
     package_data={"": ["py.typed", "*.toml", "templates/*"]},
     install_requires=[
         "apache-beam>=2.79,<3",
+        "cloudpickle>=3,<4",
         "jinja2>=3.1,<4",
         "loky>=3.7,<4",
         "matplotlib>=3.8.4",
@@ -49,7 +50,7 @@ setup(
         ],
         "bert": BERT,
         "dask": DASK,
-        "bench": ["datasets", "fasttext==0.9.3", "scikit-learn", "webdataset"],
+        "bench": ["datasets", "datatrove[io]", "orjson", "fasttext==0.9.3", "scikit-learn", "webdataset"],
     },
     entry_points={"console_scripts": ["gramshard = gramshard.cli.main:main"]},
 )

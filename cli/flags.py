@@ -89,7 +89,7 @@ def keywords_of(flags: dict[str, Any], *groups: type[Settings]) -> dict[str, Any
 
 
 def _flag(setting: Setting, panel: str | None) -> inspect.Parameter:
-    kind: Any = next((x for x in (bool, int, float) if x in setting.types), str)
+    kind: Any = next((x for x in (str, bool, int, float) if x in setting.types), str)
     kind = type(setting.choices[0]) if setting.choices else kind
     option = typer.Option(
         "/".join(filter(None, [setting.flag, setting.off])),

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 import typer
 
 from gramshard.cli import terminal
-from gramshard.cli.commands import build, evaluate, export, inspect, predict, train, vectors
+from gramshard.cli.commands import build, evaluate, export, inspect, predict, score, train, vectors
 from gramshard.cli.flags import VERBOSE, with_parameters
 from gramshard.cli.parsing import CommandGroup, StrictCommand
-from gramshard.runtime.errors import GramshardError, UsageError
+from gramshard.runtime.errors import GramshardError, UsageError, UserCodeError
 from gramshard.runtime.tuning import blocked_imports, tune_process
 from gramshard.runtime.versions import installed_version
 from gramshard.schemas.keywords import IN_SHELL
@@ -28,6 +28,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": train.train,
     "eval": evaluate.evaluate,
     "predict": predict.predict,
+    "score": score.score,
     "export": export.export,
     "vectors": vectors.vectors,
 }
@@ -52,7 +53,7 @@ def main() -> None:
 
 def _with_beam_options(words: list[str]) -> list[str]:
     """Turn each word after `--` into a `--beam-options` flag, so it is not read as a file name."""
-    if words[:1] not in (["build"], ["run"]) or "--" not in words:
+    if words[:1] not in (["build"], ["run"], ["score"]) or "--" not in words:
         return words
     at = words.index("--")
     return [*words[:at], *(f"--beam-options={word}" for word in words[at + 1 :])]
@@ -89,9 +90,9 @@ def _as_command(command: Callable[..., None]) -> Callable[..., None]:
 def _fast_imports(command: object, arguments: dict[str, Any]) -> AbstractContextManager[None]:
     """Block the imports that libraries make needlessly, unless users' own code may run."""
     model = arguments.get("model") or ""
-    if arguments.get("code") or arguments.get("beam_options") or ".py:" in model:
+    if any(map(arguments.get, ("code", "beam_options", "transform"))) or ".py:" in model:
         return nullcontext()
-    if command in (predict.predict, evaluate.evaluate, vectors.vectors):
+    if command in (predict.predict, evaluate.evaluate, score.score, vectors.vectors):
         from gramshard.inference.fasttext.detection import is_fasttext_file
         from gramshard.schemas.model_manifest import ModelManifest
         from gramshard.storage.paths import as_path
@@ -111,7 +112,9 @@ def _reporting_errors() -> Iterator[None]:
         raise  # typer ends quietly, as `| head` expects
     except (GramshardError, OSError) as error:
         cause = "stdout cannot be written to: " if terminal.discard_unwritable_stdout() else ""
-        terminal.note(f"Error: {cause}{error}", "red")
+        lines = str(error).split("\n") if isinstance(error, UserCodeError) else [str(error)]
+        for line in (f"Error: {cause}{lines[0]}", *lines[1:]):
+            terminal.note(line, "red")
         raise typer.Exit(2 if isinstance(error, UsageError) else 1) from error
     except KeyboardInterrupt as error:
         terminal.note(str(error) or "Stopped. Run the same command to continue.")

@@ -2,16 +2,17 @@
 
 import re
 
-from gramshard.schemas.settings import BUILD_GROUPS, TRAIN_GROUPS
+from gramshard.schemas.settings import GROUPS
 
 INTRODUCTION = """\
 # Settings
 
 <!-- `make docs` generates this page from schemas/settings.py. -->
 
-Each setting is a flag in the shell and a keyword in [Python](api.md). `build` takes the first four
-groups, `train` takes the last two, and `run` takes them all. `eval` and `predict` take the first
-group for their files. A setting that you give overrides that of a [recipe](recipes.md).
+Each setting is a flag in the shell and a keyword in [Python](api.md). `build` takes the first five
+groups, `train` takes the next two, and `run` takes all seven. `score` takes the last group, and
+those on reading files, your own step and running the job. `eval` and `predict` take the first group
+for their files. A setting that you give overrides that of a [recipe](recipes.md).
 
 In Python, a repeatable setting takes a list, and so do `buckets` and `char_ngrams`. An empty
 default means that the setting is off, or that gramshard chooses it from the data."""
@@ -26,7 +27,7 @@ def table_row(setting):
 
 
 print(INTRODUCTION)
-for group in (*BUILD_GROUPS, *TRAIN_GROUPS):
+for group in GROUPS:
     print(f"\n## {group.TITLE}\n\n{group.__doc__}\n")
     print("| Flag | Keyword | Default | Meaning |\n|---|---|---|---|")
     print(*map(table_row, group.declared()), sep="\n")

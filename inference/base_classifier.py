@@ -13,9 +13,11 @@ from gramshard.inference.evaluation.metrics import AnyEvaluation
 from gramshard.inference.predictions import Prediction, label_sets, top_predictions
 from gramshard.readers.cells import string_array
 from gramshard.readers.labels import label_key
+from gramshard.readers.transform import rewrite_texts
 from gramshard.runtime.errors import require, require_at_least
 from gramshard.runtime.ragged import Array
 from gramshard.runtime.threads import map_ahead, usable_cores
+from gramshard.runtime.user_code import UserFunction
 from gramshard.schemas.keywords import naming_keywords
 from gramshard.schemas.manifest import Columns
 from gramshard.storage.paths import AnyPath
@@ -27,6 +29,7 @@ BATCH_ROWS = 4_096
 _MULTI_LABEL_THRESHOLD = 0.5
 _MAX_PROBABILITIES = 2**22  # held at once, however many labels there are
 _MAX_THREADS = 8  # one thread reads the file, and cannot feed more
+_TEXT_ALONE = Columns(width=1, names=["text"], text=[0], label=None)
 
 
 class BaseClassifier(ABC):
@@ -39,6 +42,7 @@ class BaseClassifier(ABC):
         needs_labels: Whether it predicts labels, which a fill-mask model does not.
         columns: The columns of its first training file, if they are known.
         label_separator: What separated a row's labels in its training files.
+        transform: The user's function that rewrites each text before it is read, if any.
     """
 
     root: AnyPath
@@ -47,6 +51,7 @@ class BaseClassifier(ABC):
     needs_labels: bool = True
     columns: Columns | None = None
     label_separator: str | None = None
+    transform: UserFunction | None = None
     prediction_type: type[Prediction] = Prediction
     _uses_torch: bool = False
 
@@ -63,7 +68,13 @@ class BaseClassifier(ABC):
 
         The rows are given as one Arrow array per text column, and a space joins a row's fields.
         """
-        return self.probabilities(*self.encode(fields))
+        return self.probabilities(*self.encode(self.rewritten(fields)))
+
+    def rewritten(self, fields: Sequence[pa.StringArray]) -> Sequence[pa.StringArray]:
+        """Return the texts as the transform leaves them."""
+        if not (self.transform and len(fields[0])):
+            return fields
+        return rewrite_texts(self.transform, fields, self.columns or _TEXT_ALONE)
 
     @naming_keywords()
     def predict(

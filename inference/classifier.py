@@ -1,5 +1,6 @@
 """A trained model, loaded from its folder, that makes predictions for raw text."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ from gramshard.inference.priors import featureless_rows
 from gramshard.inference.stored_model import StoredModel
 from gramshard.readers.cells import string_array
 from gramshard.readers.labels import label_key
+from gramshard.readers.transform import Transform, load_transform
 from gramshard.runtime.errors import UsageError, require
 from gramshard.runtime.per_process import per_process
 from gramshard.runtime.ragged import Array, Ragged
@@ -24,7 +26,7 @@ from gramshard.schemas.keywords import naming_keywords
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.schemas.registry import MODELS, import_class
 from gramshard.schemas.settings import SETTINGS
-from gramshard.storage.paths import StrPath, as_path
+from gramshard.storage.paths import AnyPath, StrPath, as_path
 from gramshard.text.encoding import Encoder
 from gramshard.text.tokenizers.base import Tokenizer, load_tokenizer
 
@@ -57,7 +59,8 @@ class Classifier(BaseClassifier):
     def sentence_vectors(self, texts: Iterable[str]) -> Array:
         """Return each text's vector, which is the output layer's input, as [texts, width]."""
         batches = list(text_batches(texts)) or [string_array([])]
-        return np.concatenate([self.backend.features(*self.encode([batch])) for batch in batches])
+        encoded = (self.encode(self.rewritten([batch])) for batch in batches)
+        return np.concatenate([self.backend.features(*ids) for ids in encoded])
 
     def word_vectors(self, words: Iterable[str]) -> Array:
         """Return each word's vector, as [words, width].
@@ -150,16 +153,38 @@ def _check_code(stored: StoredModel, code: str | None) -> None:
 
 
 @naming_keywords()
-def load_model(folder: StrPath, code: str | None = None, device: str = "auto") -> BaseClassifier:
+def load_model(
+    folder: StrPath, code: str | None = None, device: str = "auto", transform: Transform = None
+) -> BaseClassifier:
     """Load a trained model from its folder, or from a supervised `.bin` or `.ftz` file of fastText.
 
     Either may be an `s3://` or `gs://` URL. No code from the folder is run, so a model of your own
     class needs `code="FILE.py:CLASS"`. `device` is "auto", "cpu" or "cuda". The result can be
     pickled, and shared between threads.
 
+    A model whose training text was rewritten by a transform needs that function as `transform`, or
+    else "none", which declares that your texts are rewritten already.
+
         load_model("model").predict(["a fine film"])[0].label
     """
-    if is_fasttext_file(path := as_path(folder)):
+    classifier = _open_model(as_path(folder), code, device)
+    classifier.transform = load_transform(transform)
+    trained = classifier.manifest.transform if isinstance(classifier, Classifier) else None
+    if trained and trained.rewrote_text:
+        require(
+            transform is not None,
+            f"{folder} was trained on text that {trained.name} rewrote, and holds no code. "
+            "Pass that function with --transform or, if your texts are rewritten already, pass "
+            "--transform none.",
+        )
+        if (given := classifier.transform) and given.checksum != trained.checksum:
+            message = "The source of %s differs from that of %s, which rewrote the training text."
+            logging.getLogger(__name__).warning(message, given.name, trained.name)
+    return classifier
+
+
+def _open_model(path: AnyPath, code: str | None, device: str) -> BaseClassifier:
+    if is_fasttext_file(path):
         SETTINGS["device"].check(device)
         require(code is None, f"{path} is a fastText file, and takes no --code.")
         require(
@@ -169,4 +194,4 @@ def load_model(folder: StrPath, code: str | None = None, device: str = "auto") -
         return FastTextClassifier.load(path)
     entry = ModelManifest.load(path).settings.model_entry
     kind: type[Classifier] = import_class(entry.classifier)
-    return kind(folder, code, device)
+    return kind(path, code, device)

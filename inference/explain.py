@@ -38,6 +38,7 @@ class Explanation:
 
 def explain_rows(classifier: Classifier, fields: Sequence[pa.StringArray]) -> list[Explanation]:
     require(classifier.needs_labels, "A model that predicts no labels has no --explain.")
+    fields = classifier.rewritten(fields)
     rows = ([field[at : at + 1] for field in fields] for at in range(len(fields[0])))
     return [_explain(classifier, classifier.tokenize(row)) for row in rows]
 

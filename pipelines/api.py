@@ -1,37 +1,29 @@
 """The `build` function, which runs the pipeline unless its output is up to date."""
 
 import logging
-import math
-import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from gramshard.pipelines.engine.markers import finished_tasks
-from gramshard.pipelines.engine.runners import Runner
 from gramshard.pipelines.engine.tasks import task_sizes
 from gramshard.pipelines.engine.work_folder import tidy_after_earlier_job, using_work_folder
+from gramshard.pipelines.launch import Files, as_names, choose_runner, local_workers
 from gramshard.pipelines.planning.disk_space import check_disk_space
 from gramshard.pipelines.request import BuildRequest, prepare
 from gramshard.pipelines.steps.tokenize import TOKENIZE
 from gramshard.readers.files.partitions import labelled_path
-from gramshard.runtime.errors import RetryableError, UsageError, require
+from gramshard.runtime.errors import RetryableError
 from gramshard.runtime.messages import counted
 from gramshard.runtime.progress import Progress
-from gramshard.runtime.threads import usable_cores
 from gramshard.schemas.keywords import implemented_by
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.recipes import with_recipe
 from gramshard.schemas.settings import BuildFiles, CleanMode, LabelMode, RunnerSettings, ShardFormat
-from gramshard.storage.object_store import ObjectPath
 from gramshard.storage.output import folders_in_use, needs_writing
 from gramshard.storage.paths import AnyPath, StrPath, as_path
 
-Files = StrPath | Sequence[StrPath]
-
-_INPUT_BYTES_PER_WORKER = 2**19  # below this, starting another worker costs more than it saves
 _logger = logging.getLogger(__name__)
 
 
@@ -64,11 +56,10 @@ def _build(
 ) -> BuildSummary:
     started = time.monotonic()
     files, running = BuildFiles.take_from(keywords), RunnerSettings.take_from(keywords)
-    runner, workers = Runner.named_by(running.beam_options), running.workers
-    require(not workers or runner.uses_pool, f"--workers has no effect on {runner.name}'s cluster.")
-    counts_agree = not workers or runner.workers in (0, workers)
-    require(counts_agree, "Give --workers or --direct_num_workers, but not both.")
-    named = {"train": _inputs(train), "valid": _inputs(files.valid), "test": _inputs(files.test)}
+    names = {"train": train, "valid": files.valid, "test": files.test}
+    named = {split: list(map(labelled_path, as_names(x))) for split, x in names.items()}
+    paths = (path for pairs in named.values() for _, path in pairs)
+    runner = choose_runner(running, as_path(output), paths)
     request = BuildRequest(
         files={split: [path for _, path in pairs] for split, pairs in named.items()},
         file_labels={split: [label for label, _ in pairs] for split, pairs in named.items()},
@@ -79,8 +70,6 @@ def _build(
         vocab_from=_path(files.vocab_from),
         runs_elsewhere=not runner.uses_pool,
     )
-    if runner.is_remote and not running.shared_disk:
-        _refuse_local_paths(request, runner)
     prepared = prepare(request)
     job = prepared.job
     if not needs_writing(request.output, Manifest, job.key, overwrite):
@@ -88,8 +77,7 @@ def _build(
         return BuildSummary(0, 0, time.monotonic() - started, up_to_date=True)
     if job.settings.limit is None:
         check_disk_space(job, prepared.text_bytes())
-    useful = math.ceil(prepared.input_bytes / _INPUT_BYTES_PER_WORKER)
-    workers = workers or max(runner.workers, 0) or min(usable_cores(), useful)
+    workers = local_workers(running, runner, prepared.input_bytes)
     with using_work_folder(job, prepared.first_files):
         reused = len(finished_tasks(job, TOKENIZE.slug))
         with Progress(progress) as bars:
@@ -136,6 +124,8 @@ def build(  # type: ignore[empty-body]
     min_chars: int = 0,
     format: ShardFormat = "arrow",
     dedupe: bool = False,
+    near_duplicates: float | str = 0.8,
+    transform: str | Callable[[Any], Any] | None = None,
     workers: int | None = None,
     work_dir: StrPath | None = None,
     shared_disk: bool = False,
@@ -169,22 +159,3 @@ def _warn_of_rejects(root: AnyPath) -> None:
 
 def _path(name: StrPath | None) -> AnyPath | None:
     return None if name is None else as_path(name)
-
-
-def _inputs(files: Files) -> list[tuple[str | None, AnyPath]]:
-    """Return a (label, path) pair for each name. The label comes from `LABEL=FILE`, or is None."""
-    is_one = isinstance(files, str | os.PathLike | ObjectPath)
-    return list(map(labelled_path, [files] if is_one else files or ()))  # type: ignore[arg-type]
-
-
-def _refuse_local_paths(request: BuildRequest, runner: Runner) -> None:
-    places = [("The work folder (--work-dir)", request.work_dir or request.output.parent)]
-    places += [("The output", request.output)]
-    places += [("The input", path) for paths in request.files.values() for path in paths]
-    for what, path in places:
-        if isinstance(path, Path):
-            raise UsageError(
-                f"{what} is local, in {path}, and the workers of {runner.name} may be on other "
-                "machines. Use s3:// or gs:// URLs, or pass --shared-disk if every worker has "
-                "these folders under the same names."
-            )

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 
 from gramshard.pipelines.engine.job import Job
+from gramshard.runtime.user_code import UserFunction
 from gramshard.schemas.manifest import Columns, Manifest
 from gramshard.schemas.settings import BuildSettings, ReadSettings
 from gramshard.storage.files import UNFINISHED, remove_unfinished
@@ -27,6 +28,7 @@ class BuildJob(Job):
     labels_are_detected: bool  # from the first rows, as `--labels` was not given
     may_change_tokenizer: bool  # it was detected from the first rows, and later rows may differ
     has_vocabulary: bool  # `--vocab-from` gave a base vocabulary
+    transform: UserFunction | None = None
     part_chars: int
     shard_bytes: int
 

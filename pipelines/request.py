@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from gramshard.pipelines.engine.work_folder import work_folder_of
 from gramshard.pipelines.job import BuildJob
+from gramshard.pipelines.launch import library_versions
 from gramshard.pipelines.planning.auto_settings import detect_settings
 from gramshard.pipelines.planning.base_vocabulary import RULES_FILE, BaseVocabulary
 from gramshard.pipelines.planning.sources import SOURCES_FILE, FileState, Input, Sources, plan_reads
@@ -18,7 +19,9 @@ from gramshard.readers.labels import read_label_names
 from gramshard.readers.layout import FileLayout
 from gramshard.readers.rows import BATCH_CHARS, read_rows
 from gramshard.readers.sizes import text_per_byte
+from gramshard.readers.transform import load_transform
 from gramshard.runtime.errors import EmptyFileError, GramshardError, require, require_unset
+from gramshard.runtime.processes import UNNEEDED
 from gramshard.runtime.versions import installed_version
 from gramshard.schemas.manifest import Columns, Manifest
 from gramshard.schemas.settings import BuildSettings, ReadSettings
@@ -104,7 +107,9 @@ def prepare(request: BuildRequest) -> PreparedBuild:
     if not (base or settings.uses_spacy):  # a worker makes spaCy's rules, as its import is slow
         rules = tokenizer_class(settings.tokenizer).create_rules(settings)
         shipped = {RULES_FILE: rules.model_dump_json().encode()}
-    key = _key(files, states, reading, [settings.identity(), names], shipped)
+    transform = load_transform(keywords.get("transform"))
+    choices = [settings.identity(), names, *([transform.checksum] if transform else [])]
+    key = _key(files, states, reading, choices, shipped)
 
     inputs = [_as_input(request, file, state) for file, state in zip(files, states, strict=True)]
     tasks = list(plan_reads(inputs, request.piece_bytes))
@@ -119,8 +124,10 @@ def prepare(request: BuildRequest) -> PreparedBuild:
         labels_are_detected=labels_are_detected,
         may_change_tokenizer=asked.tokenizer == "auto" and settings.tokenizer != "characters",
         has_vocabulary=base is not None,
+        transform=transform,
+        blocked_imports=() if transform else UNNEEDED,
         workflow=build_workflow,
-        versions={name: installed_version(name) for name in ("gramshard", "spacy", "pyarrow")},
+        versions=library_versions(),
         output=Output.of(output, Manifest, key),
         work=work_folder_of(output, (request.work_dir or output.parent).resolve(), key),
         part_chars=request.part_chars,

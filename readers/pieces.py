@@ -8,7 +8,7 @@ import codecs
 import re
 from typing import BinaryIO
 
-from gramshard.readers.files.streams import codec_of, decompressor_of, open_raw, open_text
+from gramshard.readers.files.streams import codec_of, compression_of, open_raw, open_text
 from gramshard.readers.formats import FORMATS
 from gramshard.readers.formats.csv_records import ContextNeededError
 from gramshard.readers.formats.delimited import splitter_of
@@ -49,7 +49,7 @@ def _plain_codec(layout: FileLayout) -> str | None:
     if layout.path.is_dir():
         return None
     with open_raw(layout.path) as raw:
-        is_compressed = decompressor_of(raw) is not None
+        is_compressed = compression_of(raw) is not None
         return None if is_compressed else codecs.lookup(codec_of(raw.peek(4), layout.encoding)).name
 
 

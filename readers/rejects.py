@@ -11,6 +11,7 @@ TOLERATED_ROWS = 5
 EXAMPLES = 3
 MULTI_LABEL, NONE_APPLIES = "several labels", "no label applies"
 NOT_ACCEPTED, TOO_SHORT = "not accepted by its annotator", "shorter than --min-chars"
+TRANSFORMED_AWAY = "dropped by the transform"
 _USUAL_REMEDY = "check --delimiter, --text and --label"
 
 
@@ -28,7 +29,7 @@ class Reject(NamedTuple):
 
 def is_malformed(reason: str) -> bool:
     """Return whether rows rejected for this reason count towards --max-rejected."""
-    return reason not in (NOT_ACCEPTED, TOO_SHORT)
+    return reason not in (NOT_ACCEPTED, TOO_SHORT, TRANSFORMED_AWAY)
 
 
 def count_malformed(by_reason: Mapping[str, int]) -> int:

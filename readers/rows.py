@@ -1,6 +1,6 @@
 """Read a file's rows as Arrow batches. Every row is either kept or listed as rejected."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,14 +57,17 @@ class RowBatch:
 
 
 def read_rows(
-    layout: FileLayout, limit: int | None = None, batch_chars: int = BATCH_CHARS
+    layout: FileLayout,
+    limit: int | None = None,
+    batch_chars: int = BATCH_CHARS,
+    read: Callable[[FileLayout, list[int], int], Iterator[Cells]] = read_cells,
 ) -> Iterator[RowBatch]:
     """Yield the rows in file order, up to `limit` of them.
 
     When the file is read for prediction, no row is rejected, so that each gets a prediction.
     """
     columns = layout.columns
-    for cells in read_cells(layout, columns.used, batch_chars):
+    for cells in read(layout, columns.used, batch_chars):
         to_predict = columns.label is None and layout.label is None and layout.labels != "none"
         rows = unlabelled_rows(cells, columns) if to_predict else _labelled(cells, layout)
         if limit is not None:

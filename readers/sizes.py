@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from gramshard.readers.files.streams import decompressor_of, open_bytes, open_raw
+from gramshard.readers.files.streams import compression_of, open_bytes, open_raw
 from gramshard.readers.formats import FORMATS, columnar
 from gramshard.readers.layout import FileLayout
 from gramshard.readers.rows import read_rows
@@ -30,8 +30,8 @@ def text_per_byte(layout: FileLayout) -> float:
 def _expansion(layout: FileLayout) -> float:
     """Return the compression ratio of the file's start, or 1 if it is not compressed."""
     with open_raw(layout.path) as raw:
-        opener = decompressor_of(raw)
-        if opener is None:
+        compression = compression_of(raw)
+        if compression is None:
             return 1.0
-        unpacked = opener(raw)
+        unpacked = compression.open(raw)
         return len(unpacked.read(_SAMPLE_BYTES)) / raw.tell()

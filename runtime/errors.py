@@ -15,6 +15,10 @@ class UnknownKeywordError(UsageError, TypeError):
     """A function of the Python API was given a keyword that it does not have."""
 
 
+class UserCodeError(GramshardError):
+    """A user's own function failed. The message has several lines, and holds its traceback."""
+
+
 class RetryableError(GramshardError):
     """The same command may succeed later, so the work done so far is kept."""
 

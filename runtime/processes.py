@@ -24,6 +24,7 @@ from gramshard.runtime.tuning import blocked_imports, tune_process
 
 T = TypeVar("T")
 Process = subprocess.Popen[bytes]
+UNNEEDED = ("torch", "pandas", "scipy")  # see `blocked_imports`
 
 
 def start_process(
@@ -43,14 +44,15 @@ def start_process(
 class ProcessPool:
     """Worker processes for gramshard's own functions. One thread waits for each running call."""
 
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, blocked: Sequence[str] = UNNEEDED) -> None:
         self._threads = ThreadPoolExecutor(workers, "gramshard-pool")
         self._idle: SimpleQueue[Connection] = SimpleQueue()
         self._processes = []
         for ours, theirs in (Pipe() for _ in range(workers)):
             with theirs:
                 descriptor = theirs.fileno()
-                self._processes.append(start_process(_serve, descriptor, pass_fds=[descriptor]))
+                argument = " ".join([str(descriptor), *blocked])
+                self._processes.append(start_process(_serve, argument, pass_fds=[descriptor]))
             self._idle.put(ours)
 
     def submit(self, call: Callable[..., T], *arguments: Any) -> Future[T]:
@@ -83,9 +85,10 @@ _started_early: list[ProcessPool] = []
 
 
 @contextmanager
-def process_pool(workers: int) -> Iterator[ProcessPool]:
-    """Yield a pool whose workers are killed when the block ends."""
-    pool = _started_early.pop() if workers == 1 and _started_early else ProcessPool(workers)
+def process_pool(workers: int, blocked: Sequence[str] = UNNEEDED) -> Iterator[ProcessPool]:
+    """Yield a pool whose workers are killed when the block ends. They cannot import `blocked`."""
+    is_started = _started_early and (workers, blocked) == (1, UNNEEDED)
+    pool = _started_early.pop() if is_started else ProcessPool(workers, blocked)
     try:
         yield pool
     except BrokenExecutor as error:
@@ -123,9 +126,10 @@ def _exit_with(parent: int) -> None:
     os._exit(1)
 
 
-def _serve(descriptor: str) -> None:
+def _serve(argument: str) -> None:
+    descriptor, *blocked = argument.split()
     parent = Connection(int(descriptor))
-    with blocked_imports("torch", "pandas", "scipy"), suppress(EOFError, ConnectionError):
+    with blocked_imports(*blocked), suppress(EOFError, ConnectionError):
         while True:
             parent.send(_outcome_of(*parent.recv()))
 

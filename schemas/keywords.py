@@ -43,7 +43,8 @@ def naming_keywords() -> Iterator[None]:
     try:
         yield
     except GramshardError as error:
-        error.args = (as_keywords(str(error)),)
+        message, *rest = str(error).partition("\nTraceback")  # which is the user's own code
+        error.args = (as_keywords(message) + "".join(rest),)
         raise
 
 

@@ -11,7 +11,11 @@ from gramshard.storage.document import Document
 from gramshard.storage.files import PathText, StoredFile, Struct
 
 EMPTY_LABEL_SETS = "empty-label-sets"
-FEATURES = (EMPTY_LABEL_SETS,)  # the features of format version 3 that this release can read
+REWRITTEN_TEXT = "rewritten-text"
+FEATURES = (
+    EMPTY_LABEL_SETS,
+    REWRITTEN_TEXT,
+)  # the features of format version 3 that this release can read
 
 
 class LabelForm(Struct):
@@ -71,6 +75,14 @@ class InputFile(Struct):
     format: str
     columns: Columns
     remarks: list[PathText]  # notes on the parts of the file that were not read
+
+
+class TransformInfo(Struct):
+    """The user's function that the rows went through. Its code is not stored."""
+
+    name: PathText
+    checksum: str
+    rewrote_text: bool
 
 
 class Shard(StoredFile):
@@ -140,6 +152,7 @@ class Manifest(Document):
     labels: list[str]  # the training labels, then those that only other splits hold
     label_values: list[list[str]]  # for each label, the values that represent it in a file
     label_separator: str | None = None
+    transform: TransformInfo | None = None
     tokenizer: StoredFile
     vocab: VocabularyFile
     rejects: StoredFile

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
-from gramshard.schemas.manifest import Columns
+from gramshard.schemas.manifest import Columns, TransformInfo
 from gramshard.schemas.settings import TextSettings, TrainSettings
 from gramshard.storage.document import Document
 from gramshard.storage.files import PathText, StoredFile, Struct
@@ -35,7 +35,7 @@ class ModelManifest(Document):
 
     KIND: ClassVar[str] = "model"
     FILE_NAME: ClassVar[str] = "model.json"
-    VERSION: ClassVar[int] = 3
+    VERSION: ClassVar[int] = 4
 
     format: Literal["gramshard-model"] = "gramshard-model"
     dataset_fingerprint: str
@@ -47,6 +47,7 @@ class ModelManifest(Document):
     base_rates: list[float] | None = None  # class priors, predicted if no feature is known
     labels_to_a_row: str = "one"
     label_separator: str | None = None
+    transform: TransformInfo | None = None
     config: dict[str, Any] | None = None  # what else the model needs to rebuild itself
     quantized: Quantized | None = None
     tokenizer: StoredFile

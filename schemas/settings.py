@@ -3,11 +3,11 @@
 import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from os import PathLike
-from typing import Literal
+from typing import Any, Literal
 
 from gramshard.runtime.errors import UsageError, require, require_at_least, require_choice
 from gramshard.schemas.registry import MODELS, TOKENIZERS, ModelEntry, tokenizer_path
@@ -138,12 +138,22 @@ class BuildSettings(TextSettings):
     dedupe: bool = setting(
         False, None, "Drop duplicate texts, and training texts that are held out.", optional=True
     )
+    near_duplicates: float | str = setting(
+        0.8, "T", "The Jaccard similarity from which texts are duplicates, or off.", optional=True
+    )
     labels: LabelMode = setting(
         "one", "HOW_MANY", "Labels per row, if detection should not decide.", optional=True
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.near_duplicates != "off":
+            is_number = re.fullmatch(r"\d*\.?\d+", str(self.near_duplicates))
+            require(
+                is_number and 0.5 <= float(self.near_duplicates) <= 1,
+                "--near-duplicates must be a similarity from 0.5 to 1, or off.",
+            )
+            self._normalize("near_duplicates", float(self.near_duplicates))
         fractions = (self.valid_fraction or 0.0, self.test_fraction)
         require(
             min(fractions) >= 0 and sum(fractions) < 1,
@@ -174,6 +184,41 @@ class BuildFiles(Settings):
     vocab_from: PathName | None = setting(
         None, "DIR", "Reuse the text settings, vocabulary and labels of this dataset or model."
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransformSettings(Settings):
+    """A function of your own, which is given each batch of rows as it is read."""
+
+    TITLE = "Your own step"
+    transform: str | Callable[[Any], Any] | None = setting(
+        None, "FILE.py:FUNCTION", "Filter or rewrite each pyarrow.RecordBatch with this function."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreSettings(Settings):
+    """Which rows `score` keeps, and what it adds to them."""
+
+    TITLE = "Scoring a corpus"
+    keep: str | None = setting(None, "LABEL", "Filter the rows by this label's probability.")
+    min_probability: float | None = setting(
+        None, "P", "Keep the rows where that probability is at least P.", least=0, most=1
+    )
+    top: float | None = setting(
+        None, "FRACTION", "Keep this share of all rows, those where it is highest.", least=0, most=1
+    )
+    prefix: str = setting("", "TEXT", "Put this before the name of each added column.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        rules = [rule for rule in (self.min_probability, self.top) if rule is not None]
+        require(len(rules) < 2, "Give --min-probability or --top, but not both.")
+        require(self.keep is not None or not rules, "Name the label to filter by, with --keep.")
+        require(
+            self.keep is None or rules,
+            "--keep needs --min-probability or --top. With a probability of 0, every row is kept.",
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -265,9 +310,11 @@ class LaunchSettings(Settings):
         require(self.checkpoint_seconds < math.inf, "--checkpoint-seconds must be finite.")
 
 
-BUILD_GROUPS = (ReadSettings, BuildFiles, BuildSettings, RunnerSettings)
+BUILD_GROUPS = (ReadSettings, BuildFiles, BuildSettings, TransformSettings, RunnerSettings)
 TRAIN_GROUPS = (TrainSettings, LaunchSettings)
-SETTINGS = {x.name: x for group in (*BUILD_GROUPS, *TRAIN_GROUPS) for x in group.declared()}
+SCORE_GROUPS = (ScoreSettings, ReadSettings, TransformSettings, RunnerSettings)
+GROUPS = (*BUILD_GROUPS, *TRAIN_GROUPS, ScoreSettings)
+SETTINGS = {each.name: each for group in GROUPS for each in group.declared()}
 
 
 def _column_names(given: str | int | Sequence[str] | None) -> tuple[str, ...]:

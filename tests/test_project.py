@@ -36,13 +36,18 @@ def test_both_forms_of_import_are_seen():
 def test_nothing_imports_pickle_or_a_package_by_its_folder_name():
     """From the checkout the latter works, as a second copy. Installed, it finds the user's file."""
     roots = {root for path in SOURCES for root in imported_roots(path.read_bytes())}
+    # A user's own function is pickled for the trip to the workers, and is never stored.
+    pickling = [path.name for path in SOURCES if "cloudpickle" in imported_roots(path.read_bytes())]
+    assert pickling == ["user_code.py"]
     assert "gramshard" in roots
-    assert not roots & {"pickle", "cloudpickle", "dill", *(package.name for package in PACKAGES)}
+    assert not roots & {"pickle", "dill", *(package.name for package in PACKAGES)}
 
 
 def test_no_folder_is_crowded_and_the_tests_mirror_the_packages():
     tests = [path for path in ROOT.glob("tests/**/*.py") if path.name != "conftest.py"]
     sizes = Counter(path.parent for path in [*SOURCES, *tests] if path.name != "__init__.py")
     assert {folder for folder, files in sizes.items() if files > 15} == set()
-    folders = {path.parent.name for path in tests} - {"tests", "support"}
+    folders = {
+        path.relative_to(ROOT / "tests").parts[0] for path in tests if path.parent.name != "tests"
+    } - {"support"}
     assert folders == {package.name for package in PACKAGES}

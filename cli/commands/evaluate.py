@@ -7,14 +7,14 @@ import typer
 
 from gramshard.cli import flags
 from gramshard.cli.terminal import note, say_json
-from gramshard.schemas.settings import ReadSettings
+from gramshard.schemas.settings import ReadSettings, TransformSettings
 
 if TYPE_CHECKING:
     from gramshard.inference.evaluation.metrics import AnyEvaluation
     from gramshard.storage.paths import StrPath
 
 
-@flags.with_flags(ReadSettings, common="text label")
+@flags.with_flags(ReadSettings, TransformSettings, common="text label")
 def evaluate(
     model: flags.ModelArgument,
     data: Annotated[
@@ -36,7 +36,7 @@ def evaluate(
 ) -> None:
     """Score a model: accuracy, precision, recall and F1 by class, and a confusion matrix."""
     options: dict[str, Any] = {"top_k": top_k, "threshold": threshold, "code": code}
-    options |= {"device": device} | flags.keywords_of(given, ReadSettings)
+    options |= {"device": device} | flags.keywords_of(given, ReadSettings, TransformSettings)
     if html is None:
         report_evaluation(model, data, split, json, options)
         return

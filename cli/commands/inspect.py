@@ -19,13 +19,15 @@ _DEFAULT_LIMIT = 10
 
 def inspect(
     target: Annotated[
-        str, typer.Argument(metavar="DATASET", help="A dataset, a model or a shard.")
+        str,
+        typer.Argument(metavar="DATASET", help="A dataset, a model, a shard or a scored corpus."),
     ],
     json: flags.JsonOption = False,
     html: flags.HtmlOption = None,
 ) -> None:
     """Describe a dataset, and report problems such as leakage, duplicates and class imbalance."""
     from gramshard.cli.reports import datasets
+    from gramshard.inspection import scores
     from gramshard.inspection.tables import describe_model
     from gramshard.schemas.model_manifest import ModelManifest
     from gramshard.storage.paths import as_path
@@ -35,7 +37,11 @@ def inspect(
     is_shard = path.is_file()
     is_model = not is_shard and (path / ModelManifest.FILE_NAME).is_file()
     require(not (html and (is_shard or is_model)), "--html needs a dataset. For a model, use eval.")
-    if is_shard:
+    if not is_shard and scores.is_scored_corpus(path):
+        require(not html, "--html needs a dataset. A scored corpus has --json.")
+        found = scores.load_scores(path)
+        say_json(found.model_dump(mode="json")) if json else datasets.print_scores(found)
+    elif is_shard:
         from gramshard.inspection.single_shard import describe_shard
 
         (say_json if json else datasets.print_shard)(describe_shard(path))

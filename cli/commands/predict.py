@@ -12,7 +12,7 @@ from gramshard.cli import flags
 from gramshard.cli.terminal import note
 from gramshard.runtime.errors import require, require_unset
 from gramshard.runtime.messages import counted
-from gramshard.schemas.settings import ReadSettings
+from gramshard.schemas.settings import ReadSettings, TransformSettings
 
 if TYPE_CHECKING:
     from gramshard.inference.base_classifier import BaseClassifier
@@ -22,7 +22,7 @@ _LARGE_FILE_BYTES = 2**18
 _BATCH_CHARS = 2**23  # large batches are faster, since each distinct word is processed once
 
 
-@flags.with_flags(ReadSettings, common="text")
+@flags.with_flags(ReadSettings, TransformSettings, common="text")
 def predict(
     model: flags.ModelArgument,
     texts: Annotated[
@@ -71,7 +71,7 @@ def predict(
 
         if explain:
             refuse_fasttext_file(as_path(model), "--explain")
-        classifier = load_model(model, code, device)
+        classifier = load_model(model, code, device, given["transform"])
         classifier.check_threshold(threshold)
         if file and output:
             layouts, path = _layouts(classifier, file, reading), as_path(output)

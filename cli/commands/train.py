@@ -75,7 +75,8 @@ def _code_of(given: dict[str, Any]) -> dict[str, str]:
 
 
 def _suggest_use(command: str, model: object, rows: object, given: dict[str, Any]) -> None:
-    suggest(command, model, rows, *(f"--code={code}" for code in _code_of(given).values()))
+    needed = _code_of(given) | {"transform": given.get("transform")}
+    suggest(command, model, rows, *(f"--{name}={value}" for name, value in needed.items() if value))
 
 
 def _check_run(

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,11 +10,13 @@ from gramshard.cli import flags
 from gramshard.cli.terminal import say_json
 from gramshard.runtime.errors import require
 from gramshard.runtime.messages import printable
+from gramshard.schemas.settings import TransformSettings
 
 if TYPE_CHECKING:
     from gramshard.runtime.ragged import Array
 
 
+@flags.with_flags(TransformSettings)
 def vectors(
     model: flags.ModelArgument,
     texts: Annotated[
@@ -29,6 +31,7 @@ def vectors(
     code: flags.CodeOption = None,
     device: flags.DeviceOption = "auto",
     json: flags.JsonOption = False,
+    **given: Any,
 ) -> None:
     """Print the vectors of words, texts or lines of stdin, one per line."""
     require(not (everything and (texts or sentences)), "--all takes no words and no --sentences.")
@@ -38,7 +41,7 @@ def vectors(
     from gramshard.storage.paths import as_path
 
     refuse_fasttext_file(as_path(model), "`vectors`")
-    classifier = load_model(model, code, device)
+    classifier = load_model(model, code, device, given["transform"] if sentences else "none")
     assert isinstance(classifier, Classifier)
     if everything:
         for number, (words, found) in enumerate(classifier.vocabulary_vectors()):

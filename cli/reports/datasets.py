@@ -5,8 +5,10 @@ from typing import Any
 
 from gramshard.cli.terminal import say, say_table
 from gramshard.inspection.findings import find_problems
+from gramshard.inspection.scores import describe_outcome, score_tables
 from gramshard.inspection.tables import ReportTable, dataset_tables, describe_dataset
 from gramshard.schemas.manifest import Manifest
+from gramshard.schemas.score_manifest import ScoreManifest
 from gramshard.schemas.statistics import Statistics
 
 _LONGEST_BAR = 30
@@ -30,6 +32,12 @@ def print_dataset(manifest: Manifest, statistics: Statistics | None) -> None:
     for finding in findings:
         say(f"- {finding.summary} {finding.advice}")
         print_lines(f"    {example}" for example in finding.examples)
+
+
+def print_scores(scores: ScoreManifest) -> None:
+    print_lines([f"scored by the model {scores.model}", *describe_outcome(scores)])
+    for table in score_tables(scores):
+        _print_table(table)
 
 
 def print_shard(shard: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,13 +13,14 @@ from gramshard.inference.classifier import BaseClassifier, Classifier, load_mode
 from gramshard.inference.evaluation.evaluators import EvalBatch, EvalSource
 from gramshard.inference.evaluation.id_mapping import IdMapping
 from gramshard.inference.evaluation.metrics import AnyEvaluation
-from gramshard.readers.detection import detect_layouts
+from gramshard.readers.detection import detect_layouts, read_cells
 from gramshard.readers.files.partitions import labelled_path
 from gramshard.readers.inputs import expand
 from gramshard.readers.label_sets import check_not_joined
 from gramshard.readers.labels import split_labels
 from gramshard.readers.rejects import EXAMPLES, check_rejected, count_malformed, is_malformed
 from gramshard.readers.rows import read_rows
+from gramshard.readers.transform import Transform, TransformReader
 from gramshard.runtime.errors import (
     GramshardError,
     UsageError,
@@ -52,17 +53,20 @@ def _evaluate(
     threshold: float | None = None,
     code: str | None = None,
     device: str = "auto",
+    transform: Transform = None,
     **reading: Any,
 ) -> AnyEvaluation:
     require_at_least("--top-k", top_k, 1)
-    classifier, (label, path) = load_model(model, code, device), labelled_path(data)
+    label, path = labelled_path(data)
+    if is_dataset := (path / Manifest.FILE_NAME).exists():
+        require_unset(reading | {"transform": transform}, f"is for a file, and {path} is a dataset")
+    classifier = load_model(model, code, device, "none" if is_dataset else transform)
     classifier.check_threshold(threshold)
     if not classifier.multi_label:
         given = {"top_k": top_k, "label_separator": reading.get("label_separator")}
         require_unset(given, "is for a multi-label model")
     with Progress(progress) as bars:
-        if (path / Manifest.FILE_NAME).exists():
-            require_unset(reading, f"is for a file, and {path} is a dataset")
+        if is_dataset:
             if not isinstance(classifier, Classifier):
                 raise UsageError(
                     f"{path} holds token ids, and a fastText file reads raw text. Name the "
@@ -94,6 +98,7 @@ def evaluate(  # type: ignore[empty-body]
     threshold: float | None = None,
     code: str | None = None,
     device: Device = "auto",
+    transform: str | Callable[[Any], Any] | None = None,
     text: str | int | Sequence[str | int] = (),
     label: str | int | Sequence[str | int] | None = None,
     header: bool | None = None,
@@ -157,7 +162,8 @@ def _file_source(
 
     def batches() -> Iterator[EvalBatch]:
         done, examples = 0, list[str]()
-        read = ((layout.path, rows) for layout in layouts for rows in read_rows(layout))
+        reader = TransformReader(classifier.transform) if classifier.transform else read_cells
+        read = ((x.path, rows) for x in layouts for rows in read_rows(x, read=reader))
         for file, rows, ids in classifier.map(lambda x: (*x, classifier.encode(x[1].texts)), read):
             labels, label_rows = split_labels(rows.batch["label"], mode == "several")
             if mode == "several" and not settings.label_separator:
@@ -211,6 +217,11 @@ def _check_same_ids(classifier: Classifier, dataset: Dataset) -> None:
             f"{dataset.root} and {classifier.root} differ in their vocabulary or text settings, so "
             "their ids do not match. Evaluate on the original file, or build the dataset "
             f"with --vocab-from {classifier.root}."
+        )
+    if own.transform and own.transform.rewrote_text and not other.transform:
+        raise GramshardError(
+            f"{classifier.root} was trained on text that {own.transform.name} rewrote, and "
+            f"{dataset.root} was built without it. Build that again with --transform."
         )
     mode = other.settings.labels
     if classifier.needs_labels and mode not in ("one", own.labels_to_a_row):

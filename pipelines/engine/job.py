@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from gramshard.pipelines.engine.stages import Workflow
 from gramshard.runtime.errors import RetryableError
+from gramshard.runtime.processes import UNNEEDED
 from gramshard.storage.files import Struct, atomic_file, checksum
 from gramshard.storage.object_store import storage_errors
 from gramshard.storage.output import Output
@@ -42,6 +43,7 @@ class Job(Struct):
     versions: dict[str, str]  # of the libraries that affect the output's bytes
     output: Output
     work: PathField
+    blocked_imports: tuple[str, ...] = UNNEEDED  # in local workers; none if users' code may run
 
     def __hash__(self) -> int:
         return hash(self.key)

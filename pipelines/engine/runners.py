@@ -12,7 +12,7 @@ from gramshard.pipelines.engine import dask_clusters
 from gramshard.pipelines.engine.job import Job
 from gramshard.pipelines.engine.progress import watching_cluster
 from gramshard.pipelines.engine.workers import FAILURE_FILE, local_workers
-from gramshard.runtime.errors import GramshardError, RetryableError, UsageError
+from gramshard.runtime.errors import GramshardError, RetryableError, UsageError, UserCodeError
 from gramshard.runtime.progress import Progress
 
 # Beam's other embedded modes listen on every interface, and its DirectRunner downloads Prism.
@@ -137,7 +137,9 @@ def _as_cluster_error(job: Job, runner: str) -> Iterator[None]:
         raise type(error)(str(error).partition(" [while running")[0]) from error
     except Exception as error:
         with suppress(RetryableError):  # there is no file unless a step failed permanently
-            raise GramshardError(job.load_bytes(FAILURE_FILE).decode()) from error
+            message = job.load_bytes(FAILURE_FILE).decode()
+            has_traceback = "\nTraceback (most recent call last):\n" in message
+            raise (UserCodeError if has_traceback else GramshardError)(message) from error
         lines = str(error).strip().splitlines() or [""]
         raise RetryableError(
             f"The job failed on {runner}: {type(error).__name__}: {lines[-1]} "

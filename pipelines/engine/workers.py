@@ -95,7 +95,7 @@ def workers_of(job: Job) -> Workers:
 @contextmanager
 def local_workers(job: Job, count: int, progress: Progress) -> Iterator[None]:
     """Run the job's steps in `count` processes, and re-raise the first error unchanged."""
-    with process_pool(count) as pool:
+    with process_pool(count, job.blocked_imports) as pool:
         workers = _pools[job.work] = _PooledWorkers(job, pool, progress)
         for _ in range(count):  # they start up while this process imports Beam
             pool.submit(job.warm_up)

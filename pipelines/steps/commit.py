@@ -17,7 +17,14 @@ from gramshard.pipelines.steps.tokenize import dropped_file
 from gramshard.pipelines.steps.vocabulary.rank import store_vocabulary
 from gramshard.pipelines.steps.write_shards import WrittenShard, shard_entry
 from gramshard.runtime.errors import GramshardError, RetryableError
-from gramshard.schemas.manifest import EMPTY_LABEL_SETS, Manifest, Split, version_needed
+from gramshard.schemas.manifest import (
+    EMPTY_LABEL_SETS,
+    REWRITTEN_TEXT,
+    Manifest,
+    Split,
+    TransformInfo,
+    version_needed,
+)
 from gramshard.schemas.shards import INDEX_SCHEMA
 from gramshard.schemas.tables import table_to_bytes
 from gramshard.storage.files import checksum, store, store_pieces
@@ -42,6 +49,10 @@ def _write_manifest(job: BuildJob) -> None:
         {name: [shard.checksum for shard in split.shards] for name, split in splits.items()},
     ]
     features = [EMPTY_LABEL_SETS] if any(x.rows_without_labels for x in splits.values()) else []
+    features += [REWRITTEN_TEXT] if reads.rewrote_text else []
+    transform = job.transform and TransformInfo(
+        name=job.transform.name, checksum=job.transform.checksum, rewrote_text=reads.rewrote_text
+    )
     manifest = Manifest(
         key=job.key,
         fingerprint=checksum(json.dumps(content).encode()),
@@ -52,6 +63,7 @@ def _write_manifest(job: BuildJob) -> None:
         labels=plan.labels.names,
         label_values=plan.labels.values,
         label_separator=job.reading.label_separator,
+        transform=transform or None,
         tokenizer=tokenizer,
         vocab=vocab,
         rejects=store_pieces(job.data, "rejects.jsonl", _reject_lines(job, reads)),

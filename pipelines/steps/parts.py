@@ -31,6 +31,7 @@ class RowTotals(BaseModel):
     rows: int = 0  # not counting rejected rows
     rows_without_labels: int = 0
     has_unspaced: bool = False  # some text has a letter of a script that is written without spaces
+    rewrote_text: bool = False  # whether the transform did
     label_rows: Counter[str] = Counter()  # by spelling
     highest_hashes: dict[str, float] = {}  # the highest text hash of each spelling's rows
     rejected: Counter[str] = Counter()  # by reason
@@ -39,6 +40,7 @@ class RowTotals(BaseModel):
         self.rows += other.rows
         self.rows_without_labels += other.rows_without_labels
         self.has_unspaced |= other.has_unspaced
+        self.rewrote_text |= other.rewrote_text
         self.rejected.update(other.rejected)
         for label, rows in other.label_rows.items():
             self.add_label(label, rows, other.highest_hashes[label])

@@ -71,6 +71,7 @@ class Reads(Struct):
     files: list[InputFile]
     rejected: dict[str, dict[str, int]]  # by split and reason
     with_rejects: list[tuple[int, int]]  # the reads that rejected rows, with their record shifts
+    rewrote_text: bool  # whether the transform did
 
 
 class _Totals:
@@ -131,6 +132,7 @@ def _plan_splits(job: BuildJob) -> None:
         files=list(totals.files.values()),
         rejected={split: counts.rejected for split, counts in totals.by_split.items()},
         with_rejects=totals.with_rejects,
+        rewrote_text=any(counts.rewrote_text for counts in totals.by_split.values()),
     )
     if job.settings.uses_spacy and not job.has_vocabulary:  # otherwise the rules exist already
         job.save(RULES_FILE, installed_rules(plan.tokenizer))

@@ -7,12 +7,13 @@ from gramshard.pipelines.engine.stages import Stage
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.sources import Input, ReadTask, load_sources
 from gramshard.pipelines.steps.parts import PartWriter, RowTotals
-from gramshard.readers.detection import detect_layout
+from gramshard.readers.detection import detect_layout, read_cells
 from gramshard.readers.formats.csv_records import ContextNeededError
 from gramshard.readers.layout import FileLayout
 from gramshard.readers.pieces import layout_of_piece, record_numbers
 from gramshard.readers.rejects import Reject
 from gramshard.readers.rows import read_rows
+from gramshard.readers.transform import TransformReader
 from gramshard.runtime.errors import EmptyFileError, GramshardError, RetryableError
 from gramshard.schemas.manifest import InputFile
 from gramshard.storage.files import Struct
@@ -123,9 +124,12 @@ def _read(job: BuildJob, read: int, task: ReadTask) -> None:
 def _read_rows(job: BuildJob, layout: FileLayout, at: int, parts: PartWriter) -> range:
     """Add an input's rows to the parts, and return the range of their record numbers."""
     source, count = load_sources(job).inputs[at], 0
-    for rows in read_rows(layout, source.limit, job.part_chars):
+    transformed = TransformReader(job.transform) if job.transform else None
+    for rows in read_rows(layout, source.limit, job.part_chars, transformed or read_cells):
         parts.add(rows, at, source.name)
         count += len(rows)
+    if transformed and transformed.rewrote_text:
+        parts.counts.rewrote_text = True
     if source.has_changed():
         raise GramshardError(f"{source.name} changed while it was read. Run the build again.")
     return record_numbers(layout, count)

@@ -12,8 +12,9 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import PurePath
-from typing import Any, BinaryIO, TextIO
+from typing import Any, BinaryIO, NamedTuple, TextIO
 
 import pyarrow as pa
 
@@ -22,13 +23,27 @@ from gramshard.runtime.errors import AmbiguousError, GramshardError
 from gramshard.storage.paths import AnyPath
 
 COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd")
-# The keys are magic bytes, because names mislead: pandas writes plain Parquet as `.parquet.gz`.
-_DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY|\x17rE)": bz2.open,
-    rb"\xfd7zXZ": lzma.open,
-    rb"\x28\xb5\x2f\xfd": lambda raw: io.BufferedReader(pa.CompressedInputStream(raw, "zstd")),
-}
+
+
+class Compression(NamedTuple):
+    """A compression format. Compressed pieces may be concatenated, and then read as one file."""
+
+    magic: bytes  # a pattern for a file's first bytes
+    open: Callable[[BinaryIO], Any]
+    compress: Callable[[bytes], bytes]
+
+
+def _open_zstd(raw: BinaryIO) -> Any:
+    return io.BufferedReader(pa.CompressedInputStream(raw, "zstd"))
+
+
+_COMPRESSIONS = [
+    # Level 2 takes a fifth of the default's time, for files that are about a tenth larger.
+    Compression(rb"\x1f\x8b", gzip.open, partial(zlib.compress, level=2, wbits=31)),
+    Compression(rb"BZh[1-9](1AY|\x17rE)", bz2.open, bz2.compress),
+    Compression(rb"\xfd7zXZ", lzma.open, partial(lzma.compress, preset=1)),
+    Compression(rb"\x28\xb5\x2f\xfd", _open_zstd, partial(pa.compress, codec="zstd", asbytes=True)),
+]
 _HALF_EMOJI = re.compile(rb"\xf0\x9f[\x80-\xbf]?|\xed[\xa0-\xbf][\x80-\xbf]")
 
 
@@ -48,21 +63,21 @@ def open_raw(path: AnyPath) -> Iterator[io.BufferedReader]:
         yield raw
 
 
-def decompressor_of(raw: io.BufferedReader) -> Callable[[BinaryIO], Any] | None:
-    """Return the function that decompresses this stream, or None if it is not compressed."""
-    return next((f for magic, f in _DECOMPRESSORS.items() if re.match(magic, raw.peek(8))), None)
+def compression_of(raw: io.BufferedReader) -> Compression | None:
+    """Detect it by content, as names mislead: pandas writes plain Parquet as `.parquet.gz`."""
+    return next((each for each in _COMPRESSIONS if re.match(each.magic, raw.peek(8))), None)
 
 
 @contextmanager
 def open_bytes(path: AnyPath) -> Iterator[io.BufferedReader]:
     """Open the file as a stream of decompressed bytes."""
     with open_raw(path) as raw:
-        opener = decompressor_of(raw)
-        if opener is None:
+        compression = compression_of(raw)
+        if compression is None:
             yield raw
             return
         try:
-            yield opener(raw)
+            yield compression.open(raw)
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
             raise GramshardError(f"{path} is cut off or damaged: {error}.") from error
 
@@ -74,7 +89,7 @@ def open_seekable(path: AnyPath) -> Iterator[BinaryIO]:
     A compressed file is first decompressed to a temporary file.
     """
     with open_raw(path) as raw:
-        if decompressor_of(raw) is None:
+        if compression_of(raw) is None:
             yield raw
             return
     with open_bytes(path) as source, tempfile.TemporaryFile() as copy:

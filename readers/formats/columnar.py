@@ -28,7 +28,7 @@ _PARQUET_BATCH_ROWS = 256  # few enough that rows of whole books fit in memory
 
 def read(layout: FileLayout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
     done = 0
-    with _open(layout.path) as source:
+    with open_columnar(layout.path) as source:
         for table in _regroup(_batches(source, layout.format, wanted, layout.piece), batch_chars):
             yield _to_cells(table, wanted, layout, done)
             done += len(table)
@@ -36,14 +36,14 @@ def read(layout: FileLayout, wanted: list[int], batch_chars: int) -> Iterator[Ce
 
 def text_share(layout: FileLayout) -> float:
     """Return the fraction of the first batch's bytes that are in the text columns."""
-    with _open(layout.path) as source:
+    with open_columnar(layout.path) as source:
         first = next(filter(len, _batches(source, layout.format, None, Piece(0, 1))))
     return _bytes_of(first.select(layout.columns.text)) / max(_bytes_of(first), 1)
 
 
 def _describe(file_format: str, request: ReadRequest) -> FileLayout:
     path = request.path
-    with _open(path) as source:
+    with open_columnar(path) as source:
         first = next(filter(len, _batches(source, file_format, None, Piece(0, 1))), None)
         if first is None:
             raise EmptyFileError(f"{path} has no rows.")
@@ -57,7 +57,8 @@ def _describe(file_format: str, request: ReadRequest) -> FileLayout:
 
 
 @contextmanager
-def _open(path: AnyPath) -> Iterator[BinaryIO]:
+def open_columnar(path: AnyPath) -> Iterator[BinaryIO]:
+    """Open a file, and report any error of Arrow's as damage to it."""
     with open_seekable(path) as source:
         try:
             yield source
@@ -121,8 +122,7 @@ def _to_cells(table: pa.Table, wanted: list[int], layout: FileLayout, done: int)
     chosen, columns = layout.columns, {}
     for at, column in zip(wanted, table.columns, strict=True):
         if at in (*chosen.used, *chosen.constants):  # the others may hold images, for example
-            convert = _label_cells if at == chosen.label else _as_strings
-            columns[at] = convert(_readable(column.combine_chunks()))
+            columns[at] = as_cells(column.combine_chunks(), at == chosen.label)
     for column in columns.values():
         if (lengths := pc.utf8_length(column).to_numpy()).max() > MAX_ROW_CHARS:
             raise row_too_long(layout.path, column[int(lengths.argmax())].as_py())
@@ -133,6 +133,11 @@ def _to_cells(table: pa.Table, wanted: list[int], layout: FileLayout, done: int)
         content=lambda at: as_json(python_rows(table[at : at + 1])[0]),
         source=table,
     )
+
+
+def as_cells(column: pa.Array, is_label: bool) -> pa.StringArray:
+    """Return a column of any type as the strings that a CSV file would hold."""
+    return (_label_cells if is_label else _as_strings)(_readable(column))
 
 
 def _readable(column: pa.Array) -> pa.Array:

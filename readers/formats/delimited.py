@@ -55,15 +55,24 @@ def read(layout: FileLayout, wanted: list[int], batch_chars: int) -> Iterator[Ce
     splitter, done = splitter_of(layout), 0
     with open_text(layout.path, layout.encoding, layout.excerpt) as source:
         for block in splitter.blocks(source, batch_chars, layout.path):
-            table, irregular = _parse(block, layout, done)
-            done += len(table) + len(irregular)
-            repaired, malformed = _repair(irregular, block.quoted, layout, splitter)
-            if repaired:
-                table = pa.concat_tables([table, pa.Table.from_pylist(repaired, table.schema)])
-                table = table.sort_by("record")
-            if not (is_row := _is_row(table, layout)).all():
-                table = table.filter(is_row)
-            yield _to_cells(table, malformed, layout, wanted)
+            cells, records = read_block(block, layout, wanted, splitter, done)
+            done += records
+            yield cells
+
+
+def read_block(
+    block: RecordBlock, layout: FileLayout, wanted: list[int], splitter: RecordSplitter, done: int
+) -> tuple[Cells, int]:
+    """Parse the block that follows `done` records. Also return its own number of records."""
+    table, irregular = _parse(block, layout, done)
+    records = len(table) + len(irregular)
+    repaired, malformed = _repair(irregular, block.quoted, layout, splitter)
+    if repaired:
+        table = pa.concat_tables([table, pa.Table.from_pylist(repaired, table.schema)])
+        table = table.sort_by("record")
+    if not (is_row := _is_row(table, layout)).all():
+        table = table.filter(is_row)
+    return _to_cells(table, malformed, layout, wanted), records
 
 
 def splitter_of(layout: FileLayout) -> RecordSplitter:

@@ -31,9 +31,10 @@ def test_help_shows_no_value_beside_a_switch(cli, command):
     assert "--help" in done.out and "bool" not in done.out.lower()
 
 
-def test_run_has_a_flag_for_every_setting(cli, monkeypatch):
+def test_there_is_a_flag_for_every_setting(cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
-    assert {x.flag for x in SETTINGS.values()} <= {*cli("run", "--help").out.split()}
+    shown = cli("run", "--help").out + cli("score", "--help").out
+    assert {x.flag for x in SETTINGS.values()} <= {*shown.split()}
 
 
 def test_verbose_shows_the_librarys_log(cli, dataset, tmp_path):

@@ -7,10 +7,16 @@ from dataclasses import fields
 import pytest
 from helpers import topic_rows, write_csv
 
-from gramshard.pipelines import build
+from gramshard.pipelines import build, score
 from gramshard.runtime.errors import GramshardError, UsageError
 from gramshard.schemas.keywords import as_keywords
-from gramshard.schemas.settings import BUILD_GROUPS, TRAIN_GROUPS, ReadSettings
+from gramshard.schemas.settings import (
+    BUILD_GROUPS,
+    SCORE_GROUPS,
+    TRAIN_GROUPS,
+    ReadSettings,
+    TransformSettings,
+)
 from gramshard.trainer import evaluate, export, load_model, train
 
 DEPEND_ON_THE_DATA = {"labels", "clean", "lowercase"}
@@ -23,7 +29,12 @@ TAKE_MORE_TYPES |= {"vectors", "cache_dir"}
     [
         (build, BUILD_GROUPS, "train output recipe overwrite progress"),
         (train, TRAIN_GROUPS, "dataset output recipe overwrite progress"),
-        (evaluate, [ReadSettings], "model data split progress top_k threshold code device"),
+        (
+            evaluate,
+            [ReadSettings, TransformSettings],
+            "model data split progress top_k threshold code device",
+        ),
+        (score, SCORE_GROUPS, "model inputs output code device overwrite progress"),
     ],
 )
 def test_a_signature_has_each_setting_with_its_type_and_default(function, groups, others):

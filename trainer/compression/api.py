@@ -86,7 +86,7 @@ def _write(stored: StoredModel, folder: AnyPath, key: str, max_vocab: int) -> Mo
     else:
         weights = _quantize_module(stored)
     changes = {
-        "format_version": 3,
+        "format_version": max(full.format_version, 3),
         "key": key,
         "settings": settings,
         "quantized": Quantized(source_vocab=full.vocab.checksum),

@@ -116,7 +116,8 @@ class MaskFiller(Classifier):
         require_at_least("--top-k", top_k, 1)
         self.check_threshold(threshold)
         mask = self._pieces[self.model.rules.mask or 0]
-        texts = pc.replace_substring(pc.binary_join_element_wise(*fields, " "), "[MASK]", mask)
+        texts = pc.binary_join_element_wise(*self.rewritten(fields), " ")
+        texts = pc.replace_substring(texts, "[MASK]", mask)
         tokens = self.encoder.token_ids(self._untruncated([texts]))
         predictions: list[list[Prediction]] = [[] for _ in range(len(tokens))]
         for rows in group_by_length(tokens.lengths):

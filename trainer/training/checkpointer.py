@@ -94,8 +94,10 @@ class Checkpointer:
             weights = store(data, "weights.safetensors", safetensors.torch.save(tensors))
         optional = {x.name for x in job.settings.declared() if x.optional}
         is_plain = job.settings.model == "fasttext" and optional.isdisjoint(job.settings.identity())
+        version = min(source.format_version, 2) if is_plain else 2
         manifest = ModelManifest(
-            format_version=min(source.format_version, 2) if is_plain else 2,
+            # An earlier release would serve such a model without its transform.
+            format_version=4 if source.transform and source.transform.rewrote_text else version,
             key=job.key,
             dataset_fingerprint=source.fingerprint,
             text=source.settings.text_settings,
@@ -106,6 +108,7 @@ class Checkpointer:
             base_rates=None if priors is None else priors.tolist(),
             labels_to_a_row=source.settings.labels,
             label_separator=source.label_separator,
+            transform=source.transform,
             config=self._model.spec.config,
             tokenizer=tokenizer.result(),
             vocab=vocab.result(),

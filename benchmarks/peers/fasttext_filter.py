@@ -1,0 +1,82 @@
+"""A peer: fastText 0.9.3 filtering a folder of Parquet or gzipped JSON Lines, in a process pool.
+
+python fasttext_filter.py MODEL FOLDER OUTPUT LABEL MIN_PROBABILITY [--clean]
+
+The model is loaded once, and the forked workers share it. Each predicts whole batches, parses JSON
+with orjson, and gzips at level 1, the quickest. `--clean` adds the clean-up of fastText's tutorial.
+"""
+
+import argparse
+import gzip
+import multiprocessing
+import os
+from itertools import compress
+from pathlib import Path
+
+import fasttext
+import orjson
+import pyarrow as pa
+from pyarrow import parquet
+
+BATCH_BYTES, BATCH_ROWS = 2**22, 4_096
+
+
+def cleaned(texts):
+    data = "\0".join(texts).encode().lower()
+    for mark in b".!?,'/()":
+        data = data.replace(bytes([mark]), b" %c " % mark)
+    return data.decode().split("\0")
+
+
+def predict(texts):
+    """Return a mask of the rows to keep, and the new columns."""
+    texts = [text.replace("\n", " ") for text in (cleaned(texts) if args.clean else texts)]
+    labels, probabilities = model.predict(texts, k=-1)
+    wanted = f"__label__{args.label}"
+    scores = [float(p[x.index(wanted)]) for x, p in zip(labels, probabilities, strict=True)]
+    columns = {
+        "predicted_label": [found[0].removeprefix("__label__") for found in labels],
+        "probability": [float(found[0]) for found in probabilities],
+        "score": scores,
+    }
+    return [score >= args.min_probability for score in scores], columns
+
+
+def filter_parquet(path, output):
+    writer = None
+    for batch in parquet.ParquetFile(path).iter_batches(BATCH_ROWS, use_threads=False):
+        kept, columns = predict(batch["text"].to_pylist())
+        for name, values in columns.items():
+            batch = batch.append_column(name, pa.array(values))
+        writer = writer or parquet.ParquetWriter(output, batch.schema)
+        writer.write_batch(batch.filter(kept))
+    writer.close()
+
+
+def filter_json_lines(path, output):
+    with gzip.open(path) as source, gzip.open(output, "wb", compresslevel=1) as sink:
+        while data := source.read(BATCH_BYTES) + source.readline():
+            rows = list(map(orjson.loads, data.splitlines()))
+            kept, columns = predict([row["text"] for row in rows])
+            added = (
+                dict(zip(columns, x, strict=True)) for x in zip(*columns.values(), strict=True)
+            )
+            pairs = compress(zip(rows, added, strict=True), kept)
+            sink.write(b"".join([orjson.dumps(row | more) + b"\n" for row, more in pairs]))
+
+
+def filter_file(path):
+    work = filter_parquet if path.suffix == ".parquet" else filter_json_lines
+    work(path, args.output / path.name)
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+for name, kind in {"model": str, "folder": Path, "output": Path, "label": str}.items():
+    parser.add_argument(name, type=kind)
+parser.add_argument("min_probability", type=float)
+parser.add_argument("--clean", action="store_true")
+args = parser.parse_args()
+model = fasttext.load_model(args.model)
+args.output.mkdir()
+with multiprocessing.get_context("fork").Pool(len(os.sched_getaffinity(0))) as pool:
+    pool.map(filter_file, sorted(args.folder.iterdir()), chunksize=1)
