@@ -154,7 +154,12 @@ def _add_rows(table: Matrix, rows: Ints, total: OutFloats) -> None:
         return
     for at in range(len(rows)):
         prefetch(table, rows[at] * width)
-    for at in range(len(rows)):
+    for at in range(0, len(rows) - 3, 4):  # four at a time, so that `total` is stored less often
+        a, b = table[np.uint64(rows[at])], table[np.uint64(rows[at + 1])]
+        c, d = table[np.uint64(rows[at + 2])], table[np.uint64(rows[at + 3])]
+        for column in range(width):
+            total[column] += (a[column] + b[column]) + (c[column] + d[column])
+    for at in range(len(rows) // 4 * 4, len(rows)):
         row = table[np.uint64(rows[at])]
         for column in range(width):
             total[column] += row[column]
@@ -169,15 +174,25 @@ def _count_bits(bits: int) -> int:
 
 
 @compiled
+def _copy_known(rows: Ints, known: OutInts) -> int:
+    """Copy the rows that are not `UNKNOWN`, and count them. The two may be one array."""
+    count = 0
+    for row in rows:
+        known[np.uint64(count)] = row
+        count += row != UNKNOWN
+    return count
+
+
+@compiled
 def _add_buckets(table: Matrix, kept: Longs, buckets: OutInts, total: OutFloats) -> int:
     """Add the rows of the buckets that pruning kept, and count them. It overwrites `buckets`."""
     count = len(buckets)
     if len(kept):
-        count = 0
         for at in range(len(buckets)):
             block, place = kept[np.uint32(buckets[at]) >> 5], buckets[at] & 31
-            buckets[np.uint64(count)] = (block >> 32) + _count_bits(block & (1 << place) - 1)
-            count += block >> place & 1
+            row = (block >> 32) + _count_bits(block & (1 << place) - 1)
+            buckets[at] = row | (block >> place & 1) - 1  # which is UNKNOWN if the bit is 0
+        count = _copy_known(buckets, buckets)
     _add_rows(table, buckets[:count], total)
     return count
 
@@ -207,8 +222,38 @@ def _add_word_ngrams(
 
 
 @compiled
+def _continues_character(word: Bytes, at: int) -> bool:
+    return at < len(word) and bool(word[np.uint64(at)] & 0xC0 == 0x80)
+
+
+@compiled
+def _hash_char_ngrams(
+    word: Bytes, first: int, minn: int, maxn: int, buckets: int, found: OutInts, count: int
+) -> int:
+    """Append the buckets of the n-grams of `<word>` that start at `first`, and return the count.
+
+    The opening bracket is at -1. A bracket alone is not an n-gram.
+    """
+    state, at = _FNV_BASIS, first
+    for size in range(1, maxn + 1):
+        if at > len(word):
+            break
+        state = _mix(state, _OPEN if at < 0 else _CLOSE if at == len(word) else word[np.uint64(at)])
+        at += 1
+        while _continues_character(word, at):
+            state = _mix(state, word[np.uint64(at)])
+            at += 1
+        if size >= minn and (size > 1 or first >= 0):
+            found[np.uint64(count)] = np.uint32(state) % np.uint32(buckets)
+            count += 1
+    return count
+
+
+@compiled
 def _add_char_ngrams(
-    word: Bytes,
+    text: Bytes,
+    starts: Ints,
+    ends: Ints,
     minn: int,
     maxn: int,
     table: Matrix,
@@ -217,26 +262,16 @@ def _add_char_ngrams(
     found: OutInts,
     total: OutFloats,
 ) -> int:
-    """Add the rows of the n-grams of `<word>`, and count them. A bracket alone is no n-gram."""
+    """Add the rows of the character n-grams of these words, and count them."""
     count = waiting = 0
-    for first in range(-1, len(word)):
-        if first >= 0 and word[first] & 0xC0 == 0x80:  # it continues a UTF-8 character
-            continue
-        state, at = _FNV_BASIS, first
-        for size in range(1, maxn + 1):
-            if at > len(word):
-                break
-            state = _mix(state, _OPEN if at < 0 else _CLOSE if at == len(word) else word[at])
-            at += 1
-            while at < len(word) and word[np.uint64(at)] & 0xC0 == 0x80:
-                state = _mix(state, word[np.uint64(at)])
-                at += 1
-            if size >= minn and (size > 1 or first >= 0):
-                found[np.uint64(waiting)] = np.uint32(state) % np.uint32(buckets)
-                waiting += 1
-        if waiting + maxn > NGRAM_BATCH:
-            count += _add_buckets(table, kept, found[:waiting], total)
-            waiting = 0
+    for at in range(len(starts)):
+        word = text[np.uint64(starts[at]) : np.uint64(ends[at])]
+        for first in range(-1, len(word)):
+            if waiting + maxn > NGRAM_BATCH:
+                count += _add_buckets(table, kept, found[:waiting], total)
+                waiting = 0
+            if first < 0 or not _continues_character(word, first):
+                waiting = _hash_char_ngrams(word, first, minn, maxn, buckets, found, waiting)
     return count + _add_buckets(table, kept, found[:waiting], total)
 
 
@@ -250,28 +285,50 @@ def add_subwords(
     kept: Longs,
     table: OutMatrix,
     row_counts: OutInts,
+    span: OutInts,
     found: OutInts,
 ) -> None:
-    """Add the rows of each known word's character n-grams to the word's own row."""
+    """Add the rows of each known word's character n-grams to the word's own row.
+
+    `span`, of two zeros, and `found` are scratch space.
+    """
     words = len(row_counts)
     for entry in range(words):
         word = texts[offsets[entry] : offsets[entry + 1]]
         if leading_bytes(word, 0, len(word)) != _END_HEAD:
+            span[1] = len(word)
             row_counts[entry] += _add_char_ngrams(
-                word, minn, maxn, table[words:], buckets, kept, found, table[entry]
+                word,
+                span[:1],
+                span[1:],
+                minn,
+                maxn,
+                table[words:],
+                buckets,
+                kept,
+                found,
+                table[entry],
             )
 
 
 @compiled
 def _add_words(ids: Ints, table: Matrix, row_counts: Ints, found: OutInts, total: OutFloats) -> int:
     """Add the rows of the known words, and return how many of fastText's rows they stand for."""
-    known = count = 0
-    for at in range(len(ids)):
-        found[np.uint64(known)] = ids[at]
-        known += ids[at] != UNKNOWN
+    known, count = _copy_known(ids, found), 0
     _add_rows(table, found[:known], total)
     for at in range(known):
         count += row_counts[np.uint64(found[at])]
+    return count
+
+
+@compiled
+def _keep_unknown(ids: Ints, starts: OutInts, ends: OutInts) -> int:
+    """Move the spans of the unknown words to the front, and count them. That of `</s>` is empty."""
+    count = 0
+    for at in range(len(ids)):
+        start, end = starts[at], ends[at]
+        starts[np.uint64(count)], ends[np.uint64(count)] = start, end
+        count += (ids[at] == UNKNOWN) & (start < end)
     return count
 
 
@@ -311,11 +368,19 @@ def mean_rows(
         count += _add_word_ngrams(
             hashes, word_ngrams, ngram_table, buckets, kept, chains, found, total
         )
-        for at in range(size if maxn else 0):
-            word = text[tokens[0, at] : tokens[1, at]]
-            if ids[at] == UNKNOWN and len(word):
-                count += _add_char_ngrams(
-                    word, minn, maxn, ngram_table, buckets, kept, found, total
-                )
+        if maxn:
+            size = _keep_unknown(ids, tokens[0], tokens[1])
+            count += _add_char_ngrams(
+                text,
+                tokens[0, :size],
+                tokens[1, :size],
+                minn,
+                maxn,
+                ngram_table,
+                buckets,
+                kept,
+                found,
+                total,
+            )
         for column in range(len(total)):
             total[column] /= max(count, 1)

@@ -70,8 +70,8 @@ class CompactModel:
         kept, row_counts = _index_kept(dictionary, settings, rows), np.ones(dictionary.words, "i4")
         if settings.maxn:
             ngrams = settings.minn, settings.maxn, settings.buckets
-            found = np.empty(kernels.NGRAM_BATCH, np.int32)
-            kernels.add_subwords(texts, offsets, *ngrams, kept, rows, row_counts, found)
+            scratch = np.zeros(2, np.int32), np.empty(kernels.NGRAM_BATCH, np.int32)
+            kernels.add_subwords(texts, offsets, *ngrams, kept, rows, row_counts, *scratch)
         weights = weights[:, :0] if is_folded else weights
         tree = losses.huffman_tree(dictionary.label_counts if settings.loss == "hs" else [])
         words = texts, offsets, heads, slots, row_counts
