@@ -46,7 +46,9 @@ class BaseVocabulary:
             text, mode = source.settings.text_settings, source.settings.labels
             columns = source.inputs[0].columns
         else:
-            raise GramshardError(f"--vocab-from needs a dataset or a model, and {root} is neither.")
+            raise GramshardError(
+                f"--vocab-from needs a gramshard dataset or model, and {root} is neither."
+            )
         labels = BaseLabels(names=source.labels, values=source.label_values)
         work_files = {
             RULES_FILE: read_stored(root, source.tokenizer),
