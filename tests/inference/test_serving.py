@@ -119,7 +119,7 @@ def test_numpy_serves_what_torch_trained(model):
 def test_batches_on_several_threads_answer_in_order(model, monkeypatch):
     texts = [f"({n}) {text}" for n, (text, _) in enumerate(topic_rows(300))]
     expected = load_model(model).predict(texts)
-    monkeypatch.setattr("gramshard.inference.classifier._BATCH_ROWS", 7)
+    monkeypatch.setattr("gramshard.inference.base_classifier.BATCH_ROWS", 7)
     found = load_model(model).predict(texts)
     assert [x.probability for x in found] == pytest.approx(
         [x.probability for x in expected], abs=1e-6
