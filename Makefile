@@ -35,7 +35,7 @@ test: $(READY) .venv/seaweedfs
 # The compiled loops check no bounds, except here. numba's cache does not tell the two kinds apart.
 BOUNDS_TESTS := tests/text tests/inference/test_prediction_files.py tests/inference/test_serving.py \
 	$(patsubst %,tests/inference/test_%_files.py,fasttext damaged_fasttext) \
-	$(patsubst %,tests/pipelines/test_%.py,splits_and_shards vocabulary) \
+	$(patsubst %,tests/pipelines/test_%.py,near_duplicates splits_and_shards vocabulary) \
 	$(patsubst %,tests/trainer/test_%.py,export fasttext multi_label repeats_and_unknowns)
 test-bounds: $(READY)
 	rm -rf .venv/numba-bounds

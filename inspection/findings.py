@@ -5,7 +5,13 @@ from dataclasses import dataclass, field
 
 from gramshard.runtime.messages import counted, listed
 from gramshard.schemas.manifest import Manifest, Split
-from gramshard.schemas.statistics import DuplicateExample, Duplicates, Statistics
+from gramshard.schemas.statistics import (
+    DuplicateCount,
+    DuplicateExample,
+    Duplicates,
+    NearDuplicates,
+    Statistics,
+)
 
 _HEAVY_IMBALANCE = 10  # the ratio of the largest class to the smallest
 _UNKNOWN_FACTOR, _UNKNOWN_MARGIN = 1.5, 0.02  # above the rate expected for similar text
@@ -26,6 +32,8 @@ class Finding:
 def find_problems(manifest: Manifest, statistics: Statistics | None) -> list[Finding]:
     """Return every finding. Duplicates and leakage are found only if there are statistics."""
     findings = list(_repeated_texts(manifest, statistics.duplicates)) if statistics else []
+    if statistics and statistics.near_duplicates:
+        findings += _similar_texts(manifest, statistics.near_duplicates)
     if manifest.settings.labels != "none":
         findings += [*_missing_labels(manifest), *_imbalance(manifest)]
     return [*findings, *_unknown_tokens(manifest, statistics), *_truncation(manifest)]
@@ -35,17 +43,33 @@ def unknown_share(split: Split) -> float:
     return split.unknown_tokens / max(split.tokens, 1)
 
 
-def _repeated_texts(manifest: Manifest, duplicates: Duplicates) -> Iterator[Finding]:
-    deduped = manifest.settings.dedupe
+def _leaks(
+    manifest: Manifest, across: dict[str, DuplicateCount], kind: str, relation: str
+) -> Iterator[Finding]:
     has_valid_files = any(source.split == "valid" for source in manifest.inputs)
-    for pair, repeats in duplicates.across.items():
+    for pair, repeats in across.items():
         held_out, _, other = pair.split()
         dedupe_fixes = other == "train" or not has_valid_files
-        if repeats.rows and not (deduped and dedupe_fixes):
-            summary = f"Leakage: {_of_split(repeats.rows, manifest, held_out)} are also in {other}."
+        if repeats.rows and not (manifest.settings.dedupe and dedupe_fixes):
+            summary = f"Leakage: {_of_split(repeats.rows, manifest, held_out)} {relation} {other}."
             fix = "Build with --dedupe to drop" if dedupe_fixes else "Edit the files to remove"
             advice = f"This inflates the {held_out} score. {fix} them from {other}."
-            yield Finding("overlap", repeats.rows, summary, advice, _quoted(repeats.examples))
+            yield Finding(kind, repeats.rows, summary, advice, _quoted(repeats.examples))
+
+
+def _similar_texts(manifest: Manifest, near: NearDuplicates) -> Iterator[Finding]:
+    yield from _leaks(manifest, near.across, "near overlap", "have a near-duplicate in")
+    for split, repeats in near.within.items():
+        if repeats.rows and not manifest.settings.dedupe:
+            rows, examples = _of_split(repeats.rows, manifest, split), _quoted(repeats.examples)
+            summary = f"{rows} are near-duplicates of earlier rows."
+            advice = "Every one is counted. Build with --dedupe to keep only the first."
+            yield Finding("near-duplicates", repeats.rows, summary, advice, examples)
+
+
+def _repeated_texts(manifest: Manifest, duplicates: Duplicates) -> Iterator[Finding]:
+    deduped = manifest.settings.dedupe
+    yield from _leaks(manifest, duplicates.across, "overlap", "are also in")
     for split, repeats in duplicates.within.items():
         if repeats.rows and not deduped:
             summary = f"{_of_split(repeats.rows, manifest, split)} are duplicates of earlier rows."
@@ -115,6 +139,7 @@ def _of_split(rows: int, manifest: Manifest, split: str) -> str:
 def _quoted(examples: Iterable[DuplicateExample]) -> list[str]:
     return [
         " and ".join(f"{x.file}, row {x.record} ({x.label})" for x in example.places)
-        + f": {example.text[:80]}"
+        + ": "
+        + " ~ ".join(text[:80] for text in (example.twin_text, example.text) if text)
         for example in examples
     ]

@@ -130,6 +130,7 @@ def prepare(request: BuildRequest) -> PreparedBuild:
         versions=library_versions(),
         output=Output.of(output, Manifest, key),
         work=work_folder_of(output, (request.work_dir or output.parent).resolve(), key),
+        is_small=len(tasks) <= 8 and sum(x.bytes for x in inputs) <= 8 * request.part_chars,
         part_chars=request.part_chars,
         shard_bytes=request.shard_bytes,
     )

@@ -1,9 +1,13 @@
 """The stages and steps of a build, from its input files to its manifest."""
 
+from gramshard.pipelines.engine.shuffle import without_needless_merges
 from gramshard.pipelines.engine.stages import Workflow
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.commit import COMMIT
 from gramshard.pipelines.steps.deduplicate import DESCRIBE_DUPLICATES, find_duplicates
+from gramshard.pipelines.steps.near_duplicates.candidates import PROPOSE_PAIRS
+from gramshard.pipelines.steps.near_duplicates.groups import GROUP_ROWS
+from gramshard.pipelines.steps.near_duplicates.verify import VERIFY_PAIRS
 from gramshard.pipelines.steps.plan_shards import PLAN_SHARDS
 from gramshard.pipelines.steps.plan_splits import PLAN_SPLITS
 from gramshard.pipelines.steps.read import READ, READ_WHOLE
@@ -13,10 +17,12 @@ from gramshard.pipelines.steps.write_shards import WRITE_SHARDS
 
 
 def build_workflow(job: BuildJob) -> Workflow:
-    return [
+    near_duplicates: Workflow = [*PROPOSE_PAIRS, *VERIFY_PAIRS, GROUP_ROWS]
+    workflow: Workflow = [
         READ,
         READ_WHOLE,
         PLAN_SPLITS,
+        *([] if job.settings.near_duplicates == "off" else near_duplicates),
         *find_duplicates(job),
         DESCRIBE_DUPLICATES,
         TOKENIZE,
@@ -25,3 +31,4 @@ def build_workflow(job: BuildJob) -> Workflow:
         *WRITE_SHARDS,
         COMMIT,
     ]
+    return without_needless_merges(job, workflow)

@@ -42,6 +42,7 @@ class DuplicateExample(Struct):
 
     text: str  # only its beginning
     places: list[RowOrigin]
+    twin_text: str | None = None  # for near-duplicates, the beginning of the first row's text
 
 
 class DuplicateCount(Struct):
@@ -59,6 +60,13 @@ class Duplicates(Struct):
     conflicts: DuplicateCount  # texts, not rows, with more than one label
 
 
+class NearDuplicates(Struct):
+    """The rows that have a near-duplicate, and that `Duplicates` does not count already."""
+
+    within: dict[str, DuplicateCount]
+    across: dict[str, DuplicateCount]
+
+
 class Statistics(Struct):
     """The statistics that a build collects.
 
@@ -70,6 +78,7 @@ class Statistics(Struct):
     lengths: dict[str, Lengths]  # by split
     ngrams: dict[str, ClassNgrams]  # for the largest classes
     duplicates: Duplicates
+    near_duplicates: NearDuplicates | None = None  # None if they were not looked for
     fragile_share: float
 
 

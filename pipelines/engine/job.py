@@ -43,6 +43,7 @@ class Job(Struct):
     versions: dict[str, str]  # of the libraries that affect the output's bytes
     output: Output
     work: PathField
+    is_small: bool = False  # its shuffles take one hop, so it needs no merge stages
     blocked_imports: tuple[str, ...] = UNNEEDED  # in local workers; none if users' code may run
 
     def __hash__(self) -> int:

@@ -19,13 +19,22 @@ import numpy as np
 import pyarrow as pa
 
 from gramshard.pipelines.engine.job import Job
-from gramshard.pipelines.engine.stages import Stage
+from gramshard.pipelines.engine.stages import Stage, Workflow
 from gramshard.runtime.ragged import Array
 from gramshard.schemas.tables import take_rows
 from gramshard.storage.paths import fetch_each
 
 PARTS_PER_TASK = 8  # a merge, and a target, hold about this many parts' worth of rows
 _MOST_PARTS_FOR_ONE_HOP = 128
+
+
+class _MergeStage(Stage):
+    """The second hop of a shuffle."""
+
+
+def without_needless_merges(job: Job, workflow: Workflow) -> Workflow:
+    """Leave out a small job's merge stages, as Beam spends time even on a stage with no tasks."""
+    return [item for item in workflow if not (job.is_small and isinstance(item, _MergeStage))]
 
 
 @dataclass(frozen=True)
@@ -48,11 +57,12 @@ class Shuffle:
 
     def merge_stage(self, title: str) -> Stage:
         """Return the stage to run between `scatter` and `gather`. With one hop, it has no tasks."""
-        return Stage(title, self._list_merges, self._merge, "groups", [self.name], [self.merged])
+        reads, writes = [self.name], [self.merged]
+        return _MergeStage(title, self._list_merges, self._merge, "groups", reads, writes)
 
     def scatter(self, job: Job, part: int, rows: pa.RecordBatch, targets: Array) -> None:
         """Send a part's rows to their targets. `targets` holds a target's number for each row."""
-        grid = _Grid(*self.shape(job))
+        grid = self._grid(job)
         if not grid.merges:
             _save(job, f"{self.merged}/{part}.arrow", rows, targets, grid.targets)
             return
@@ -61,17 +71,20 @@ class Shuffle:
 
     def gather(self, job: Job, target: int) -> pa.Table:
         """Return all of a target's rows, in no particular order."""
-        grid = _Grid(*self.shape(job))
+        grid = self._grid(job)
         if not grid.merges:
             return _load(job, self.merged, range(grid.parts), target)
         place, band = divmod(target, grid.bands)
         return _load(job, self.merged, range(band, grid.merges, grid.bands), place)
 
+    def _grid(self, job: Job) -> "_Grid":
+        return _Grid(*self.shape(job), job.is_small)
+
     def _list_merges(self, job: Job) -> list[float]:
-        return [1] * _Grid(*self.shape(job)).merges
+        return [1] * self._grid(job).merges
 
     def _merge(self, job: Job, task: int) -> None:
-        grid = _Grid(*self.shape(job))
+        grid = self._grid(job)
         group, band = divmod(task, grid.bands)
         parts = range(grid.parts)[group * grid.group_size :][: grid.group_size]
         rows = _load(job, self.name, parts, band)
@@ -87,6 +100,7 @@ class _Grid(NamedTuple):
 
     parts: int
     targets: int
+    is_small: bool
 
     @property
     def bands(self) -> int:
@@ -99,7 +113,7 @@ class _Grid(NamedTuple):
 
     @property
     def merges(self) -> int:
-        is_one_hop = self.parts <= _MOST_PARTS_FOR_ONE_HOP
+        is_one_hop = self.is_small or self.parts <= _MOST_PARTS_FOR_ONE_HOP
         return 0 if is_one_hop else math.ceil(self.parts / self.group_size) * self.bands
 
 

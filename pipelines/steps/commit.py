@@ -77,9 +77,9 @@ def _write_manifest(job: BuildJob) -> None:
 
 def _reject_lines(job: BuildJob, reads: Reads) -> Iterator[bytes]:
     """Yield the lines of rejects.jsonl: the rejected rows, then those that `--dedupe` dropped."""
-    for read, shift in reads.with_rejects:
+    for read, shift, rows in reads.with_rejects:
         with job.loading(rejects_file(read)) as path, path.open("rb") as lines:
-            for entry in map(json.loads, lines):
+            for entry, _ in zip(map(json.loads, lines), range(rows), strict=True):  # or it is torn
                 yield json.dumps(entry | {"record": entry["record"] + shift}).encode() + b"\n"
     parts = range(len(load_plan(job).parts)) if job.settings.dedupe else ()
     yield from map(job.load_bytes, map(dropped_file, parts))

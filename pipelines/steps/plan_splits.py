@@ -17,7 +17,7 @@ from gramshard.pipelines.steps.read import ReadSummary, finished_reads
 from gramshard.readers.rejects import EXAMPLES, NONE_APPLIES, check_rejected, count_malformed
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.messages import counted
-from gramshard.runtime.ragged import Array
+from gramshard.runtime.ragged import Array, offsets_of
 from gramshard.schemas.manifest import InputFile
 from gramshard.storage.files import Struct
 from gramshard.text.tokenizers.spacy.rules import installed_rules
@@ -28,6 +28,11 @@ _READS_FILE = "reads.json"
 _VALID_SHARE = 0.05
 _MOST_VALID_ROWS = 20_000  # enough to measure accuracy within about half a point
 _FEWEST_ROWS_TO_SPLIT = 200
+MOST_HELD_OUT_COPIES = 50  # of one text, in an automatic validation split
+
+# A row's place is its part in the high 32 bits and its position in that part in the low 32, so
+# places sort in input order.
+POSITION = 0xFFFFFFFF
 
 
 class Part(Struct):
@@ -49,9 +54,17 @@ class SplitPlan(Struct):
     tokenizer: str
     labels: Labels
     valid_fraction: float
-    unsplit_labels: list[
-        int
-    ]  # labels whose rows all stay in train, which would otherwise lack them
+    train_rows: int  # in the training files
+    unsplit_labels: list[int]  # their rows all stay in train, which would otherwise lack them
+    anchor_hashes: list[float]  # of one text for each label, whose near-duplicates stay in train
+
+    @cached_property
+    def first_rows(self) -> Array:
+        """The number of each part's first row among all rows, followed by their total."""
+        return offsets_of(np.array([part.rows for part in self.parts]))
+
+    def row_numbers(self, places: Array) -> Array:
+        return np.asarray(self.first_rows[places >> 32] + (places & POSITION))
 
     @cached_property
     def file_numbers(self) -> Array:
@@ -70,7 +83,7 @@ class Reads(Struct):
 
     files: list[InputFile]
     rejected: dict[str, dict[str, int]]  # by split and reason
-    with_rejects: list[tuple[int, int]]  # the reads that rejected rows, with their record shifts
+    with_rejects: list[tuple[int, int, int]]  # each such read, its record shift and its rejects
     rewrote_text: bool  # whether the transform did
 
 
@@ -81,7 +94,7 @@ class _Totals:
         self.parts: list[Part] = []
         self.files: dict[int, InputFile] = {}
         self.class_names: list[str] = []
-        self.with_rejects: list[tuple[int, int]] = []
+        self.with_rejects: list[tuple[int, int, int]] = []
         self.by_split: dict[str, RowTotals] = defaultdict(RowTotals)
         self.examples: dict[str, list[str]] = defaultdict(list)
         self._records_before = 0
@@ -102,7 +115,7 @@ class _Totals:
         self.by_split[split].add(summary.counts)
         self.by_split[split].check_labels(summary.files[max(summary.files)].path)
         if summary.counts.rejected:
-            self.with_rejects.append((read, shift))
+            self.with_rejects.append((read, shift, summary.counts.rejected.total()))
         for file, reject in summary.examples[: EXAMPLES - len(self.examples[split])]:
             shifted = reject._replace(record=reject.record + shift)
             self.examples[split].append(shifted.describe(file))
@@ -126,6 +139,8 @@ def _plan_splits(job: BuildJob) -> None:
         tokenizer="characters" if train.has_unspaced else job.settings.tokenizer,
         labels=labels,
         valid_fraction=valid_fraction,
+        train_rows=train.rows,
+        anchor_hashes=sorted({top for top in train.highest_hashes.values() if top >= moved}),
         unsplit_labels=sorted({labels.ids[label] for label in train.label_rows} - staying),
     )
     reads = Reads(
@@ -153,6 +168,11 @@ def load_reads(job: BuildJob) -> Reads:
 def shuffle_shape(job: BuildJob) -> tuple[int, int]:
     """Return the shape of a shuffle from parts to hash ranges."""
     return len(load_plan(job).parts), load_plan(job).ranges
+
+
+def return_shape(job: BuildJob) -> tuple[int, int]:
+    """Return the shape of a shuffle from hash ranges back to parts."""
+    return shuffle_shape(job)[::-1]
 
 
 def list_ranges(job: BuildJob) -> list[float]:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.parts import part_file
 from gramshard.pipelines.steps.plan_splits import SplitPlan, load_plan, load_reads
 from gramshard.readers.labels import split_labels
 from gramshard.readers.rows import RowBatch
-from gramshard.runtime.ragged import Array, Ragged
+from gramshard.runtime.ragged import Array, Ragged, offsets_of
 from gramshard.schemas.settings import SPLITS
 from gramshard.schemas.vocabulary import pack_pairs
 
@@ -43,6 +44,23 @@ def load_part(
     return RowBatch(rows).texts, pa.record_batch(metadata)
 
 
+def load_texts(job: BuildJob, part: int) -> list[pa.StringArray]:
+    """Return a part's text fields alone."""
+    planned = load_plan(job).parts[part]
+    return RowBatch(job.load_batch(part_file(planned.read, planned.number))).texts
+
+
+def joined_fields(texts: list[pa.StringArray]) -> pa.StringArray:
+    return texts[0] if len(texts) == 1 else pc.binary_join_element_wise(*texts, " ")
+
+
+def must_stay(plan: SplitPlan, labels: Ragged) -> Array:
+    """Return whether each row has a label whose rows all stay in train."""
+    if not plan.unsplit_labels:
+        return np.zeros(len(labels), np.bool_)
+    return labels.keep_values(np.isin(labels.values, plan.unsplit_labels)).lengths > 0
+
+
 def named_rows(job: BuildJob, metadata: pa.RecordBatch) -> Iterator[dict[str, Any]]:
     """Yield each row's metadata, with names in place of the ids of its file, split and labels."""
     files, names = load_reads(job).files, load_plan(job).labels.names
@@ -56,8 +74,10 @@ def _label_ids(job: BuildJob, plan: SplitPlan, cells: pa.StringArray) -> Ragged:
     labels, rows = split_labels(cells, job.settings.labels == "several")
     spellings = labels.dictionary_encode()
     ids = np.array([plan.labels.ids[x] for x in spellings.dictionary.to_pylist()], np.int64)
-    rows, ids = np.divmod(np.unique(pack_pairs(rows, ids[spellings.indices.to_numpy()])), 1 << 32)
-    return Ragged(ids.astype(np.int32), np.searchsorted(rows, np.arange(len(cells) + 1)))
+    ids = ids[spellings.indices.to_numpy()]
+    if job.settings.labels == "several":
+        rows, ids = np.divmod(np.unique(pack_pairs(rows, ids)), 1 << 32)
+    return Ragged(ids.astype(np.int32), offsets_of(np.bincount(rows, minlength=len(cells))))
 
 
 def _first_labels(labels: Ragged) -> pa.Array:
@@ -72,8 +92,7 @@ def _assign_splits(
 ) -> Array:
     """Return each row's split. Training rows with the lowest text hashes are held out."""
     splits = np.full(len(hashes), SPLITS.index(split), np.int8)
-    must_stay = labels.keep_values(np.isin(labels.values, plan.unsplit_labels)).lengths > 0
-    movable = (splits == TRAIN) & ~must_stay
+    movable = (splits == TRAIN) & ~must_stay(plan, labels)
     splits[movable & (hashes < plan.valid_fraction + job.settings.test_fraction)] = VALID
     splits[movable & (hashes < job.settings.test_fraction)] = TEST
     return splits

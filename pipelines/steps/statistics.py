@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramshard.pipelines.job import BuildJob
-from gramshard.pipelines.steps.deduplicate import DUPLICATES_FILE
+from gramshard.pipelines.steps.deduplicate import load_duplicates
 from gramshard.pipelines.steps.plan_shards import load_shard_plan
 from gramshard.pipelines.steps.plan_splits import load_plan
 from gramshard.pipelines.steps.vocabulary.rank import KINDS, vocabulary_so_far
-from gramshard.schemas.statistics import ClassNgrams, Duplicates, Ngram, Statistics
+from gramshard.schemas.statistics import ClassNgrams, Ngram, Statistics
 from gramshard.schemas.vocabulary import Vocabulary
 
 NGRAMS_SHOWN = 10
@@ -35,13 +35,15 @@ def gather_statistics(job: BuildJob, vocabulary: Vocabulary) -> Statistics:
     labels, names = shown_labels(job), load_plan(job).labels.names
     commonest = _commonest(job) if labels else {}
     has_fixed_vocabulary = job.has_vocabulary or job.settings.pretrained
+    duplicates = load_duplicates(job)
     return Statistics(
         lengths={name: split.lengths for name, split in load_shard_plan(job).splits.items()},
         ngrams={
             names[at]: ClassNgrams(commonest=commonest[at], telling=_distinctive(vocabulary, at))
             for at in labels
         },
-        duplicates=job.load(DUPLICATES_FILE, Duplicates),
+        duplicates=duplicates.exact,
+        near_duplicates=duplicates.near,
         fragile_share=0.0 if has_fixed_vocabulary else _fragile_share(job, vocabulary),
     )
 

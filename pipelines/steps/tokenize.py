@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 from pydantic import BaseModel
 
@@ -14,9 +13,10 @@ from gramshard.pipelines.engine.shuffle import Shuffle
 from gramshard.pipelines.engine.stages import Stage
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import RULES_FILE
-from gramshard.pipelines.steps.deduplicate import DROPS, REASONS, drop_reasons, load_repeated
-from gramshard.pipelines.steps.plan_splits import list_parts, load_plan, shuffle_shape
-from gramshard.pipelines.steps.row_metadata import DROPPED, TRAIN, load_part, named_rows
+from gramshard.pipelines.steps.deduplicate import DROPS, find_drops, load_repeated, load_rows
+from gramshard.pipelines.steps.near_duplicates.groups import GROUPS
+from gramshard.pipelines.steps.plan_splits import list_parts, load_plan, load_reads, shuffle_shape
+from gramshard.pipelines.steps.row_metadata import DROPPED, TRAIN, joined_fields, named_rows
 from gramshard.pipelines.steps.vocabulary.aggregate import combine, count_multi_label, count_ngrams
 from gramshard.readers.rejects import Reject
 from gramshard.runtime.ragged import Ragged
@@ -63,7 +63,7 @@ def dropped_file(part: int) -> str:
 
 
 def _tokenize_part(job: BuildJob, part: int) -> None:
-    texts, metadata = load_part(job, part, load_repeated(job))
+    texts, metadata = load_rows(job, part, load_repeated(job))
     dropped: dict[str, Counter[str]] = {}
     if job.settings.dedupe:
         metadata, dropped = _drop_duplicates(job, part, texts, metadata)
@@ -116,7 +116,7 @@ def _save_tokens(job: BuildJob, part: int, tokens: TokenRows, metadata: pa.Recor
         "new_sentence": tokens.ids.with_values(tokens.new_sentence).to_arrow(),
         "truncated": tokens.truncated,
     }
-    columns |= {name: metadata[name] for name in metadata.schema.names}
+    columns |= {name: metadata[name] for name in metadata.schema.names if name != "cluster"}
     job.save_batch(f"tokens/{part}.arrow", pa.record_batch(columns))
     dictionary = pa.record_batch({"token": tokens.dictionary})
     job.save_batch(f"tokens/{part}-dictionary.arrow", dictionary)
@@ -129,20 +129,21 @@ def _drop_duplicates(
 
     The dropped rows are also saved, for the dataset's file of rejects.
     """
-    reasons, splits = drop_reasons(job, part, texts, metadata), metadata["split"].to_numpy()
+    drops, files = find_drops(job, part, texts, metadata), load_reads(job).files
     dropped: dict[str, Counter[str]] = defaultdict(Counter)
-    lines, chosen = [], np.flatnonzero(reasons)
-    contents = pc.binary_join_element_wise(*(text.take(chosen) for text in texts), " ").to_pylist()
-    for at, row, content in zip(
-        chosen, named_rows(job, metadata.take(chosen)), contents, strict=True
-    ):
-        reject = Reject(row["record"], REASONS[reasons[at]], content)
+    lines, chosen = [], drops["position"].to_numpy()
+    contents = joined_fields([text.take(chosen) for text in texts]).to_pylist()
+    rows = named_rows(job, metadata.take(chosen))
+    for drop, row, content in zip(drops.to_pylist(), rows, contents, strict=True):
+        reject = Reject(row["record"], drop["reason"], content)
         dropped[row["split"]][reject.reason] += 1
-        entry = {"file": row["file"], **reject._asdict(), "labels": row["labels"]}
+        twin = {"file": files[drop["file"]].path, "record": drop["record"]}
+        entry = {"file": row["file"], **reject._asdict(), "labels": row["labels"], "twin": twin}
         lines.append(json.dumps(entry) + "\n")
     job.save_bytes(dropped_file(part), "".join(lines).encode())
-    marked = pa.array(np.where(reasons > 0, np.int8(DROPPED), splits))
-    return metadata.set_column(0, "split", marked), dropped
+    marked = metadata["split"].to_numpy().copy()
+    marked[chosen] = DROPPED
+    return metadata.set_column(0, "split", pa.array(marked)), dropped
 
 
 def _count_rows(
@@ -162,5 +163,6 @@ def _count_rows(
     return counts
 
 
+_READS = ["text", GROUPS, DROPS.merged]
 _WRITES = ["tokens", "rejects", *count_shuffle("token").scattered]
-TOKENIZE = Stage("Tokenize", list_parts, _tokenize_part, "rows", ["text", DROPS.merged], _WRITES)
+TOKENIZE = Stage("Tokenize", list_parts, _tokenize_part, "rows", _READS, _WRITES)

@@ -11,6 +11,7 @@ from gramshard.pipelines.engine.shuffle import Shuffle
 from gramshard.pipelines.engine.stages import Stage
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import VOCABULARY_FILE
+from gramshard.pipelines.steps.near_duplicates.groups import GROUPS
 from gramshard.pipelines.steps.plan_shards import ShardPlan, load_shard_plan
 from gramshard.pipelines.steps.plan_splits import list_parts, load_plan
 from gramshard.pipelines.steps.row_metadata import DROPPED
@@ -109,8 +110,10 @@ def _place_rows(
 
 
 _ROWS = Shuffle("encoded", _parts_and_shards)
+# The groups are kept, so that remaking lost tokens does not repeat the search for near-duplicates.
+_ENCODE_READS = ["tokens", GROUPS]
 WRITE_SHARDS = [
-    Stage("Encode", list_parts, _encode_part, "rows", ["tokens"], _ROWS.scattered),
+    Stage("Encode", list_parts, _encode_part, "rows", _ENCODE_READS, _ROWS.scattered),
     _ROWS.merge_stage("Merge rows"),
     Stage("Write", _list_shards, _write_shard, "shards", [_ROWS.merged], ["shards"], _is_written),
 ]

@@ -22,9 +22,19 @@ MORE_TECH = [(f"{text} {n}", x) for text, x in TRAIN if x == "tech" for n in ran
 PLANTED = {
     "overlap": ({"test": TEST + TRAIN[:3]}, 3, "3 of the 103 test rows are also in train."),
     "duplicates": ({"train": TRAIN + TRAIN[:2] * 2}, 4, "4 of the 304 train rows are duplicates"),
+    "near overlap": (
+        {"test": TEST + [(text.upper(), x) for text, x in TRAIN[:3]]},
+        3,
+        "3 of the 103 test rows have a near-duplicate in train.",
+    ),
+    "near-duplicates": (
+        {"train": TRAIN + [(text.upper(), x) for text, x in TRAIN[:2]]},
+        2,
+        "2 of the 302 train rows are near-duplicates",
+    ),
     "missing label": ({"test": [x for x in TEST if x[1] != "tech"]}, 1, "missing from test: tech."),
     "imbalance": (
-        {"train": TRAIN + MORE_TECH},
+        {"train": TRAIN + MORE_TECH, "near_duplicates": "off"},
         11,
         '"tech" has 11 times the training rows of "food"',
     ),

@@ -79,6 +79,7 @@ def test_dropped_rows_add_nothing_to_the_vocabulary_and_keep_their_reasons(cli, 
         "reason": "duplicate",
         "content": "twice",
         "labels": ["y"],
+        "twin": {"file": str(files[0]), "record": 2},
     }
 
 

@@ -25,6 +25,11 @@ from gramshard.schemas.dataset import Dataset
 SMALL = {"part_chars": 5_000, "shard_bytes": 20_000, "piece_bytes": 30_000}
 
 
+def through_tokenize(job):
+    stages = tasks.stages_of(job)
+    return stages[: [stage.name for stage in stages].index("Tokenize") + 1]
+
+
 @pytest.fixture
 def train(corpus):
     return corpus / "train.csv"
@@ -34,6 +39,7 @@ def train(corpus):
 @given(st.integers(1, 300), st.integers(1, 40))
 def test_a_shuffle_delivers_each_row_once(tmp_path_factory, corpus, parts, targets):
     job = prepare_build(tmp_path_factory.mktemp("shuffle") / "out", corpus / "test.csv")
+    job = job.model_copy(update={"is_small": False})
     shuffle, aims = Shuffle("rows", lambda _: (parts, targets)), np.arange(3 * parts) ** 2 % targets
     for part, numbers in enumerate(np.arange(3 * parts).reshape(parts, 3)):
         shuffle.scatter(job, part, pa.record_batch({"n": numbers}), aims[numbers])
@@ -42,6 +48,12 @@ def test_a_shuffle_delivers_each_row_once(tmp_path_factory, corpus, parts, targe
         found = sorted(shuffle.gather(job, target)["n"].to_pylist())
         assert found == np.flatnonzero(aims == target).tolist()
     assert len(list(job.work.glob("*rows/*"))) <= 1.2 * parts + 3
+
+
+def test_a_small_build_has_no_merge_stages(train, tmp_path):
+    for sizes, merges in ((None, False), (SMALL, True)):
+        stages = tasks.stages_of(prepare_build(tmp_path / "out", train, sizes=sizes))
+        assert any(stage.name.startswith("Merge") for stage in stages) == merges
 
 
 def test_one_hop_and_two_give_the_same_bytes(train, tmp_path, monkeypatch):
@@ -140,7 +152,7 @@ def test_a_lost_work_file_costs_only_the_tasks_that_made_it(train, tmp_path, ste
 
 def test_a_build_through_beam_keeps_its_parts_when_a_file_is_lost(train, dataset, corpus, tmp_path):
     job = prepare_build(tmp_path / "out", train, test=corpus / "test.csv")
-    run_stages(job, tasks.stages_of(job)[:6])
+    run_stages(job, through_tokenize(job))
     (job.work / "tokens/0.arrow").unlink()
     assert build(train, tmp_path / "out", test=corpus / "test.csv").parts_reused == 2
     assert Dataset(tmp_path / "out").manifest == dataset.manifest
@@ -164,7 +176,7 @@ def test_any_damage_to_the_work_folder_changes_no_byte(tmp_path_factory, data):
 
 def test_a_lost_file_with_a_damaged_mark_takes_one_more_run(train, tmp_path):
     job = prepare_build(tmp_path / "out", train)
-    run_stages(job, tasks.stages_of(job)[:6])
+    run_stages(job, through_tokenize(job))
     for name in ("tokens/0.arrow", "done/tokenize/0"):
         (job.work / name).write_bytes(b"")
     with pytest.raises(

@@ -23,7 +23,7 @@ from helpers import (
 )
 from safetensors.torch import load_file, save_file
 
-from gramshard.pipelines.steps import deduplicate
+from gramshard.pipelines.steps import plan_splits
 from gramshard.runtime.errors import DamagedFileError, GramshardError
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.storage.output_guard import guarded_file, locked_folder, version_of
@@ -65,7 +65,7 @@ def test_a_failed_rebuild_leaves_the_dataset_whole(tmp_path, monkeypatch):
     """Another release may make other bytes of the same inputs and settings."""
     file = write_csv(tmp_path / "a.csv", topic_rows(600))
     before = contents(build_directly(tmp_path / "out", file).root)
-    monkeypatch.setattr(deduplicate, "_MOST_HELD_OUT_COPIES", 0)
+    monkeypatch.setattr(plan_splits, "_VALID_SHARE", 0.1)
     run_stages(prepare_build(tmp_path / "out", file))
     assert before.items() < contents(tmp_path / "out").items()
 

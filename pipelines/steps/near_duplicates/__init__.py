@@ -1,0 +1,1 @@
+"""Finds near-duplicates: proposes pairs of rows, verifies them, and joins them into groups."""
