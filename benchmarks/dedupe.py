@@ -20,6 +20,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -29,6 +30,7 @@ from timing import print_ratios, time_in_turns
 
 PEER = Path(__file__).parent / "peers/datatrove_minhash.py"
 SIMILARITY, PLANTED_SHARE, BATCH_ROWS = 0.9, 0.01, 2_000
+TOKENIZERS = ["whitespace", "spacy"]  # the fastest for datatrove, and its default
 SCHEMA = pa.schema([("text", pa.string()), ("label", pa.string()), ("id", pa.string())])
 
 
@@ -130,8 +132,8 @@ def compare(chosen, folder):
         columns = "--text", "text", "--label", "label"
         run(sys.executable, "-m", "gramshard.cli", "build", *ids, *columns, "-o", output, *flags)
 
-    def peer():
-        run(chosen.peer_python, PEER, folder / "input", output, "--tokenizer", chosen.tokenizer)
+    def peer(tokenizer):
+        run(chosen.peer_python, PEER, folder / "input", output, "--tokenizer", tokenizer)
 
     build("--dedupe")  # untimed, so that the loops are compiled
     dropped = {"gramshard build --dedupe": dropped_by_us(output, ids)}
@@ -143,9 +145,9 @@ def compare(chosen, folder):
     seconds = list(time_in_turns(ours, chosen.rounds, clear).items())
     print_ratios("The cost of the default search", dict(seconds[1:]), rows)
     peers = {}
-    if chosen.peer_rounds:
-        name = f"datatrove, {chosen.tokenizer} words"
-        peers = time_in_turns({name: peer}, chosen.peer_rounds, clear)
+    for tokenizer in chosen.tokenizers if chosen.peer_rounds else ():
+        name = f"datatrove, {tokenizer} words"
+        peers |= time_in_turns({name: partial(peer, tokenizer)}, chosen.peer_rounds, clear)
         dropped[name] = dropped_by_peer(output, ids)
     print_ratios("Removing near-duplicates", dict(seconds[:1]) | peers, rows)
     for name, names in dropped.items():
@@ -156,7 +158,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--peer-python", default=sys.executable, help="one that has datatrove")
-    parser.add_argument("--tokenizer", choices=["whitespace", "spacy"], default="whitespace")
+    parser.add_argument("--tokenizers", nargs="+", choices=TOKENIZERS, default=TOKENIZERS)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peer-rounds", type=int, default=1)
     with tempfile.TemporaryDirectory() as temporary:

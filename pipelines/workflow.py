@@ -1,7 +1,9 @@
 """The stages and steps of a build, from its input files to its manifest."""
 
+from functools import partial
+
 from gramshard.pipelines.engine.shuffle import without_needless_merges
-from gramshard.pipelines.engine.stages import Workflow
+from gramshard.pipelines.engine.stages import Stage, Step, Workflow
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.commit import COMMIT
 from gramshard.pipelines.steps.deduplicate import DESCRIBE_DUPLICATES, find_duplicates
@@ -17,12 +19,11 @@ from gramshard.pipelines.steps.write_shards import WRITE_SHARDS
 
 
 def build_workflow(job: BuildJob) -> Workflow:
-    near_duplicates: Workflow = [*PROPOSE_PAIRS, *VERIFY_PAIRS, GROUP_ROWS]
     workflow: Workflow = [
         READ,
         READ_WHOLE,
         PLAN_SPLITS,
-        *([] if job.settings.near_duplicates == "off" else near_duplicates),
+        *([] if job.settings.near_duplicates == "off" else _find_near_duplicates(job)),
         *find_duplicates(job),
         DESCRIBE_DUPLICATES,
         TOKENIZE,
@@ -32,3 +33,20 @@ def build_workflow(job: BuildJob) -> Workflow:
         COMMIT,
     ]
     return without_needless_merges(job, workflow)
+
+
+def _find_near_duplicates(job: BuildJob) -> Workflow:
+    """Return the search. A small job has so few pairs that one worker is quicker than Beam."""
+    sketch, *pairing = without_needless_merges(job, [*PROPOSE_PAIRS, *VERIFY_PAIRS])
+    return [sketch, *(map(_as_step, pairing) if job.is_small else pairing), GROUP_ROWS]
+
+
+def _as_step(item: Stage | Step) -> Step:
+    if isinstance(item, Step):
+        return item
+    return Step(partial(_run_every_task, item), item.reads, item.writes)
+
+
+def _run_every_task(stage: Stage, job: BuildJob) -> None:
+    for task in range(len(stage.list_tasks(job))):
+        stage.run(job, task)

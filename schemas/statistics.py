@@ -38,11 +38,11 @@ class RowOrigin(Struct):
 
 
 class DuplicateExample(Struct):
-    """A text, and two of the rows that have it."""
+    """A text, and two of the rows that have it, or nearly."""
 
-    text: str  # only its beginning
+    text: str  # only its beginning, or the stretch where two near-duplicates first differ
     places: list[RowOrigin]
-    twin_text: str | None = None  # for near-duplicates, the beginning of the first row's text
+    twin_text: str | None = None  # for near-duplicates, that stretch of the first row's text
 
 
 class DuplicateCount(Struct):

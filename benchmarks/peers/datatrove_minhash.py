@@ -4,7 +4,7 @@ python benchmarks/peers/datatrove_minhash.py INPUT_FOLDER OUTPUT_FOLDER [--token
 
 It gives each file to one task, so the folder should hold a file for each core. The kept rows go to
 OUTPUT_FOLDER/kept, in the input's format. Splitting at spaces is its fastest setting, and it has
-removed the punctuation by then. Its default is spaCy.
+removed the punctuation by then. Its default is spaCy. datatrove 0.10 needs `xxhash<4`.
 """
 
 import argparse

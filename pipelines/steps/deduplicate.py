@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import combinations
+from os.path import commonprefix
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,7 @@ _DUPLICATES_FILE = "duplicates.json"
 _REPEATED_FILE = "repeated.bin"
 _EXAMPLES = 3
 _EXAMPLE_CHARS = 200
+_SHARED_CHARS = 40  # quoted before the first difference of two near-duplicates
 _KEPT, _DUPLICATE, _IN_VALID, _IN_TEST = range(4)
 _REASONS = (  # for a row with the text of its twin, and for a row with another text
     ("", "duplicate", "also in valid", "also in test"),
@@ -327,8 +329,11 @@ def _example(job: BuildJob, pair: tuple[int, int], repeated: tuple[float, ...]) 
         origin = {name: row[name] for name in ("file", "record", "split")}
         places.append(RowOrigin(**origin, label=", ".join(row["labels"])))
         contents.append(" ".join(filter(None, (field[at].as_py() for field in texts))).strip())
-    twin_text = None if contents[0] == contents[1] else contents[0][:_EXAMPLE_CHARS]
-    return DuplicateExample(text=contents[1][:_EXAMPLE_CHARS], places=places, twin_text=twin_text)
+    if contents[0] == contents[1]:
+        return DuplicateExample(text=contents[1][:_EXAMPLE_CHARS], places=places)
+    start = max(len(commonprefix(contents)) - _SHARED_CHARS, 0)  # noqa: RUF071
+    twin_text, text = (("…" if start else "") + x[start:][:_EXAMPLE_CHARS] for x in contents)
+    return DuplicateExample(text=text, places=places, twin_text=twin_text)
 
 
 def load_duplicates(job: BuildJob) -> AllDuplicates:

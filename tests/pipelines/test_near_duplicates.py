@@ -111,9 +111,10 @@ def test_leaks_into_a_given_split_are_reported_and_then_dropped(cli, tmp_path):
         "overlap": 1,
         "near overlap": 2,
     }
-    first, _ = report["near_duplicates"]["across"]["test in train"]["examples"]
+    first, second = report["near_duplicates"]["across"]["test in train"]["examples"]
     assert (first["twin_text"], first["text"]) == (copies[1][:200], test[1][:200])
     assert [(x["split"], x["record"]) for x in first["places"]] == [("train", 23), ("test", 3)]
+    assert second["twin_text"][41:44] == "<b>" and second["text"].startswith("…")
     summary = "2 of the 6 test rows have a near-duplicate in train"
     assert summary in " ".join(cli("inspect", dataset.root).out.split())
     cli("inspect", dataset.root, "--html", tmp_path / "page.html")

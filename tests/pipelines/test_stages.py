@@ -174,6 +174,23 @@ def test_any_damage_to_the_work_folder_changes_no_byte(tmp_path_factory, data):
     assert rebuilt.manifest == unbroken.manifest
 
 
+@pytest.mark.parametrize("sizes", [None, {"part_chars": 1_000}])
+@pytest.mark.parametrize("lost", ["states", "local-pairs", "merged-keys", "groups", "rejects"])
+def test_lost_files_of_the_search_for_near_duplicates_are_made_again(tmp_path, sizes, lost):
+    rows = topic_rows(120, longest=60)
+    file = write_csv(tmp_path / "a.csv", [*rows, *((f"{x} so", y) for x, y in rows), ("a", "")])
+    job = prepare_build(tmp_path / "out", file, sizes=sizes, dedupe=True)
+    for stage in tasks.stages_of(job):
+        run_stages(job, [stage])
+        if files := list(job.work.glob(f"{lost}/0*")):
+            files[0].write_bytes(b"")
+            break
+    rebuilt, unbroken = (
+        build_directly(tmp_path / x, file, sizes=sizes, dedupe=True) for x in ("out", "unbroken")
+    )
+    assert files and rebuilt.manifest == unbroken.manifest
+
+
 def test_a_lost_file_with_a_damaged_mark_takes_one_more_run(train, tmp_path):
     job = prepare_build(tmp_path / "out", train)
     run_stages(job, through_tokenize(job))
