@@ -84,7 +84,9 @@ def test_a_much_repeated_text_is_not_held_out_unasked(tmp_path):
     assert whole.split("train").rows == plain.split("train").rows + 501
     assert in_parts.manifest.fingerprint == whole.manifest.fingerprint
     assert find_faults(in_parts) == []
-    assert build_directly(tmp_path / "asked", file, valid_fraction=0.05).split("valid").rows > 500
+    assert build_directly(tmp_path / "asked", file, valid_fraction=0.05).split("valid").rows < 500
+    plain = build_directly(tmp_path / "plain", file, valid_fraction=0.05, near_duplicates="off")
+    assert plain.split("valid").rows > 500
 
 
 def test_copies_among_the_validation_rows_count_once(tmp_path):
