@@ -50,7 +50,14 @@ setup(
         ],
         "bert": BERT,
         "dask": DASK,
-        "bench": ["datasets", "datatrove[io]", "orjson", "fasttext==0.9.3", "scikit-learn", "webdataset"],
+        "bench": [
+            "datasets",
+            "datatrove[io]",
+            "orjson",
+            "fasttext==0.9.3",
+            "scikit-learn",
+            "webdataset",
+        ],
     },
     entry_points={"console_scripts": ["gramshard = gramshard.cli.main:main"]},
 )

@@ -12,6 +12,7 @@ import argparse
 import gzip
 import json
 import os
+import random
 import shutil
 import sys
 import tempfile
@@ -66,6 +67,9 @@ def prepare(args, folder):
         data = "".join([json.dumps(row) + "\n" for row in rows]).encode()
         (folder / f"gzip/{start}.jsonl.gz").write_bytes(gzip.compress(data, 4))
     run([sys.executable, PEERS / "fasttext_job.py", "clean", args.train, folder / "train.txt"])
+    cleaned = (folder / "train.txt").read_bytes().splitlines(keepends=True)
+    random.Random(0).shuffle(cleaned)  # fastText learns nothing from rows sorted by label
+    (folder / "train.txt").write_bytes(b"".join(cleaned))
     run([sys.executable, "-c", TRAIN_FASTTEXT, folder / "train.txt", folder / "model.bin"])
     run([*OURS, "run", args.train, "-o", folder / "ours"])
 

@@ -17,6 +17,9 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 DatasetArgument = Annotated[str, typer.Argument(metavar="DATASET", help="A built dataset.")]
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A trained model.")]
+PredictorArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A trained model, or fastText's .bin or .ftz file.")
+]
 TrainArgument = Annotated[
     list[str],
     typer.Argument(

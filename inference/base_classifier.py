@@ -13,6 +13,7 @@ from gramshard.inference.evaluation.metrics import AnyEvaluation
 from gramshard.inference.predictions import Prediction, label_sets, top_predictions
 from gramshard.readers.cells import string_array
 from gramshard.readers.labels import label_key
+from gramshard.readers.sniffing.columns import text_and_label
 from gramshard.readers.transform import rewrite_texts
 from gramshard.runtime.errors import require, require_at_least
 from gramshard.runtime.ragged import Array
@@ -29,7 +30,6 @@ BATCH_ROWS = 4_096
 _MULTI_LABEL_THRESHOLD = 0.5
 _MAX_PROBABILITIES = 2**22  # held at once, however many labels there are
 _MAX_THREADS = 8  # one thread reads the file, and cannot feed more
-_TEXT_ALONE = Columns(width=1, names=["text"], text=[0], label=None)
 
 
 class BaseClassifier(ABC):
@@ -74,7 +74,7 @@ class BaseClassifier(ABC):
         """Return the texts as the transform leaves them."""
         if not (self.transform and len(fields[0])):
             return fields
-        return rewrite_texts(self.transform, fields, self.columns or _TEXT_ALONE)
+        return rewrite_texts(self.transform, fields, self.columns or text_and_label(False))
 
     @naming_keywords()
     def predict(

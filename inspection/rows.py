@@ -15,7 +15,7 @@ from gramshard.runtime.hashing import random_ints, splitmix64
 from gramshard.runtime.messages import listed
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.shards import ID_BYTES, ROW_BYTES
+from gramshard.schemas.shards.files import ID_BYTES, ROW_BYTES
 from gramshard.storage.files import as_unicode
 
 # Shards are shuffled, so each range of rows takes a pass over the split. This bounds its memory.

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramshard.runtime.errors import DamagedFileError, GramshardError
-from gramshard.schemas import tar_rows
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.shards import ROW_SCHEMA, UNREADABLE
+from gramshard.schemas.shards import tar_rows
+from gramshard.schemas.shards.files import ROW_SCHEMA, UNREADABLE
 from gramshard.storage.files import checksum
 from gramshard.storage.paths import AnyPath
 

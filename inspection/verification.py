@@ -17,7 +17,7 @@ from gramshard.runtime.threads import usable_cores
 from gramshard.schemas import vocabulary
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest, Split
-from gramshard.schemas.shards import INDEX_SCHEMA, UNREADABLE, Block, decode_block
+from gramshard.schemas.shards.files import INDEX_SCHEMA, UNREADABLE, Block, decode_block
 from gramshard.schemas.tables import table_from_bytes
 from gramshard.storage.document import Document
 from gramshard.storage.files import StoredFile, read_stored

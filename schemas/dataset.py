@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from gramshard.runtime.errors import GramshardError, require
 from gramshard.runtime.ragged import Array
-from gramshard.schemas.block_reads import read_run
 from gramshard.schemas.manifest import Manifest, Split
-from gramshard.schemas.shards import Block, decode_block, row_schema
+from gramshard.schemas.shards.block_reads import read_run
+from gramshard.schemas.shards.files import Block, decode_block, row_schema
 from gramshard.schemas.tables import table_from_bytes
 from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.schemas.vocabulary import Vocabulary

@@ -21,9 +21,11 @@ _KEYWORDS = {flag_of(x): x for x in (*SETTINGS, "code", "recipe", "split", "thre
 _SWITCHES = {"-o": "`output`", "--overwrite": "`overwrite=True`"}
 _SWITCHES |= {x.flag: f"`{x.name}=True`" for x in SETTINGS.values() if bool in x.types}
 _SWITCHES |= {x.off: f"`{x.name}=False`" for x in SETTINGS.values() if x.off}
-_TAKE_A_WORD = "code|delimiter|encoding|label|label_separator|model|rows|split|text|tokenizer"
+_TAKE_A_WORD = (
+    "code|delimiter|encoding|label(_separator)?|model|rows|split|text|tokenizer|transform"
+)
 # Words that may follow such a flag in a sentence without being its value.
-_PROSE = "a|and|cannot|does|for|is|must|name|needs|one|or|out|takes|with"
+_PROSE = "a|and|cannot|does|for|is|must|name|needs|one|or|out|takes|that|with"
 # Text in double quotes is the user's own, so it is skipped.
 _FLAG = re.compile(
     r'"[^"]*"|(?<!\S)(?P<flag>-o|--[a-z-]+)(?![\w=])'

@@ -6,7 +6,7 @@ import pytest
 from every_model import build_datasets
 from helpers import build_directly, topic_rows, write_csv
 from hypothesis import HealthCheck, Phase, settings
-from servers import WEED, Relay, s3_environment, seaweedfs
+from servers import WEED, Relay, gcs_emulator, s3_environment, seaweedfs
 
 from gramshard.cli.main import main
 from gramshard.storage.paths import as_path
@@ -113,3 +113,10 @@ def s3(s3_server, monkeypatch, tmp_path):
     for name, value in s3_environment(s3_server[1]).items():
         monkeypatch.setenv(name, value)
     return as_path(f"s3://bucket/{tmp_path.name}")
+
+
+@pytest.fixture
+def gs(tmp_path, monkeypatch):
+    with gcs_emulator(tmp_path, "bucket") as address:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", address)
+        yield as_path("gs://bucket/prefix")

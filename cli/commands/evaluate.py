@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @flags.with_flags(ReadSettings, TransformSettings, common="text label")
 def evaluate(
-    model: flags.ModelArgument,
+    model: flags.PredictorArgument,
     data: Annotated[
         str, typer.Argument(metavar="DATASET_OR_FILE", help="A dataset or a labelled file.")
     ],

@@ -24,7 +24,7 @@ _BATCH_CHARS = 2**23  # large batches are faster, since each distinct word is pr
 
 @flags.with_flags(ReadSettings, TransformSettings, common="text")
 def predict(
-    model: flags.ModelArgument,
+    model: flags.PredictorArgument,
     texts: Annotated[
         list[str] | None, typer.Argument(metavar="TEXT", help="Texts to classify.")
     ] = None,

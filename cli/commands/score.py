@@ -14,7 +14,7 @@ from gramshard.schemas.settings import SCORE_GROUPS
 
 @flags.with_flags(*SCORE_GROUPS, common="keep min_probability top text workers")
 def score(
-    model: flags.ModelArgument,
+    model: flags.PredictorArgument,
     inputs: Annotated[
         list[str], typer.Argument(metavar="INPUT...", help="Files, folders or globs of rows.")
     ],

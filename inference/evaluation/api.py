@@ -33,9 +33,9 @@ from gramshard.runtime.progress import Progress
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.keywords import implemented_by
-from gramshard.schemas.loaded_rows import LoadedRows
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.settings import Device, ReadSettings
+from gramshard.schemas.shards.loaded_rows import LoadedRows
 from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.storage.paths import AnyPath, StrPath
 

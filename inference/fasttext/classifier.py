@@ -13,6 +13,7 @@ from gramshard.inference.fasttext import compact_file
 from gramshard.inference.fasttext.model import CompactModel
 from gramshard.inference.predictions import LabelSet
 from gramshard.readers.labels import label_key
+from gramshard.readers.sniffing.columns import text_and_label
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.ragged import Array
 from gramshard.storage.paths import AnyPath
@@ -26,6 +27,8 @@ class FastTextClassifier(BaseClassifier):
 
         load_model("lid.176.ftz").predict(["Guten Morgen"])[0].label
     """
+
+    columns = text_and_label(False)  # so a `text` column is read alone, without a `title`
 
     def __init__(self, root: AnyPath, model: CompactModel) -> None:
         self.root, self._model, self.labels = root, model, model.labels

@@ -25,7 +25,7 @@ from gramshard.schemas.manifest import (
     TransformInfo,
     version_needed,
 )
-from gramshard.schemas.shards import INDEX_SCHEMA
+from gramshard.schemas.shards.files import INDEX_SCHEMA
 from gramshard.schemas.tables import table_to_bytes
 from gramshard.storage.files import checksum, store, store_pieces
 from gramshard.storage.output import damaged_files

@@ -18,9 +18,9 @@ from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.ragged import offsets_of
 from gramshard.schemas.manifest import Bucket
 from gramshard.schemas.settings import SPLITS
-from gramshard.schemas.shards import ID_BYTES, ROW_BYTES
+from gramshard.schemas.shards.files import ID_BYTES, ROW_BYTES
+from gramshard.schemas.shards.tar_rows import OVERHEAD_PER_ROW
 from gramshard.schemas.statistics import Lengths
-from gramshard.schemas.tar_rows import OVERHEAD_PER_ROW
 from gramshard.storage.files import Struct
 
 _SHARD_PLAN_FILE = "shard-plan.json"

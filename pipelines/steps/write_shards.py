@@ -19,9 +19,9 @@ from gramshard.pipelines.steps.tokenize import load_rules, load_tokens
 from gramshard.runtime.errors import DamagedFileError
 from gramshard.runtime.hashing import splitmix64
 from gramshard.runtime.ragged import Array, offsets_of
-from gramshard.schemas import shards
 from gramshard.schemas.manifest import Shard
 from gramshard.schemas.settings import SPLITS
+from gramshard.schemas.shards.files import Block, row_schema, write_shard
 from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.storage.files import Struct, check_size
 from gramshard.text.encoding import Encoder
@@ -31,7 +31,7 @@ class WrittenShard(Struct):
     """What the manifest and the index need to know about one written shard."""
 
     shard: Shard | None = None  # a bucket of a few huge rows can leave one of its shards empty
-    blocks: Sequence[shards.Block] = ()
+    blocks: Sequence[Block] = ()
     unknown_tokens: int = 0
 
 
@@ -46,7 +46,7 @@ def _encode_part(job: BuildJob, part: int) -> None:
     numbers, targets = _place_rows(load_shard_plan(job), part, splits, token_ids.lengths)
     columns = {"row": numbers, "tokens": token_ids.to_arrow(), "bigrams": bigram_ids.to_arrow()}
     columns |= {name: metadata[name] for name in ("label", "labels", "file", "record")}
-    schema = shards.row_schema(job.settings.labels)
+    schema = row_schema(job.settings.labels)
     rows, is_kept = pa.record_batch(columns, schema=schema), splits != DROPPED
     _ROWS.scatter(job, part, rows if is_kept.all() else rows.filter(is_kept), targets[is_kept])
 
@@ -73,7 +73,7 @@ def _write_shard(job: BuildJob, shard: int) -> None:
         (rows,) = rows.combine_chunks().to_batches()
         order = np.argsort(splitmix64(rows["row"].to_numpy()))
         name = f"{planned.split}-b{planned.bucket:02}-{planned.number:05}"
-        file, blocks = shards.write_shard(job.data, name, rows, order, job.settings.format)
+        file, blocks = write_shard(job.data, name, rows, order, job.settings.format)
         is_unknown = pc.list_flatten(rows["tokens"]).to_numpy() == load_rules(job).unknown
         written = WrittenShard(
             shard=Shard(**file.model_dump(), rows=len(rows), bucket=planned.bucket),

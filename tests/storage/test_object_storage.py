@@ -21,7 +21,7 @@ from helpers import (
     wait_until,
 )
 from processes import listening_addresses
-from servers import KEY, SECRET, gcs_emulator, s3_environment
+from servers import KEY, SECRET, s3_environment
 from torch.utils.data import DataLoader
 from writers import WRITERS, write
 
@@ -54,13 +54,6 @@ def through(relay, s3, monkeypatch):
 
 def test_the_server_listens_on_loopback_alone(s3_server):
     assert listening_addresses([psutil.Process(s3_server[0].pid)]) == {"127.0.0.1"}
-
-
-@pytest.fixture
-def gs(tmp_path, monkeypatch):
-    with gcs_emulator(tmp_path, "bucket") as address:
-        monkeypatch.setenv("STORAGE_EMULATOR_HOST", address)
-        yield as_path("gs://bucket/prefix")
 
 
 @pytest.mark.parametrize("cloud", ["s3", "gs"])

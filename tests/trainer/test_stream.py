@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from gramshard.runtime.errors import DamagedFileError, GramshardError
-from gramshard.schemas import shards
 from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.shards import files as shard_files
 from gramshard.trainer import ShardStream
 from gramshard.trainer.data import sampler
 from gramshard.trainer.data.batch import LoadedRows
@@ -52,7 +52,7 @@ def many_blocks(tmp_path_factory):
     rng = random.Random(0)
     rows = [("w " * int(rng.lognormvariate(3, 0.7) + 1), "xy"[n // 20_000]) for n in range(40_000)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shards, "BLOCK_BYTES", 4_096)
+        patch.setattr(shard_files, "BLOCK_BYTES", 4_096)
         return build_directly(
             folder / "dataset", write_csv(folder / "a.csv", rows), valid_fraction=0
         )
@@ -100,7 +100,7 @@ def test_guarantees_hold_for_any_shape(
     chosen = {"batch_size": batch_size, "seed": data.draw(st.integers(0, 3))}
     epoch = data.draw(st.integers(0, 3))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shards, "BLOCK_BYTES", block_bytes)
+        patch.setattr(shard_files, "BLOCK_BYTES", block_bytes)
         patch.setattr(sampler, "WINDOW_BLOCKS", window_blocks)
         sizes = {"shard_bytes": shard_bytes}
         root = build_directly(

@@ -8,7 +8,7 @@ import torch
 
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.ragged import Array, Ragged
-from gramshard.schemas.loaded_rows import LoadedRows
+from gramshard.schemas.shards.loaded_rows import LoadedRows
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from gramshard.runtime.ragged import Array
 from gramshard.runtime.threads import map_ahead
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.keywords import naming_keywords
-from gramshard.schemas.loaded_rows import LoadedRows
+from gramshard.schemas.shards.loaded_rows import LoadedRows
 from gramshard.storage.paths import StrPath
 from gramshard.trainer.data.batch import Batch
 from gramshard.trainer.data.sampler import BucketBlocks, Sampler, count_steps

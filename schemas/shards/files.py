@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
 from gramshard.runtime.ragged import Array
-from gramshard.schemas import tar_rows
+from gramshard.schemas.shards import tar_rows
 from gramshard.schemas.tables import take_rows
 from gramshard.storage.files import StoredFile, store
 from gramshard.storage.paths import AnyPath

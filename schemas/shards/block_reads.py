@@ -10,7 +10,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from gramshard.runtime.errors import DamagedFileError
-from gramshard.schemas.shards import Block
+from gramshard.schemas.shards.files import Block
 from gramshard.storage.files import StoredFile, check_size
 from gramshard.storage.object_store import ObjectPath, storage_errors
 from gramshard.storage.paths import AnyPath, open_arrow

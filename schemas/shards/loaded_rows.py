@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from gramshard.runtime.ragged import Array, Ragged
-from gramshard.schemas.shards import ROW_SCHEMA
+from gramshard.schemas.shards.files import ROW_SCHEMA
 
 
 @dataclass(frozen=True)

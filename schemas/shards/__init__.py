@@ -1,0 +1,1 @@
+"""The rows of a dataset, as shard files and in memory."""
