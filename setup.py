@@ -50,14 +50,7 @@ setup(
         ],
         "bert": BERT,
         "dask": DASK,
-        "bench": [
-            "datasets",
-            "datatrove[io]",
-            "orjson",
-            "fasttext==0.9.3",
-            "scikit-learn",
-            "webdataset",
-        ],
+        "bench": ["datasets", "fasttext==0.9.3", "orjson", "scikit-learn", "webdataset"],
     },
     entry_points={"console_scripts": ["gramshard = gramshard.cli.main:main"]},
 )

@@ -74,18 +74,18 @@ def prepare(args, folder):
     run([*OURS, "run", args.train, "-o", folder / "ours"])
 
 
-def race(folder, kind, rounds, with_datatrove):
+def race(folder, kind, rounds, peer_python):
     corpus, output, model = folder / kind, folder / "output", folder / "model.bin"
     label = json.loads((folder / "ours/model/model.json").read_text())["labels"][0]
     ours = [corpus, "-o", output, "--keep", label, "--min-probability", 0.5]
     theirs = [model, corpus, output, label, 0.5]
     pool = [sys.executable, PEERS / "fasttext_filter.py", *theirs]
-    datatrove = {"datatrove": [sys.executable, PEERS / "datatrove_filter.py", *theirs]}
+    datatrove = {"datatrove": [peer_python, PEERS / "datatrove_filter.py", *theirs]}
     contests = {
         "a fastText model": {
             "gramshard": [*OURS, "score", model, *ours],
             "fastText in a pool": pool,
-            **(datatrove if with_datatrove else {}),
+            **(datatrove if peer_python else {}),
         },
         "our default model": {
             "gramshard": [*OURS, "score", folder / "ours/model", *ours],
@@ -113,13 +113,13 @@ def main():
     parser.add_argument("--files", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--formats", nargs="*", default=["parquet", "gzip"])
-    parser.add_argument("--no-datatrove", action="store_true")
+    parser.add_argument("--peer-python", help="One that has datatrove, which is else left out.")
     parser.add_argument("--folder", type=Path, help="Keep the corpora and the models here.")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         prepare(args, folder := args.folder or Path(scratch))
         for kind in args.formats:
-            race(folder, kind, args.rounds, not args.no_datatrove)
+            race(folder, kind, args.rounds, args.peer_python)
 
 
 if __name__ == "__main__":

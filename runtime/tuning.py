@@ -17,6 +17,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 def tune_process() -> None:
     """Tune OpenBLAS, malloc, the GIL and the garbage collector. Call it before importing NumPy."""
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # its idle threads spin for 2**n cycles
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # a second heap costs a fifth more
     # glibc would hand each large array back to the kernel, and pay page faults for the next.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)

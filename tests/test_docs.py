@@ -153,3 +153,9 @@ def test_a_stage_keeps_its_input_alive_and_its_output_is_cleaned_up():
     assert not (job.work / "longest").exists()
     splits = Dataset("dataset").manifest.splits.values()
     assert found == max(split.buckets[-1].max_length for split in splits)
+
+
+def test_the_transform_example():
+    run_example("docs/transforms.md")
+    manifest = Dataset("dataset").manifest
+    assert manifest.transform.name == "mask_numbers" and manifest.splits["train"].rejected > 0
