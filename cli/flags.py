@@ -47,7 +47,7 @@ RecipeOption = Annotated[
 ]
 ThresholdOption = Annotated[
     float | None,
-    typer.Option(metavar="P", help="Minimum confidence to predict. Multi-label default: 0.5."),
+    typer.Option(metavar="P", help="Minimum confidence. A multi-label model has its own."),
 ]
 
 _VERBOSE = typer.Option("--verbose", help="Log each stage and epoch.", rich_help_panel="Logging")

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -27,7 +28,6 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 BATCH_ROWS = 4_096
-_MULTI_LABEL_THRESHOLD = 0.5
 _MAX_PROBABILITIES = 2**22  # held at once, however many labels there are
 _MAX_THREADS = 8  # one thread reads the file, and cannot feed more
 
@@ -39,6 +39,8 @@ class BaseClassifier(ABC):
         root: The folder or the file that it was loaded from.
         labels: The labels, in output order.
         multi_label: Whether a text can have several labels.
+        threshold: The probability from which a multi-label model predicts a label.
+        precisions: The precision that some thresholds had on the validation rows.
         needs_labels: Whether it predicts labels, which a fill-mask model does not.
         columns: The columns of its first training file, if they are known.
         label_separator: What separated a row's labels in its training files.
@@ -48,6 +50,8 @@ class BaseClassifier(ABC):
     root: AnyPath
     labels: list[str]
     multi_label: bool
+    threshold: float = 0.5
+    precisions: Mapping[float, float] = MappingProxyType({})
     needs_labels: bool = True
     columns: Columns | None = None
     label_separator: str | None = None
@@ -84,7 +88,7 @@ class BaseClassifier(ABC):
 
         A prediction's `top` holds the `top_k` likeliest labels. For a single-label model, its
         `label` is None if the confidence is below `threshold`. For a multi-label model, its
-        `labels` holds every label that reaches `threshold`, which is 0.5 by default.
+        `labels` holds every label that reaches `threshold`, which is the model's own by default.
 
             for prediction in classifier.predict(["a fine film", "dull"], top_k=2):
                 print(prediction.label, prediction.probability)
@@ -102,14 +106,14 @@ class BaseClassifier(ABC):
         self.check_threshold(threshold)
         pieces = self.field_probabilities(fields)
         if self.multi_label:
-            threshold = _MULTI_LABEL_THRESHOLD if threshold is None else threshold
+            threshold = self.threshold if threshold is None else threshold
             return [x for part in pieces for x in label_sets(part, self.labels, top_k, threshold)]
         return [x for part in pieces for x in top_predictions(part, self.labels, top_k, threshold)]
 
     def evaluate(self, source: EvalSource, top_k: int, threshold: float | None) -> AnyEvaluation:
         """Score the model on encoded rows. Programs call `gramshard.trainer.evaluate` instead."""
         if self.multi_label:
-            threshold = _MULTI_LABEL_THRESHOLD if threshold is None else threshold
+            threshold = self.threshold if threshold is None else threshold
             return score_label_sets(self, source, top_k, threshold)
         return score_labels(self, source, threshold)
 

@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, StrMethodFormatter
 
 from gramshard.runtime.messages import printable
 
-_COLOURS = ["#2f6fb3", "#e08a1e", "#3f9a5c"]
+_COLOURS = ["#2f6fb3", "#e08a1e", "#3f9a5c", "#c2443b", "#8561b5", "#6b6b6b"]
 _LONGEST_NAME = 18
 _PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.3g}%")
 _STYLE: dict[Any, Any] = {
@@ -76,6 +76,36 @@ def confusion(names: Sequence[str], counts: Sequence[Sequence[int]]) -> Markup:
         axes.set(xlabel="predicted", ylabel="true")
         axes.invert_yaxis()
     return svg[0]
+
+
+def precision_recall(series: Mapping[str, Sequence[tuple[float, float]]]) -> Markup:
+    """Return each label's precision against its recall."""
+    with _chart(height=3.4) as (axes, svg):
+        # Each precision holds back to the previous recall, as in average precision.
+        lines = [
+            axes.step(*zip((0, points[0][1]), *points, strict=True), where="pre")[0]
+            for points in series.values()
+        ]
+        _shares_on_both_axes(axes, "recall", "precision")
+        axes.figure.legend(lines, list(map(_short, series)), loc="outside upper right", ncols=2)
+    return svg[0]
+
+
+def reliability(bins: Sequence[tuple[float, float, int]]) -> Markup:
+    """Return accuracy against confidence, with dots sized by their rows. The diagonal is ideal."""
+    with _chart(height=3.0) as (axes, svg):
+        confidence, accuracy, rows = np.array(bins).T
+        axes.plot([0, 1], [0, 1], color=_COLOURS[-1], linestyle=":")
+        axes.plot(confidence, accuracy, color=_COLOURS[0])
+        axes.scatter(confidence, accuracy, 10 + 150 * rows / rows.sum(), _COLOURS[0], clip_on=False)
+        _shares_on_both_axes(axes, "confidence", "accuracy")
+    return svg[0]
+
+
+def _shares_on_both_axes(axes: Any, horizontal: str, vertical: str) -> None:
+    axes.set(xlabel=horizontal, ylabel=vertical, xlim=(0, 1.02), ylim=(0, 1.02))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(_PERCENT.func))
 
 
 @contextmanager

@@ -16,27 +16,40 @@ from gramshard.schemas.statistics import (
 _HEAVY_IMBALANCE = 10  # the ratio of the largest class to the smallest
 _UNKNOWN_FACTOR, _UNKNOWN_MARGIN = 1.5, 0.02  # above the rate expected for similar text
 _MAX_UNKNOWN = 0.2
+_MINOR_SHARE = 0.01  # which can move a score by a point at most
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A problem in a dataset. `count` is its size: rows, texts, labels, tokens or a ratio."""
+    """A problem in a dataset. `count` is its size: rows, texts, labels, tokens or a ratio.
+
+    `share` is the part of its split that it affects, in rows, tokens or labels.
+    """
 
     kind: str
     count: int
+    share: float
     summary: str
     advice: str
     examples: list[str] = field(default_factory=list)
 
+    @property
+    def is_minor(self) -> bool:
+        return self.share < _MINOR_SHARE
+
 
 def find_problems(manifest: Manifest, statistics: Statistics | None) -> list[Finding]:
-    """Return every finding. Duplicates and leakage are found only if there are statistics."""
+    """Return every finding, the most important first. Finding duplicates takes statistics.
+
+    Leakage leads, unless it is minor, since it makes the scores wrong. The rest go by their share.
+    """
     findings = list(_repeated_texts(manifest, statistics.duplicates)) if statistics else []
     if statistics and statistics.near_duplicates:
         findings += _similar_texts(manifest, statistics.near_duplicates)
     if manifest.settings.labels != "none":
         findings += [*_missing_labels(manifest), *_imbalance(manifest)]
-    return [*findings, *_unknown_tokens(manifest, statistics), *_truncation(manifest)]
+    findings += [*_unknown_tokens(manifest, statistics), *_truncation(manifest)]
+    return sorted(findings, key=lambda x: (x.is_minor, "overlap" not in x.kind, -x.share))
 
 
 def unknown_share(split: Split) -> float:
@@ -54,7 +67,8 @@ def _leaks(
             summary = f"Leakage: {_of_split(repeats.rows, manifest, held_out)} {relation} {other}."
             fix = "Build with --dedupe to drop" if dedupe_fixes else "Edit the files to remove"
             advice = f"This inflates the {held_out} score. {fix} them from {other}."
-            yield Finding(kind, repeats.rows, summary, advice, _quoted(repeats.examples))
+            share = repeats.rows / manifest.splits[held_out].rows
+            yield Finding(kind, repeats.rows, share, summary, advice, _quoted(repeats.examples))
 
 
 def _similar_texts(manifest: Manifest, near: NearDuplicates) -> Iterator[Finding]:
@@ -64,7 +78,8 @@ def _similar_texts(manifest: Manifest, near: NearDuplicates) -> Iterator[Finding
             rows, examples = _of_split(repeats.rows, manifest, split), _quoted(repeats.examples)
             summary = f"{rows} are near-duplicates of earlier rows."
             advice = "Every one is counted. Build with --dedupe to keep only the first."
-            yield Finding("near-duplicates", repeats.rows, summary, advice, examples)
+            share = repeats.rows / manifest.splits[split].rows
+            yield Finding("near-duplicates", repeats.rows, share, summary, advice, examples)
 
 
 def _repeated_texts(manifest: Manifest, duplicates: Duplicates) -> Iterator[Finding]:
@@ -74,12 +89,14 @@ def _repeated_texts(manifest: Manifest, duplicates: Duplicates) -> Iterator[Find
         if repeats.rows and not deduped:
             summary = f"{_of_split(repeats.rows, manifest, split)} are duplicates of earlier rows."
             advice = "Every copy is counted. Build with --dedupe to keep only the first."
-            yield Finding("duplicates", repeats.rows, summary, advice, _quoted(repeats.examples))
+            share, examples = repeats.rows / manifest.splits[split].rows, _quoted(repeats.examples)
+            yield Finding("duplicates", repeats.rows, share, summary, advice, examples)
     if texts := duplicates.conflicts.rows:
         summary = f"Conflicting labels were found for {counted(texts, 'text')}."
         advice = "Fix them in the files. --dedupe keeps the first row, even if its label is wrong."
         examples = _quoted(duplicates.conflicts.examples)
-        yield Finding("conflicting labels", texts, summary, advice, examples)
+        share = min(2 * texts / sum(split.rows for split in manifest.splits.values()), 1)
+        yield Finding("conflicting labels", texts, share, summary, advice, examples)
 
 
 def _missing_labels(manifest: Manifest) -> Iterator[Finding]:
@@ -91,7 +108,9 @@ def _missing_labels(manifest: Manifest) -> Iterator[Finding]:
             advice = f"The {name} score says nothing about them. Hold out more rows."
             if name == "train":
                 advice = "A model cannot learn them. Add training rows, or check their spelling."
-            yield Finding("missing label", len(missing), summary, advice)
+            yield Finding(
+                "missing label", len(missing), len(missing) / len(expected), summary, advice
+            )
 
 
 def _imbalance(manifest: Manifest) -> Iterator[Finding]:
@@ -103,7 +122,8 @@ def _imbalance(manifest: Manifest) -> Iterator[Finding]:
             f"({counts[largest]:,} against {counts[smallest]:,})."
         )
         advice = "Compare models by macro F1, not accuracy, and try train --class-weights balanced."
-        yield Finding("imbalance", ratio, summary, advice)
+        rare = sum(rows * _HEAVY_IMBALANCE <= counts[largest] for rows in counts.values())
+        yield Finding("imbalance", ratio, rare / len(counts), summary, advice)
 
 
 def _unknown_tokens(manifest: Manifest, statistics: Statistics | None) -> Iterator[Finding]:
@@ -116,11 +136,11 @@ def _unknown_tokens(manifest: Manifest, statistics: Statistics | None) -> Iterat
             summary = f"Unknown tokens jump from {usual:.1%} in train to {share:.1%} in {name}."
             command = f"gramshard show --split {name} --token '<unk>'"
             advice = f"Its source, language or encoding may differ. See the rows with: {command}"
-            yield Finding("unknown tokens", split.unknown_tokens, summary, advice)
+            yield Finding("unknown tokens", split.unknown_tokens, share, summary, advice)
     if usual > _MAX_UNKNOWN:
         summary = f"{usual:.1%} of the tokens in train are unknown (out of vocabulary)."
         advice = "Check --tokenizer, lower --min-count, raise --max-vocab, or omit --vocab-from."
-        yield Finding("unknown tokens", train.unknown_tokens, summary, advice)
+        yield Finding("unknown tokens", train.unknown_tokens, usual, summary, advice)
 
 
 def _truncation(manifest: Manifest) -> Iterator[Finding]:
@@ -129,7 +149,9 @@ def _truncation(manifest: Manifest) -> Iterator[Finding]:
         if split.truncated:
             summary = f"{_of_split(split.truncated, manifest, name)} were truncated to {limit}."
             advice = "A model never sees their ends. Raise --max-length if those matter."
-            yield Finding("truncation", split.truncated, summary, advice)
+            yield Finding(
+                "truncation", split.truncated, split.truncated / split.rows, summary, advice
+            )
 
 
 def _of_split(rows: int, manifest: Manifest, split: str) -> str:

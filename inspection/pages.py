@@ -18,6 +18,7 @@ from gramshard.inspection.tables import (
     dataset_tables,
     describe_dataset,
     describe_model,
+    scores_table,
 )
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.messages import printable
@@ -32,6 +33,7 @@ from gramshard.storage.paths import AnyPath
 _SIGNATURE = b'<meta name="generator" content="gramshard">'
 _SAMPLE_ROWS, _SAMPLE_TOKENS = 200, 150  # rows per split, and tokens per row
 _CHARTED_LABELS, _CURVE_POINTS, _TABLE_ROWS = 15, 200, 500
+_QUOTED_CHARS = 1_000
 Chart = tuple[str, Markup]
 
 
@@ -64,28 +66,26 @@ def write_dataset_page(dataset: Dataset, path: AnyPath) -> None:
 
 
 def write_evaluation_page(
-    root: AnyPath, headline: str, scores: dict[str, Any], path: AnyPath
+    root: AnyPath, summary: list[str], scores: dict[str, Any], path: AnyPath
 ) -> None:
-    """Write a model's report. `scores` is what `eval --json` prints, plus any `mistakes`."""
-    model = ModelManifest.load(root)
-    classes = [
-        [label, *(f"{x[name]:.2%}" for name in ("precision", "recall", "f1")), f"{x['support']:,}"]
-        for label, x in scores.get("classes", {}).items()
-    ]
+    """Write a model's report, under the lines of `summary`.
+
+    `scores` is what `eval --json` prints, plus any `mistakes`, `curves` and `reliability`.
+    """
+    model, by_class = ModelManifest.load(root), scores_table(scores.get("classes", {}))
     mistakes = [
-        [x["label"], x["answer"], f"{x['probability']:.2%}", x["text"], x["place"]]
+        [x["label"], x["answer"], f"{x['probability']:.2%}", x["text"][:_QUOTED_CHARS], x["place"]]
         for x in scores.get("mistakes", ())
     ]
-    by_class = ReportTable("Classes", ["label", "precision", "recall", "F1", "rows"], classes)
     header = ["label", "predicted", "confidence", "text", "source"]
     _write(
         path,
         title=f"Model {root}",
-        headline=headline,
-        description=describe_model(model),
+        headline=summary[0],
+        description=[*summary[1:], *describe_model(model)],
         findings=None,
-        charts=[*_learning_curves(root, model), *_confusion_chart(scores)],
-        tables=[by_class] if classes else [],
+        charts=[*_learning_curves(root, model), *_confusion_chart(scores), *_score_charts(scores)],
+        tables=[by_class] if by_class.rows else [],
         searchable=ReportTable("Most confident mistakes (often label errors)", header, mistakes),
     )
 
@@ -134,8 +134,16 @@ def _confusion_chart(scores: dict[str, Any]) -> Iterator[Chart]:
         yield f"Confusion matrix{_largest_note(len(matrix))}", charts.confusion(names, counts)
 
 
-def _largest_note(labels: int) -> str:
-    return f": the {_CHARTED_LABELS} largest of {labels:,}" if labels > _CHARTED_LABELS else ""
+def _score_charts(scores: dict[str, Any]) -> Iterator[Chart]:
+    if curves := scores.get("curves"):
+        caption = f"Precision and recall{_largest_note(len(scores['labels']), len(curves))}"
+        yield caption, charts.precision_recall(curves)
+    if bins := scores.get("reliability"):
+        yield "Reliability of the likeliest label", charts.reliability(bins)
+
+
+def _largest_note(labels: int, shown: int = _CHARTED_LABELS) -> str:
+    return f": the {shown} largest of {labels:,}" if labels > shown else ""
 
 
 def _sample_cells(row: dict[str, Any]) -> list[str]:

@@ -1,7 +1,7 @@
 """Descriptions of a dataset or a model, as lines and tables for the terminal and for HTML."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from rich.filesize import decimal
 
@@ -11,6 +11,8 @@ from gramshard.schemas.manifest import Manifest, Split
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.schemas.setting_fields import Settings
 from gramshard.schemas.statistics import Statistics
+
+_RANKINGS = {"average_precision": "AP", "roc_auc": "ROC AUC"}
 
 
 class ReportTable(NamedTuple):
@@ -51,8 +53,31 @@ def describe_model(model: ModelManifest) -> list[str]:
         f"training settings: {_settings(model.settings)}",
         f"kept epoch {summary.best_epoch} of {summary.epochs}"
         + ("" if score is None else f", with {score:.2%} validation accuracy"),
+        *(
+            [f"predicts labels from a probability of {summary.threshold:g}"]
+            if summary.threshold
+            else ()
+        ),
         *summary.remarks,
     ]
+
+
+def scores_table(
+    scores: Mapping[Any, Mapping[str, Any]], name: str = "label", support: str = "rows"
+) -> ReportTable:
+    """Return a table of the `classes` of `eval --json`, or of other scores in their form."""
+    rankings = [key for key in _RANKINGS if any(key in x for x in scores.values())]
+    rows = [
+        [
+            str(label),
+            *(f"{x[key]:.2%}" for key in ("precision", "recall", "f1")),
+            f"{x['support']:,}",
+            *("" if x[key] is None else f"{x[key]:.3f}" for key in rankings),
+        ]
+        for label, x in scores.items()
+    ]
+    header = [name, "precision", "recall", "F1", support, *(_RANKINGS[key] for key in rankings)]
+    return ReportTable("Classes", header, rows)
 
 
 def dataset_tables(manifest: Manifest, statistics: Statistics | None) -> list[ReportTable]:

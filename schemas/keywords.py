@@ -17,7 +17,8 @@ from gramshard.schemas.settings import SETTINGS
 
 F = TypeVar("F", bound=Callable[..., Any])
 IN_SHELL = ContextVar("in_shell", default=False)
-_KEYWORDS = {flag_of(x): x for x in (*SETTINGS, "code", "recipe", "split", "threshold", "top_k")}
+_OTHERS = ("code", "mistakes", "recipe", "split", "target_precision", "threshold", "top_k")
+_KEYWORDS = {flag_of(x): x for x in (*SETTINGS, *_OTHERS)}
 _SWITCHES = {"-o": "`output`", "--overwrite": "`overwrite=True`"}
 _SWITCHES |= {x.flag: f"`{x.name}=True`" for x in SETTINGS.values() if bool in x.types}
 _SWITCHES |= {x.off: f"`{x.name}=False`" for x in SETTINGS.values() if x.off}

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
+from pydantic import Field
+
 from gramshard.schemas.manifest import Columns, TransformInfo
 from gramshard.schemas.settings import TextSettings, TrainSettings
 from gramshard.storage.document import Document
@@ -19,6 +21,7 @@ class TrainingSummary(Struct):
     seconds: float
     best_epoch: int  # the epoch whose weights were kept, counted from 1
     valid_accuracy: float | None
+    threshold: float | None = None  # of a multi-label model, chosen on the validation rows
     device: str
     nproc: int
     remarks: Sequence[PathText] = ()  # such as how many words the pretrained vectors cover
@@ -45,6 +48,7 @@ class ModelManifest(Document):
     labels: list[str]
     label_values: list[list[str]]
     base_rates: list[float] | None = None  # class priors, predicted if no feature is known
+    precisions: dict[float, float] = Field(default_factory=dict)  # in validation, by threshold
     labels_to_a_row: str = "one"
     label_separator: str | None = None
     transform: TransformInfo | None = None

@@ -7,11 +7,14 @@ import typer
 
 from gramshard.cli import flags
 from gramshard.cli.terminal import note, say_json
+from gramshard.runtime.messages import counted
 from gramshard.schemas.settings import ReadSettings, TransformSettings
 
 if TYPE_CHECKING:
     from gramshard.inference.evaluation.metrics import AnyEvaluation
     from gramshard.storage.paths import StrPath
+
+_MISTAKES_ON_PAGE = 50
 
 
 @flags.with_flags(ReadSettings, TransformSettings, common="text label")
@@ -28,6 +31,17 @@ def evaluate(
         typer.Option(metavar="K", min=1, help="Multi-label: score the top 1 to K. By default 5."),
     ] = None,
     threshold: flags.ThresholdOption = None,
+    target_precision: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="Use the threshold that had this precision in validation."),
+    ] = None,
+    mistakes: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Write every mistake, the most confident first."),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an earlier file of mistakes.")
+    ] = False,
     code: flags.CodeOption = None,
     device: flags.DeviceOption = "auto",
     json: flags.JsonOption = False,
@@ -36,11 +50,13 @@ def evaluate(
 ) -> None:
     """Score a model: accuracy, precision, recall and F1 by class, and a confusion matrix."""
     options: dict[str, Any] = {"top_k": top_k, "threshold": threshold, "code": code}
+    options |= {"target_precision": target_precision, "mistakes": mistakes, "overwrite": overwrite}
     options |= {"device": device} | flags.keywords_of(given, ReadSettings, TransformSettings)
     if html is None:
         report_evaluation(model, data, split, json, options)
         return
-    from gramshard.cli.reports.evaluations import headline
+    from gramshard.cli.reports.evaluations import headline, verdict
+    from gramshard.inference.evaluation.metrics import Diagnostics
     from gramshard.inference.fasttext.detection import refuse_fasttext_file
     from gramshard.inspection.pages import check_page_path, write_evaluation_page
     from gramshard.storage.paths import as_path
@@ -48,8 +64,12 @@ def evaluate(
     refuse_fasttext_file(as_path(model), "--html")
     check_page_path(as_path(html))
     result = report_evaluation(model, data, split, json, options)
-    scores = result.to_json() | {"mistakes": list(map(asdict, getattr(result, "mistakes", ())))}
-    write_evaluation_page(as_path(model), headline(result), scores, as_path(html))
+    scores = result.to_json()
+    if isinstance(result, Diagnostics):
+        scores |= {"curves": result.curves, "reliability": result.reliability}
+        scores["mistakes"] = list(map(asdict, result.mistakes[:_MISTAKES_ON_PAGE]))
+    lines = [headline(result), *verdict(result)]
+    write_evaluation_page(as_path(model), lines, scores, as_path(html))
     note(f"Wrote {html}.")
 
 
@@ -65,4 +85,6 @@ def report_evaluation(
         say_json(result.to_json())
     else:
         print_evaluation(result)
+    if file := options.get("mistakes"):
+        note(f"Wrote {counted(len(getattr(result, 'mistakes', ())), 'mistake')} to {file}.")
     return result

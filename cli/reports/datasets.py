@@ -1,6 +1,7 @@
 """The terminal output of `inspect` and `diff`."""
 
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 from gramshard.cli.terminal import say, say_table
@@ -28,10 +29,13 @@ def print_dataset(manifest: Manifest, statistics: Statistics | None) -> None:
     for table in tables:
         _print_table(table)
     findings = find_problems(manifest, statistics)
-    print_lines(["", "Findings" if findings else "Findings: none"])
-    for finding in findings:
-        say(f"- {finding.summary} {finding.advice}")
-        print_lines(f"    {example}" for example in finding.examples)
+    if not findings:
+        print_lines(["", "Findings: none"])
+    for is_minor, group in groupby(findings, lambda finding: finding.is_minor):
+        print_lines(["", "Minor findings, each under 1%" if is_minor else "Findings"])
+        for finding in group:
+            say(f"- {finding.summary} {finding.advice}")
+            print_lines(f"    {x}" for x in finding.examples[: 1 if is_minor else None])
 
 
 def print_scores(scores: ScoreManifest) -> None:

@@ -1,12 +1,15 @@
 """The terminal output of `eval`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
+from dataclasses import asdict
 
 from gramshard.cli.terminal import say, say_table
 from gramshard.inference.evaluation import metrics
-from gramshard.runtime.messages import counted
+from gramshard.inspection.tables import ReportTable, scores_table
+from gramshard.runtime.messages import counted, listed
 
 _WIDEST_CONFUSION = 12
+_FEWEST_TO_NOTE = 5  # rows of a label, all of them missed
 
 
 def headline(result: metrics.AnyEvaluation) -> str:
@@ -30,12 +33,34 @@ def headline(result: metrics.AnyEvaluation) -> str:
     return line
 
 
-def print_evaluation(result: metrics.AnyEvaluation) -> None:
-    say(headline(result))
+def verdict(result: metrics.AnyEvaluation) -> Iterator[str]:
+    """Yield a few lines on how far the headline can be trusted, and on what to do about it."""
+    if isinstance(result, metrics.MaskEvaluation):
+        return
+    interval = "{:.2%} to {:.2%}".format(*result.interval)
     if isinstance(result, metrics.LabelSetEvaluation):
-        _print_scores("k", "true labels", {str(k): scores for k, scores in result.at_k.items()})
+        baseline = f"the commonest labels scores {result.baseline_micro_f1:.2%}"
+        yield f"The 95% interval of micro F1 is {interval}. Always predicting {baseline}."
+        coverage = f"{result.coverage:.2%} of the rows get a label"
+        yield f"Precision is {result.micro.precision:.2%}, and {coverage}."
+    else:
+        baseline = f'"{result.majority_label}" scores {result.baseline_accuracy:.2%}'
+        yield f"The 95% interval of the accuracy is {interval}. Always predicting {baseline}."
+    if not result.beats_baseline:
+        yield "On these rows, the model is no better than that baseline, beyond chance."
+    known = (x for x in result.classes.items() if x[0] not in result.unseen_labels)
+    if missed := [label for label, x in known if x.support >= _FEWEST_TO_NOTE and not x.recall]:
+        yield f"It finds no row of {listed(missed)}. Add rows, or train with --class-weights."
+
+
+def print_evaluation(result: metrics.AnyEvaluation) -> None:
+    for line in (headline(result), *verdict(result)):
+        say(line)
+    if isinstance(result, metrics.LabelSetEvaluation):
+        at_k = {k: asdict(scores) for k, scores in result.at_k.items()}
+        _print_scores(scores_table(at_k, "k", "true labels"))
     if not isinstance(result, metrics.MaskEvaluation):
-        _print_scores("label", "rows", result.classes)
+        _print_scores(scores_table({label: asdict(x) for label, x in result.classes.items()}))
     if isinstance(result, metrics.Evaluation):
         say()
         _print_confusion(result)
@@ -43,13 +68,9 @@ def print_evaluation(result: metrics.AnyEvaluation) -> None:
         say(f"Expected calibration error {result.calibration_error:.3f}")
 
 
-def _print_scores(title: str, support: str, scores: Mapping[str, metrics.ClassScores]) -> None:
-    rows = [
-        [name, f"{x.precision:.2%}", f"{x.recall:.2%}", f"{x.f1:.2%}", f"{x.support:,}"]
-        for name, x in scores.items()
-    ]
+def _print_scores(table: ReportTable) -> None:
     say()
-    say_table([title, "precision", "recall", "F1", support], rows)
+    say_table(table.header, table.rows)
 
 
 def _print_confusion(result: metrics.Evaluation) -> None:

@@ -31,8 +31,8 @@ def describe_build(root: AnyPath) -> Iterator[str]:
     if unseen := manifest.labels[len(trained) :]:
         yield f"labels with no training rows, which cannot be predicted: {listed(unseen)}"
     yield describe_vocabulary(manifest)
-    if findings := find_problems(manifest, load_statistics(root, manifest)):
-        kinds = dict.fromkeys(finding.kind for finding in findings)
+    findings = find_problems(manifest, load_statistics(root, manifest))
+    if kinds := dict.fromkeys(finding.kind for finding in findings if not finding.is_minor):
         yield f"findings, which `gramshard inspect` explains: {', '.join(kinds)}"
 
 
@@ -45,6 +45,8 @@ def describe_training(root: AnyPath, summary: TrainingSummary) -> Iterator[str]:
     if summary.valid_accuracy is not None:
         accuracy = f"{summary.valid_accuracy:.2%} validation accuracy"
         yield f"kept epoch {summary.best_epoch}, with {accuracy}"
+    if summary.threshold is not None:
+        yield f"predicts labels from a probability of {summary.threshold:g}, chosen in validation"
     yield from summary.remarks
 
 

@@ -3,6 +3,8 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +14,11 @@ import pyarrow as pa
 from gramshard.inference.classifier import BaseClassifier, Classifier, load_model
 from gramshard.inference.evaluation.evaluators import EvalBatch, EvalSource
 from gramshard.inference.evaluation.id_mapping import IdMapping
-from gramshard.inference.evaluation.metrics import AnyEvaluation
+from gramshard.inference.evaluation.metrics import AnyEvaluation, MaskEvaluation
+from gramshard.inference.evaluation.mistakes import Quote
+from gramshard.inference.evaluation.original_texts import spelled_out, with_original_texts
+from gramshard.inference.thresholds import threshold_for
+from gramshard.inference.writers.prediction_files import mistakes_file
 from gramshard.readers.detection import detect_layouts, read_cells
 from gramshard.readers.files.partitions import labelled_path
 from gramshard.readers.inputs import expand
@@ -30,14 +36,15 @@ from gramshard.runtime.errors import (
 )
 from gramshard.runtime.messages import counted, listed
 from gramshard.runtime.progress import Progress
-from gramshard.runtime.ragged import Array, Ragged
+from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.keywords import implemented_by
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.settings import Device, ReadSettings
 from gramshard.schemas.shards.loaded_rows import LoadedRows
 from gramshard.schemas.vocabulary import Vocabulary
-from gramshard.storage.paths import AnyPath, StrPath
+from gramshard.storage.files import as_unicode
+from gramshard.storage.paths import AnyPath, StrPath, as_path
 
 _BLOCKS_PER_BATCH = 8
 _TOP_K = 5
@@ -51,12 +58,19 @@ def _evaluate(
     progress: bool = False,
     top_k: int | None = None,
     threshold: float | None = None,
+    target_precision: float | None = None,
+    mistakes: StrPath | None = None,
+    overwrite: bool = False,
     code: str | None = None,
     device: str = "auto",
     transform: Transform = None,
     **reading: Any,
 ) -> AnyEvaluation:
     require_at_least("--top-k", top_k, 1)
+    require(mistakes is not None or not overwrite, "--overwrite is for --mistakes. Leave it out.")
+    if target_precision is not None:
+        require(0 < target_precision <= 1, "--target-precision must be above 0, and at most 1.")
+        require(threshold is None, "Give --threshold or --target-precision, but not both.")
     label, path = labelled_path(data)
     if is_dataset := (path / Manifest.FILE_NAME).exists():
         require_unset(reading | {"transform": transform}, f"is for a file, and {path} is a dataset")
@@ -65,26 +79,51 @@ def _evaluate(
     if not classifier.multi_label:
         given = {"top_k": top_k, "label_separator": reading.get("label_separator")}
         require_unset(given, "is for a multi-label model")
-    with Progress(progress) as bars:
+    if not classifier.needs_labels:
+        given = {"target_precision": target_precision, "mistakes": mistakes}
+        require_unset(given, "is for a model that predicts labels")
+    if target_precision is not None:
+        threshold = threshold_for(target_precision, classifier.precisions, classifier.root)
+    inputs = [] if is_dataset else expand(path)
+    writing = (
+        nullcontext() if mistakes is None else mistakes_file(as_path(mistakes), inputs, overwrite)
+    )
+    with writing as write, Progress(progress) as bars:
         if is_dataset:
-            if not isinstance(classifier, Classifier):
-                raise UsageError(
-                    f"{path} holds token ids, and a fastText file reads raw text. Name the "
-                    "labelled file that the dataset was built from."
-                )
-            source = _split_source(classifier, Dataset(path), split, bars)
+            source = _split_source(_with_vocabulary(classifier, path), Dataset(path), split, bars)
         else:
             require(split is None, f"--split is for a dataset, and {path} is not one.")
             defaults: dict[str, Any] = {"label_separator": classifier.label_separator}
             source = _file_source(classifier, path, label, ReadSettings(**defaults | reading), bars)
+        source = source._replace(keeps_all_mistakes=write is not None)
         result = classifier.evaluate(source, top_k or _TOP_K, threshold)
-    if split is None and result.source == "valid" != str(data):
+        if write and not isinstance(result, MaskEvaluation):
+            if is_dataset and isinstance(classifier, Classifier):
+                found = with_original_texts(result.mistakes, classifier, Dataset(path))
+                result = replace(result, mistakes=found)
+            write(result.mistakes)
+    if is_dataset and result.source == "valid" and split is None:
         _logger.warning("There is no test split, so this reports on the validation rows.")
+    if is_dataset and result.source == "valid" and target_precision is not None:
+        _logger.warning("The threshold was chosen on validation rows, so this is optimistic.")
+    _warn_of_unscored(result)
+    return result
+
+
+def _warn_of_unscored(result: AnyEvaluation) -> None:
     if result.rejected:
         _logger.warning("%s could not be scored.", counted(result.rejected, "rejected row"))
     if unseen := listed(getattr(result, "unseen_labels", ()), 10):
         _logger.warning("Training never saw these labels, so they count as errors: %s.", unseen)
-    return result
+
+
+def _with_vocabulary(classifier: BaseClassifier, dataset: AnyPath) -> Classifier:
+    if not isinstance(classifier, Classifier):
+        raise UsageError(
+            f"{dataset} holds token ids, and a fastText file reads raw text. Name the "
+            "labelled file that the dataset was built from."
+        )
+    return classifier
 
 
 @implemented_by(_evaluate)
@@ -96,6 +135,9 @@ def evaluate(  # type: ignore[empty-body]
     *,
     top_k: int | None = None,
     threshold: float | None = None,
+    target_precision: float | None = None,
+    mistakes: StrPath | None = None,
+    overwrite: bool = False,
     code: str | None = None,
     device: Device = "auto",
     transform: str | Callable[[Any], Any] | None = None,
@@ -115,9 +157,12 @@ def evaluate(  # type: ignore[empty-body]
     The default split is `test`, or else `valid`. The keywords from `text` on say how to read a
     file, as they do for `build`, and the model's own columns are the default.
 
-    For a multi-label model, `threshold` (0.5) decides which labels are predicted, and `top_k` (5)
-    is the largest k of precision and recall at k. For any other classifier, a `threshold` adds the
-    share of rows whose confidence reaches it, and the accuracy on those rows.
+    For a multi-label model, `threshold` replaces the model's own, and `top_k` (5) is the largest k
+    of precision and recall at k. For any other classifier, a `threshold` adds the share of rows
+    whose confidence reaches it, and the accuracy on those rows. `target_precision` takes the
+    lowest threshold that reached that precision on the validation rows.
+
+    `mistakes` names a file for every wrong prediction, which `overwrite` lets it replace.
 
         result = evaluate("model", "test.csv")
         print(result.accuracy, result.macro_f1, result.classes["pos"].recall)
@@ -137,11 +182,11 @@ def _split_source(
 
     def batches() -> Iterator[EvalBatch]:
         for at in range(0, len(index), _BLOCKS_PER_BATCH):
-            blocks = dataset.read_blocks(name, index[at : at + _BLOCKS_PER_BATCH])
-            rows = LoadedRows.from_blocks(list(blocks))
+            block = pa.concat_batches(dataset.read_blocks(name, index[at : at + _BLOCKS_PER_BATCH]))
+            rows = LoadedRows.from_blocks([block])
             labels = [dataset.manifest.label_values[x][0] for x in rows.labels.values.tolist()]
             ids = remap(rows.tokens, rows.bigrams) if remap else (rows.tokens, rows.bigrams)
-            quote = partial(_quote_stored, vocabulary, name, rows.numbers, rows.tokens)
+            quote = partial(_quote_stored, dataset.manifest, vocabulary, name, block, rows.tokens)
             yield EvalBatch(rows.numbers, ids, labels, rows.labels.value_rows(), quote)
             progress.advance(len(rows.numbers))
 
@@ -185,16 +230,21 @@ def _file_source(
 
 
 def _quote_stored(
-    vocabulary: Vocabulary, split: str, numbers: Array, tokens: Ragged, at: int
-) -> tuple[str, str]:
-    words = vocabulary.tokens.take(tokens.slice(at, at + 1).values)
-    return " ".join(words.to_pylist()), f"{split} row {numbers[at]}"
+    manifest: Manifest,
+    vocabulary: Vocabulary,
+    split: str,
+    rows: pa.RecordBatch,
+    tokens: Ragged,
+    at: int,
+) -> Quote:
+    row, file, record = (rows[name][at].as_py() for name in ("row", "file", "record"))
+    (text,) = spelled_out(vocabulary, tokens.slice(at, at + 1))
+    return Quote(text, f"{split} row {row}", manifest.inputs[file].path, record)
 
 
-def _quote_read(
-    file: AnyPath, texts: list[pa.Array], records: pa.Array, at: int
-) -> tuple[str, str]:
-    return " ".join(field[at].as_py() for field in texts), f"{file}, row {records[at]}"
+def _quote_read(file: AnyPath, texts: list[pa.Array], records: pa.Array, at: int) -> Quote:
+    text, record = " ".join(field[at].as_py() for field in texts), records[at].as_py()
+    return Quote(text, f"{file}, row {record}", as_unicode(str(file)), record)
 
 
 def _held_out_split(dataset: Dataset) -> str:

@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gramshard.inference.evaluation import metrics
+from gramshard.inference.evaluation.mistakes import MistakeLog, Quote
+from gramshard.inference.evaluation.ranking import RankingCounts
 from gramshard.inference.predictions import top_outputs
 from gramshard.readers.labels import (
     label_key,
@@ -15,12 +18,13 @@ from gramshard.readers.labels import (
     refuse_placeholder,
     sort_labels,
 )
+from gramshard.runtime.hashing import random_ints
 from gramshard.runtime.ragged import Array
 
 if TYPE_CHECKING:
     from gramshard.inference.base_classifier import BaseClassifier
 
-_MISTAKES, _QUOTED_CHARS = 50, 1_000
+_CURVES = 6  # for the labels with the most rows
 
 
 class EvalBatch(NamedTuple):
@@ -30,7 +34,7 @@ class EvalBatch(NamedTuple):
     encoded: tuple[Any, ...]  # as the classifier's `encode` returns them
     labels: list[str]  # as the source spells them
     label_rows: Array  # the row that each label belongs to
-    quote: Callable[[int], tuple[str, str]]  # returns a row's text and its location
+    quote: Callable[[int], Quote]  # by a row's position in the batch
 
 
 class EvalSource(NamedTuple):
@@ -39,6 +43,45 @@ class EvalSource(NamedTuple):
     name: str
     batches: Iterator[EvalBatch]
     rejects: Counter[str]  # complete only after all batches have been read
+    keeps_all_mistakes: bool = False
+
+
+class _Piece(NamedTuple):
+    """Some rows' probabilities, with their true labels."""
+
+    probabilities: Array  # [rows, outputs]
+    true_rows: Array  # for each true label: its row,
+    true_outputs: Array  # its output, which is one past the last if the model never saw it,
+    spellings: list[str]  # and its spelling in the source
+    quote: Callable[[int], Quote]
+
+
+class _Diagnosis:
+    """Accumulates the `Diagnostics` that both kinds of classifier have."""
+
+    def __init__(self, classifier: "BaseClassifier", source: EvalSource) -> None:
+        self._labels, self._reliability = classifier.labels, metrics.CalibrationError()
+        self._ranking = RankingCounts(len(self._labels))
+        self._support = np.zeros(len(self._labels), np.int64)
+        self.mistakes = MistakeLog(source.keeps_all_mistakes)
+
+    def add(self, piece: _Piece, confidence: Array, is_right: Array) -> None:
+        """Count a piece. The two arrays describe each row's likeliest label."""
+        known = piece.true_outputs < len(self._labels)
+        self._ranking.add(piece.probabilities, piece.true_rows[known], piece.true_outputs[known])
+        self._support += np.bincount(piece.true_outputs[known], minlength=len(self._labels))
+        self._reliability.add(confidence, is_right)
+
+    def fields(self) -> dict[str, Any]:
+        occurring = np.flatnonzero(self._support).tolist()
+        largest = sorted(occurring, key=lambda at: -self._support[at])[:_CURVES]
+        return {
+            "mistakes": self.mistakes.ranked(),
+            "calibration_error": self._reliability.error,
+            "reliability": self._reliability.bins,
+            "rankings": {self._labels[at]: self._ranking.scores(at) for at in occurring},
+            "curves": {self._labels[at]: self._ranking.curve(at) for at in largest},
+        }
 
 
 def score_labels(
@@ -46,29 +89,18 @@ def score_labels(
 ) -> metrics.Evaluation:
     """Evaluate a single-label model."""
     counts: Counter[tuple[str, int]] = Counter()  # by the source's label and the model's output
-    mistakes: list[metrics.Mistake] = []
-    reliability, covered, right = metrics.CalibrationError(), 0, 0
-    for rows in filter(lambda rows: rows.labels, source.batches):
-        ranked = [top_outputs(piece, 1) for piece in classifier.probabilities(*rows.encoded)]
-        outputs, confidence = (np.concatenate(x)[:, 0] for x in zip(*ranked, strict=True))
-        names = {x: classifier.known_labels.get(label_key(x), x) for x in set(rows.labels)}
-        true = [names[spelling] for spelling in rows.labels]
-        predicted = [classifier.labels[output] for output in outputs]
-        is_right = np.array([x == y for x, y in zip(true, predicted, strict=True)])
-        counts.update(zip(rows.labels, outputs.tolist(), strict=True))
-        reliability.add(confidence, is_right)
+    diagnosis, covered, right = _Diagnosis(classifier, source), 0, 0
+    for piece in _pieces(classifier, source):
+        outputs, confidence = (x[:, 0] for x in top_outputs(piece.probabilities, 1))
+        is_right = outputs == piece.true_outputs
+        counts.update(zip(piece.spellings, outputs.tolist(), strict=True))
         is_covered = confidence >= np.float64(threshold or 0)
         covered += int(is_covered.sum())
         right += int(is_right[is_covered].sum())
-        wrong = np.flatnonzero(~is_right)
-        for at in wrong[np.argsort(-confidence[wrong], kind="stable")[:_MISTAKES]].tolist():
-            if len(mistakes) < _MISTAKES or confidence[at] > mistakes[_MISTAKES - 1].probability:
-                text, place = rows.quote(at)
-                probability, start = float(confidence[at]), text[:_QUOTED_CHARS]
-                mistakes.append(metrics.Mistake(true[at], predicted[at], probability, start, place))
-        mistakes = sorted(mistakes, key=lambda mistake: -mistake.probability)[:_MISTAKES]
-    result = _evaluation(classifier, source, counts)
-    result = replace(result, mistakes=mistakes, calibration_error=reliability.error)
+        diagnosis.add(piece, confidence, is_right)
+        labels_of = partial(_named, classifier, piece, outputs[:, None].__getitem__)
+        diagnosis.mistakes.add(np.flatnonzero(~is_right), confidence, labels_of, piece.quote)
+    result = replace(_evaluation(classifier, source, counts), **diagnosis.fields())
     return replace(result, threshold=threshold, answered=covered, answered_right=right)
 
 
@@ -93,55 +125,108 @@ def score_label_sets(
     classifier: "BaseClassifier", source: EvalSource, top_k: int, threshold: float
 ) -> metrics.LabelSetEvaluation:
     """Evaluate a multi-label model."""
-    counts = np.zeros((3, len(classifier.labels)), np.int64)  # correct, predicted, true
-    right_at_rank = np.zeros(min(top_k, len(classifier.labels)), np.int64)
-    unseen: Counter[str] = Counter()
-    total = exact = 0
-    for piece, true in _with_true_labels(classifier, source, unseen):
-        known, predicted = true[:, :-1], piece >= np.float64(threshold)
-        counts += np.stack([known & predicted, predicted, known]).sum(axis=1)
-        right_at_rank += np.take_along_axis(known, top_outputs(piece, top_k)[0], 1).sum(axis=0)
-        exact += int(((known == predicted).all(axis=1) & ~true[:, -1]).sum())
-        total += len(piece)
-    if not counts[2].any() and unseen.total() == total:
+    totals = _LabelSetTotals(classifier, source, top_k, threshold)
+    for piece in _pieces(classifier, source):
+        totals.add(piece)
+    unseen, total = totals.unseen, totals.row_sizes.total()
+    if not totals.counts[2].any() and unseen.total() == total:
         refuse_placeholder(source.name, unseen, ())
     names, unseen_labels = _name_labels(classifier, unseen)
     missed = Counter(names[label_key(spelling)] for spelling in unseen.elements())
-    by_label = dict(zip(classifier.labels, map(tuple, counts.T.tolist()), strict=True))
+    by_label = dict(zip(classifier.labels, map(tuple, totals.counts.T.tolist()), strict=True))
     return metrics.LabelSetEvaluation(
         source=source.name,
         rows=total,
         rejected=source.rejects.total(),
         threshold=threshold,
         unseen_labels=unseen_labels,
-        exact_rows=exact,
+        answered=totals.answered,
+        exact_rows=sum(n for (right, size), n in totals.row_sizes.items() if 2 * right == size),
         counts=by_label | {label: (0, 0, missed[label]) for label in unseen_labels},
-        right_at_rank=right_at_rank.tolist(),
+        right_at_rank=totals.right_at_rank.tolist(),
+        row_sizes=totals.row_sizes,
+        commonest_set_rows=max(totals.label_sets.values(), default=0),
+        **totals.diagnosis.fields(),
     )
 
 
-def _with_true_labels(
-    classifier: "BaseClassifier", source: EvalSource, unseen: Counter[str]
-) -> Iterator[tuple[Array, Array]]:
-    """Yield probabilities with a matching matrix of true labels, and count `unseen` labels.
+class _LabelSetTotals:
+    """Accumulates what a `LabelSetEvaluation` is made of."""
 
-    The matrix has one extra column, which marks the rows that have any unseen label.
-    """
+    def __init__(
+        self, classifier: "BaseClassifier", source: EvalSource, top_k: int, threshold: float
+    ) -> None:
+        self._classifier, self._threshold = classifier, np.float64(threshold)
+        labels = len(classifier.labels)
+        self._hashes = random_ints(labels + 1, 0, "label sets")
+        self.diagnosis, self.answered = _Diagnosis(classifier, source), 0
+        self.counts = np.zeros((3, labels), np.int64)  # correct, predicted, true
+        self.right_at_rank = np.zeros(min(top_k, labels), np.int64)
+        self.unseen: Counter[str] = Counter()
+        self.row_sizes: Counter[tuple[int, int]] = Counter()
+        self.label_sets: Counter[int] = (
+            Counter()
+        )  # rows by a hash of their labels, if all are known
+
+    def add(self, piece: _Piece) -> None:
+        probabilities = piece.probabilities
+        (rows, labels), predicted = probabilities.shape, probabilities >= self._threshold
+        true = np.zeros((rows, labels + 1), bool)
+        true[piece.true_rows, piece.true_outputs] = True
+        known, has_unseen = true[:, :-1], true[:, -1]
+        self.unseen.update(piece.spellings[x] for x in np.flatnonzero(piece.true_outputs == labels))
+        kinds = np.stack([known & predicted, predicted, known])
+        self.counts += kinds.sum(axis=1)
+        right, answers = kinds[:2].sum(axis=2)
+        sizes = answers + np.bincount(piece.true_rows, minlength=rows)
+        self.row_sizes.update(zip(right.tolist(), sizes.tolist(), strict=True))
+        self.answered += int(np.count_nonzero(answers))
+        hashes = np.zeros(rows, self._hashes.dtype)
+        np.add.at(hashes, piece.true_rows, self._hashes[piece.true_outputs])
+        self.label_sets.update(hashes[~has_unseen].tolist())
+        outputs, top = top_outputs(probabilities, len(self.right_at_rank))
+        hits = np.take_along_axis(known, outputs, 1)
+        self.right_at_rank += hits.sum(axis=0)
+        self.diagnosis.add(piece, top[:, 0], hits[:, 0])
+        errors = (np.abs(probabilities - known) * (known != predicted)).max(axis=1)
+        self.diagnosis.mistakes.add(
+            np.flatnonzero(2 * right != sizes),
+            np.maximum(errors, has_unseen),
+            partial(_named, self._classifier, piece, lambda row: np.flatnonzero(predicted[row])),
+            piece.quote,
+        )
+
+
+def _pieces(classifier: "BaseClassifier", source: EvalSource) -> Iterator[_Piece]:
+    """Yield the probabilities of all rows. A label that a row lists twice counts once."""
     outputs = {label: at for at, label in enumerate(classifier.labels)}
     places = {key: outputs[label] for key, label in classifier.known_labels.items()}
-    for rows in source.batches:
+    for rows in filter(lambda rows: len(rows.numbers), source.batches):
+        keys = {spelling: label_key(spelling) for spelling in set(rows.labels)}
         listed = zip(rows.label_rows.tolist(), rows.labels, strict=True)
-        spellings = {(row, label_key(label)): label for row, label in listed}
-        unseen.update(label for (_, key), label in spellings.items() if key not in places)
-        cells = [(row, places.get(key, len(outputs))) for row, key in spellings]
-        pairs = np.array(cells, int).reshape(-1, 2)
+        distinct = {(row, places.get(keys[x], keys[x])): x for row, x in listed}
+        spellings = list(distinct.values())
+        true_rows = np.array([row for row, _ in distinct], np.int64)
+        true = np.array([places.get(keys[x], len(outputs)) for x in spellings], np.int64)
         done = 0
         for piece in classifier.probabilities(*rows.encoded):
-            true = np.zeros((len(piece), len(outputs) + 1), bool)
-            own = pairs[(pairs[:, 0] >= done) & (pairs[:, 0] < done + len(piece))]
-            true[own[:, 0] - done, own[:, 1]] = True
+            own = slice(*np.searchsorted(true_rows, [done, done + len(piece)]))
+            quote = partial(_quote_from, rows, done)
+            yield _Piece(piece, true_rows[own] - done, true[own], spellings[own], quote)
             done += len(piece)
-            yield piece, true
+
+
+def _quote_from(rows: EvalBatch, first: int, at: int) -> Quote:
+    return rows.quote(first + at)
+
+
+def _named(
+    classifier: "BaseClassifier", piece: _Piece, outputs_of: Callable[[int], Array], row: int
+) -> tuple[str, str]:
+    """Return a row's true labels and its predicted ones, each joined into one text."""
+    spellings = piece.spellings[slice(*np.searchsorted(piece.true_rows, [row, row + 1]))]
+    true = (classifier.known_labels.get(label_key(x), x) for x in spellings)
+    return "; ".join(true), "; ".join(classifier.labels[at] for at in outputs_of(row))
 
 
 def _name_labels(

@@ -1,18 +1,23 @@
 """Accuracy, precision, recall, F1 and calibration error, from counts of predictions."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gramshard.inference.evaluation.mistakes import Mistake
+from gramshard.inference.evaluation.ranking import Ranking
 from gramshard.runtime.ragged import Array
 
+_SHARED = ("calibration_error", "interval", "baseline_accuracy", "beats_baseline")  # keys in JSON
 _BINS = 10  # of equal width
+_Z = 1.96  # standard errors on each side of a 95% interval
 
 
 @dataclass(frozen=True)
@@ -30,35 +35,66 @@ class ClassScores:
         return cls(correct / max(predicted, 1), correct / max(support, 1), f1, support)
 
 
+@dataclass(frozen=True)
+class LabelScores(ClassScores):
+    """A label's scores, with two that need no threshold. Those are None if they are undefined."""
+
+    average_precision: float | None = None
+    roc_auc: float | None = None
+
+
+class ReliabilityBin(NamedTuple):
+    """The rows whose confidence lies in one tenth of its range."""
+
+    confidence: float  # their mean
+    accuracy: float
+    rows: int
+
+
 class CalibrationError:
     """Accumulates the expected calibration error: the mean gap from confidence to accuracy."""
 
     def __init__(self) -> None:
-        self._gaps, self._rows = np.zeros(_BINS), 0
+        self._sums = np.zeros((3, _BINS))  # of the confidence, the right rows and all rows
 
     def add(self, probabilities: Array, is_right: Array) -> None:
         bins = np.minimum(np.nan_to_num(probabilities) * _BINS, _BINS - 1).astype(int)
-        self._gaps += np.bincount(bins, probabilities - is_right, _BINS)
-        self._rows += len(bins)
+        self._sums += [np.bincount(bins, x, _BINS) for x in (probabilities, is_right, None)]
 
     @property
     def error(self) -> float:
-        return float(np.abs(self._gaps).sum() / max(self._rows, 1))
+        confidence, right, rows = self._sums
+        return float(np.abs(confidence - right).sum() / max(rows.sum(), 1))
+
+    @property
+    def bins(self) -> list[ReliabilityBin]:
+        return [ReliabilityBin(x / n, y / n, int(n)) for x, y, n in self._sums.T.tolist() if n]
+
+
+def wilson_interval(share: float, rows: float) -> tuple[float, float]:
+    """Return a share's 95% interval. Unlike the normal one, it holds near 0 and 1."""
+    prior = _Z**2 / rows
+    middle = (share + prior / 2) / (1 + prior)
+    margin = math.sqrt(prior * share * (1 - share) + prior**2 / 4) / (1 + prior)
+    return max(middle - margin, 0), min(middle + margin, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnostics:
+    """What both kinds of classifier report about their probabilities."""
+
+    mistakes: Sequence[Mistake] = ()  # the most confident first
+    calibration_error: float = 0.0  # of the likeliest label
+    reliability: Sequence[ReliabilityBin] = ()
+    rankings: Mapping[str, Ranking] = field(default_factory=dict)
+    curves: Mapping[str, list[tuple[float, float]]] = field(default_factory=dict)  # of a few labels
+
+    def _label_scores(self, label: str, *counts: int) -> LabelScores:
+        return LabelScores(*vars(ClassScores.of(*counts)).values(), *self.rankings.get(label, ()))
 
 
 @dataclass(frozen=True)
-class Mistake:
-    """A misclassified row: its true `label`, the predicted `answer`, and its source `place`."""
-
-    label: str
-    answer: str
-    probability: float
-    text: str
-    place: str
-
-
-@dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Diagnostics):
     """The scores of a single-label model, which `evaluate` returns.
 
     The main ones are `accuracy`, `macro_f1`, `classes` (precision, recall and F1 by label) and
@@ -70,8 +106,6 @@ class Evaluation:
     unseen_labels: list[str]
     pairs: Counter[tuple[str, str]]  # row counts by true and predicted label
     rejected: int  # malformed rows of the source, which no score includes
-    mistakes: Sequence[Mistake] = ()  # the most confident ones
-    calibration_error: float = 0.0
     threshold: float | None = None
     answered: int = 0  # rows whose likeliest label reaches the threshold
     answered_right: int = 0
@@ -83,6 +117,26 @@ class Evaluation:
     @property
     def accuracy(self) -> float:
         return sum(self.pairs[label, label] for label in self.labels) / self.rows
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% confidence interval of the accuracy."""
+        return wilson_interval(self.accuracy, self.rows)
+
+    @property
+    def majority_label(self) -> str:
+        """The commonest true label among those that the model knows."""
+        known = self.labels[: len(self.labels) - len(self.unseen_labels)]
+        return max(known, key=lambda label: self.classes[label].support)
+
+    @property
+    def baseline_accuracy(self) -> float:
+        """The accuracy of always predicting `majority_label`."""
+        return self.classes[self.majority_label].support / self.rows
+
+    @property
+    def beats_baseline(self) -> bool:
+        return self.interval[0] > self.baseline_accuracy
 
     @property
     def coverage(self) -> float:
@@ -101,13 +155,16 @@ class Evaluation:
         return fmean(self.classes[label].f1 for label in occurring)
 
     @cached_property
-    def classes(self) -> dict[str, ClassScores]:
+    def classes(self) -> dict[str, LabelScores]:
         support: Counter[str] = Counter()
         predicted: Counter[str] = Counter()
         for (label, prediction), rows in self.pairs.items():
             support[label] += rows
             predicted[prediction] += rows
-        return {x: ClassScores.of(self.pairs[x, x], predicted[x], support[x]) for x in self.labels}
+        return {
+            x: self._label_scores(x, self.pairs[x, x], predicted[x], support[x])
+            for x in self.labels
+        }
 
     @property
     def confusion(self) -> list[list[int]]:
@@ -117,14 +174,13 @@ class Evaluation:
     def to_json(self) -> dict[str, Any]:
         names = ("source", "rows", "rejected", "accuracy", "macro_f1", "labels", "unseen_labels")
         more = () if self.threshold is None else ("threshold", "coverage", "answered_accuracy")
-        return {name: getattr(self, name) for name in (*names, *more, "confusion")} | {
-            "calibration_error": self.calibration_error,
+        return {name: getattr(self, name) for name in (*names, *more, "confusion", *_SHARED)} | {
             "classes": {label: asdict(scores) for label, scores in self.classes.items()},
         }
 
 
 @dataclass(frozen=True)
-class LabelSetEvaluation:
+class LabelSetEvaluation(Diagnostics):
     """The scores of a multi-label model, which `evaluate` returns.
 
     `accuracy` is the exact-match ratio. It, `micro`, `macro_f1` and `classes` (precision, recall
@@ -136,17 +192,20 @@ class LabelSetEvaluation:
     rejected: int
     threshold: float
     unseen_labels: list[str]
+    answered: int  # rows that get a label
     exact_rows: int  # rows whose predicted labels equal their true labels
     counts: dict[str, tuple[int, ...]]  # by label: its correct, predicted and true rows
     right_at_rank: list[int]
+    row_sizes: Counter[tuple[int, int]]  # row counts by right labels, and predicted plus true ones
+    commonest_set_rows: int  # rows that have the commonest set of labels
 
     @property
     def accuracy(self) -> float:
         return self.exact_rows / self.rows
 
     @cached_property
-    def classes(self) -> dict[str, ClassScores]:
-        return {label: ClassScores.of(*counts) for label, counts in self.counts.items()}
+    def classes(self) -> dict[str, LabelScores]:
+        return {label: self._label_scores(label, *counts) for label, counts in self.counts.items()}
 
     @property
     def macro_f1(self) -> float:
@@ -158,6 +217,38 @@ class LabelSetEvaluation:
         return ClassScores.of(*map(sum, zip(*self.counts.values(), strict=True)))
 
     @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% confidence interval of micro F1, which treats it as a ratio of sums over rows."""
+        f1, sizes = self.micro.f1, self.row_sizes.items()
+        squares = sum(rows * (2 * right - f1 * size) ** 2 for (right, size), rows in sizes)
+        total = sum(rows * size for (_, size), rows in sizes)
+        # A share of this many rows would have the same variance.
+        return wilson_interval(f1, f1 * (1 - f1) * total**2 / squares if squares else self.rows)
+
+    @property
+    def baseline_accuracy(self) -> float:
+        """The exact-match ratio of always predicting the commonest set of labels."""
+        return self.commonest_set_rows / self.rows
+
+    @property
+    def baseline_micro_f1(self) -> float:
+        """The micro F1 of always predicting the commonest labels, as many as score best."""
+        known = (x.support for label, x in self.classes.items() if label not in self.unseen_labels)
+        ranks = enumerate(accumulate(sorted(known, reverse=True)), 1)
+        return max(
+            ClassScores.of(right, k * self.rows, self.micro.support).f1 for k, right in ranks
+        )
+
+    @property
+    def beats_baseline(self) -> bool:
+        return self.interval[0] > self.baseline_micro_f1
+
+    @property
+    def coverage(self) -> float:
+        """The share of rows for which some label reaches the threshold."""
+        return self.answered / self.rows
+
+    @property
     def at_k(self) -> dict[int, ClassScores]:
         """The scores when the `k` likeliest labels are predicted, as in fastText's `test`."""
         ranks = enumerate(accumulate(self.right_at_rank), 1)
@@ -165,7 +256,8 @@ class LabelSetEvaluation:
 
     def to_json(self) -> dict[str, Any]:
         names = ("source", "rows", "rejected", "accuracy", "macro_f1", "unseen_labels", "threshold")
-        return {name: getattr(self, name) for name in names} | {
+        more = (*_SHARED, "baseline_micro_f1", "coverage")
+        return {name: getattr(self, name) for name in (*names, *more)} | {
             "labels": list(self.counts),
             "confusion": [],
             "micro": asdict(self.micro),

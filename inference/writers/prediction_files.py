@@ -1,20 +1,22 @@
-"""`predict -o`: saving predictions beside the input's columns, in the output name's format."""
+"""`predict -o` and `eval --mistakes`: saving predictions in the format of the output's name."""
 
 import bz2
 import gzip
 import lzma
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from gramshard.inference.base_classifier import BaseClassifier
+from gramshard.inference.base_classifier import BATCH_ROWS, BaseClassifier
+from gramshard.inference.evaluation.mistakes import Mistake
 from gramshard.inference.predictions import Prediction, reaches
 from gramshard.inference.writers.tables import WRITERS, OutputBatch, Writer, common_type, write_csv
 from gramshard.readers import originals
+from gramshard.readers.cells import string_array
 from gramshard.readers.files.streams import open_bytes, open_seekable, suffix_of
 from gramshard.readers.layout import FileLayout
 from gramshard.readers.limits import MAX_ROW_CHARS
@@ -24,6 +26,12 @@ from gramshard.storage.output_guard import guarded_file, version_of
 from gramshard.storage.paths import AnyPath
 
 _LABEL, _PROBABILITY = "predicted_label", "probability"
+_MISTAKE_TYPES = {
+    **dict.fromkeys(("text", "label", _LABEL), pa.string()),
+    _PROBABILITY: pa.float64(),
+    "file": pa.string(),
+    "record": pa.int64(),
+}
 _UNSUPPORTED = ".json .xlsx .xls .ods .arrow .feather .zip .tar .zst .zstd"
 _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     **dict.fromkeys((".gz", ".gzip"), lambda sink: gzip.GzipFile("", "wb", 6, sink, mtime=0)),
@@ -44,11 +52,9 @@ def write_predictions(
 
     The columns of several input files are matched by name.
     """
-    write, replaces, count = _writer_for(output), version_of(output), 0
-    _check_output(output, layouts, overwrite)
+    write, count = _writer_for(output, "-o"), 0
     top_k = min(top_k, classifier.outputs)
     as_cells = write not in (WRITERS[".jsonl"], WRITERS[".parquet"])
-    compress = _COMPRESSORS.get(output.suffix.lower(), nullcontext)
 
     def with_predictions(rows: OriginalRows) -> OutputBatch:
         predictions = classifier.predict_fields(rows.texts, top_k, threshold)
@@ -62,7 +68,7 @@ def write_predictions(
             count += len(batch[0].texts[0])
             yield batch
 
-    with guarded_file(output, replaces) as file, compress(file) as sink:
+    with _open_output(output, "-o", [x.path for x in layouts], overwrite) as sink:
         types = _input_types(layouts)
         added = {
             ColumnKey(name, sum(key.name == name for key in types)): kind
@@ -72,12 +78,43 @@ def write_predictions(
     return count
 
 
-def _writer_for(output: AnyPath) -> Writer:
+@contextmanager
+def mistakes_file(
+    output: AnyPath, inputs: Iterable[AnyPath], overwrite: bool
+) -> Iterator[Callable[[Sequence[Mistake]], None]]:
+    """Check and open the file before the mistakes are known, and yield a function to write them."""
+    write = _writer_for(output, "--mistakes")
+    types = {ColumnKey(name, 0): kind for name, kind in _MISTAKE_TYPES.items()}
+
+    def batches(mistakes: Sequence[Mistake]) -> Iterator[OutputBatch]:
+        for at in range(0, len(mistakes), BATCH_ROWS):
+            rows = mistakes[at : at + BATCH_ROWS]
+            cells = (
+                (x.text, x.label, x.answer, round(x.probability, 6), x.file, x.record) for x in rows
+            )
+            (key, texts), *others = zip(types, map(list, zip(*cells, strict=True)), strict=True)
+            yield OriginalRows([string_array(texts)], {key: texts}), dict(others)
+
+    with _open_output(output, "--mistakes", inputs, overwrite) as sink:
+        yield lambda mistakes: write(sink, types, batches(mistakes))
+
+
+@contextmanager
+def _open_output(
+    output: AnyPath, flag: str, inputs: Iterable[AnyPath], overwrite: bool
+) -> Iterator[BinaryIO]:
+    replaces, compress = version_of(output), _COMPRESSORS.get(output.suffix.lower(), nullcontext)
+    _check_output(output, flag, inputs, overwrite)
+    with guarded_file(output, replaces) as file, compress(file) as sink:
+        yield sink
+
+
+def _writer_for(output: AnyPath, flag: str) -> Writer:
     """Return the writer for the name's suffix. An unknown suffix, such as `.txt`, gets CSV."""
     require(
         not {suffix_of(output), output.suffix.lower()} & {*_UNSUPPORTED.split()},
-        f"-o cannot write {output.name}. End the name in .csv, .tsv, .jsonl or .parquet, and in "
-        ".gz, .bz2 or .xz to compress it.",
+        f"{flag} cannot write {output.name}. End the name in .csv, .tsv, .jsonl or .parquet, and "
+        "in .gz, .bz2 or .xz to compress it.",
     )
     return WRITERS.get(suffix_of(output), write_csv)
 
@@ -111,12 +148,14 @@ def _prediction_columns(
         yield ["; ".join(x) if as_cells and isinstance(x, list) else x for x in values]
 
 
-def _check_output(output: AnyPath, layouts: list[FileLayout], overwrite: bool) -> None:
+def _check_output(output: AnyPath, flag: str, inputs: Iterable[AnyPath], overwrite: bool) -> None:
     if not output.exists():
         return
-    is_input = output.resolve() in (layout.path.resolve() for layout in layouts)
+    is_input = output.resolve() in (path.resolve() for path in inputs)
     if is_input or not _holds_predictions(output):
-        raise GramshardError(f"{output} is an input or an unrelated file. Give -o another name.")
+        raise GramshardError(
+            f"{output} is an input or an unrelated file. Give {flag} another name."
+        )
     if not overwrite:
         raise GramshardError(
             f"{output} holds earlier predictions. Pass --overwrite to replace them."

@@ -38,7 +38,7 @@ def _open_zstd(raw: BinaryIO) -> Any:
 
 
 _COMPRESSIONS = [
-    # Level 2 takes a fifth of the default's time, for files that are about a tenth larger.
+    # Level 2 takes a quarter of the default's time, for English text that ends up 12% larger.
     Compression(rb"\x1f\x8b", gzip.open, partial(zlib.compress, level=2, wbits=31)),
     Compression(rb"BZh[1-9](1AY|\x17rE)", bz2.open, bz2.compress),
     Compression(rb"\xfd7zXZ", lzma.open, partial(lzma.compress, preset=1)),

@@ -47,7 +47,7 @@ def test_eval_gives_the_coverage_at_a_threshold(cli, model, dataset):
         ("predict MODEL --file CSV --file PARQUET", "--file takes one"),
         ("build CSV -o OUT --sheet Rows", "--sheet does not apply to CSV"),
         ("build PARQUET -o OUT --delimiter ,", "--delimiter does not apply to Parquet"),
-        ("build CSV -o OUT --labels one --label-separator |", "--label-separator is for"),
+        ("build CSV -o OUT --labels one --label-separator |", "--label-separator is only"),
         ("build CSV -o OUT --labels none --label-names CSV", "--label-names needs"),
         ("build CSV -o OUT --workers 2 -- --direct_num_workers=3", "--workers or"),
         ("build CSV -o OUT --workers 2 -- --runner=FlinkRunner", "--workers has no effect"),

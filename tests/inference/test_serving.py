@@ -84,9 +84,9 @@ def test_scores_by_hand():
     result = Evaluation("test", ["a", "b", "c", "absent"], [], pairs, 0).to_json()
     assert (result["rows"], result["accuracy"]) == (8, 5 / 8)
     assert result["confusion"] == [[3, 1, 0, 0], [0, 2, 0, 0], [0, 2, 0, 0], [0, 0, 0, 0]]
-    assert result["classes"]["a"] == {"precision": 1, "recall": 0.75, "f1": 6 / 7, "support": 4}
-    assert result["classes"]["b"] == {"precision": 0.4, "recall": 1, "f1": 4 / 7, "support": 2}
-    assert result["classes"]["c"] == {"precision": 0, "recall": 0, "f1": 0, "support": 2}
+    names = ("precision", "recall", "f1", "support")
+    scores = [[result["classes"][label][name] for name in names] for label in "abc"]
+    assert scores == [[1, 0.75, 6 / 7, 4], [0.4, 1, 4 / 7, 2], [0, 0, 0, 2]]
     assert result["macro_f1"] == pytest.approx((6 / 7 + 4 / 7 + 0) / 3)
 
 

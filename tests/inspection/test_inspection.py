@@ -12,6 +12,7 @@ import pytest
 import reference
 from helpers import TOPICS, build_directly, flip_bit, json_lines, topic_rows, write_csv
 
+from gramshard.cli.reports.summaries import describe_build
 from gramshard.inspection import rows as shown
 from gramshard.trainer import load_model, train
 
@@ -95,8 +96,18 @@ def test_each_planted_fault_is_named(cli, tmp_path, kind):
     dataset = build(tmp_path, **changes)
     findings = report_of(cli, dataset.root)["findings"]
     assert {finding["kind"] for finding in findings} == {kind}
-    assert findings[0]["count"] == (count or dataset.split("train").truncated)
+    assert (count or dataset.split("train").truncated) in [x["count"] for x in findings]
     assert words in cli("inspect", dataset.root).out
+
+
+def test_findings_are_ranked_and_one_duplicate_is_no_banner(cli, tmp_path):
+    dataset = build(tmp_path, TRAIN + MORE_TECH + TRAIN[:1], test=TEST + TRAIN[1:4])
+    findings = report_of(cli, dataset.root)["findings"]
+    assert [x["kind"] for x in findings] == ["overlap", "imbalance", "duplicates"]
+    assert findings[0]["share"] == 3 / 103
+    major, minor = cli("inspect", dataset.root).out.split("Minor findings")
+    assert "Class imbalance" in major and "duplicates of earlier" in minor
+    assert list(describe_build(dataset.root))[-1].endswith(": overlap, imbalance")
 
 
 def test_one_text_under_two_labels_is_quoted_with_both_rows(cli, tmp_path):

@@ -77,6 +77,8 @@ def test_the_evaluation_page(cli, browser, folder, source, place):
         "Loss",
         "Accuracy",
         "Confusion matrix",
+        "Precision and recall",
+        "Reliability of the likeliest label",
     ]
     label, answer, _, text, origin = (
         page.locator("#rows tbody tr").first.locator("td").all_text_contents()

@@ -109,7 +109,8 @@ def test_scores_by_hand(cli, trained, tmp_path):
     assert (scores["micro"]["precision"], scores["micro"]["recall"]) == (4 / 5, 4 / 6)
     assert [scores["precision_at_k"][k] for k in "13"] == [3 / 4, 5 / 12]
     assert [scores["recall_at_k"][k] for k in "13"] == [3 / 6, 5 / 6]
-    assert scores["classes"]["food"] == {"precision": 0.5, "recall": 1, "f1": 2 / 3, "support": 1}
+    food = {"precision": 0.5, "recall": 1, "f1": 2 / 3, "support": 1}
+    assert scores["classes"]["food"] == food | {"average_precision": 0.5, "roc_auc": 2 / 3}
     built = build_directly(tmp_path / "new", file, vocab_from=trained)
     assert evaluate(trained, built.root, "train").counts == evaluate(trained, file).counts
     assert "micro F1" in cli("eval", trained, file).out

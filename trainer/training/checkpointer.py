@@ -78,7 +78,9 @@ class Checkpointer:
             Checkpoint(state, *tensors).save(self._checkpoint)
             self._saved_at = time.monotonic()
 
-    def write_model(self, dataset: Dataset, summary: TrainingSummary) -> None:
+    def write_model(
+        self, dataset: Dataset, summary: TrainingSummary, precisions: dict[float, float]
+    ) -> None:
         """Write and commit the finished model, and delete the checkpoint."""
         self._output.check_unchanged()
         job, data, source = self._job, self._output.data, dataset.manifest
@@ -106,6 +108,7 @@ class Checkpointer:
             labels=labels,
             label_values=source.label_values[: len(labels)],
             base_rates=None if priors is None else priors.tolist(),
+            precisions=precisions,
             labels_to_a_row=source.settings.labels,
             label_separator=source.label_separator,
             transform=source.transform,

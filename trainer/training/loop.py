@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+from gramshard.inference.thresholds import ThresholdCounts
 from gramshard.runtime.hashing import random_ints
 from gramshard.runtime.progress import Progress
 from gramshard.runtime.ragged import Array
@@ -57,8 +58,8 @@ def _run(job: TrainJob, group: ProcessGroup, progress: Progress) -> TrainingSumm
         progress.start("Train", share_left * settings.epochs * dataset.split("train").rows, "rows")
         validation = Validation(model, dataset, encoded.get("valid"), group)
         _fit(optimizer, stream, encoded.get("train"), validation, monitor)
-        state = monitor.state
-        score = state.best and _finalize(validation, checkpointer, state.best)
+        state, thresholds = monitor.state, ThresholdCounts()
+        score = state.best and _finalize(validation, checkpointer, state.best, thresholds)
         summary = TrainingSummary(
             steps=state.step,
             epochs=state.epochs_done,
@@ -67,12 +68,17 @@ def _run(job: TrainJob, group: ProcessGroup, progress: Progress) -> TrainingSumm
             seconds=time.monotonic() - started,
             best_epoch=state.best_epoch,
             valid_accuracy=score.accuracy if score else None,
+            threshold=thresholds.best_for_f1() if model.spec.several_labels else None,
             device=group.device.type,
             nproc=group.size,
             remarks=[*remarks, *job.remarks],
         )
         group.run_on_main(
-            lambda: checkpointer.write_model(dataset, summary) if checkpointer else None
+            lambda: (
+                checkpointer.write_model(dataset, summary, thresholds.precisions())
+                if checkpointer
+                else None
+            )
         )
     return summary
 
@@ -121,7 +127,10 @@ def _fit(
 
 
 def _finalize(
-    validation: Validation, checkpointer: Checkpointer | None, best: ValidationScore
+    validation: Validation,
+    checkpointer: Checkpointer | None,
+    best: ValidationScore,
+    thresholds: ThresholdCounts,
 ) -> ValidationScore | None:
     """Restore the best epoch's weights, calibrate them, and return their new score."""
     model, group = validation.model, validation.group
@@ -133,7 +142,7 @@ def _finalize(
         for tensor in model.trained_state().values():
             dist.broadcast(tensor, src=0)
     validation.calibrate()
-    return validation.score()
+    return validation.score(thresholds)
 
 
 def _is_finished(state: RunState, settings: TrainSettings) -> bool:

@@ -13,8 +13,10 @@ import xxhash
 from torch import Tensor
 
 from gramshard.inference.priors import featureless_rows
+from gramshard.inference.thresholds import ThresholdCounts
 from gramshard.runtime.ragged import Array, Ragged, offsets_of
 from gramshard.schemas.dataset import Dataset
+from gramshard.trainer.data.batch import Batch
 from gramshard.trainer.distributed.collectives import all_gather_concat
 from gramshard.trainer.distributed.process_group import ProcessGroup
 from gramshard.trainer.models.base import Model
@@ -30,6 +32,7 @@ _LOGITS, _MIN_ROWS, _MAX_ROWS = 2**21, 256, 20_000
 
 class _RowWeights(NamedTuple):
     by_row: Array  # a text's copies share a weight of 1; a row with no known feature has 0
+    priors: Array
     prior_hits: int  # how many of the latter rows the class priors predict correctly
 
 
@@ -43,15 +46,24 @@ class Validation:
     group: ProcessGroup
 
     @torch.no_grad()
-    def score(self) -> ValidationScore | None:
-        """Return the loss and accuracy, or None if no row has a known label and feature."""
+    def score(self, thresholds: ThresholdCounts | None = None) -> ValidationScore | None:
+        """Return the loss and accuracy, or None if no row has a known label and feature.
+
+        The predictions of all ranks are also counted into `thresholds`, if that is given.
+        """
         if "valid" not in self.dataset.manifest.splits:
             return None
         head = self.model.head
         sums = torch.zeros(4, dtype=torch.float64, device=self.group.device)
-        for (_, _, targets), features in self._steps():
+        for (batch, _, targets), features in self._steps():
             hits, loss = head.hits(features, *targets), head.loss(features, *targets)
             sums += torch.stack([loss, targets[1].sum(), hits.sum(), torch.ones_like(hits).sum()])
+            if thresholds:
+                thresholds.add(*self._predictions(batch, features, targets[0]))
+        if thresholds:
+            thresholds.counts[:] = [
+                self.group.sum_over_ranks(x) for x in thresholds.counts.tolist()
+            ]
         loss_sum, weight, right, total = self.group.sum_over_ranks(sums.tolist())
         right += self._weights.prior_hits if self._weights else 0
         return ValidationScore(loss=loss_sum / weight, accuracy=right / total) if weight else None
@@ -74,6 +86,18 @@ class Validation:
         targets = head.targets(Ragged(values.numpy(), offsets_of(lengths.numpy())))
         targets = self._weighted(self.model.on_device(targets), rows)
         calibrate(head, features, targets, label_rows(self.dataset.manifest))
+
+    def _predictions(self, batch: Batch, features: Tensor, target: Tensor) -> tuple[Array, Array]:
+        """Return the probabilities that a threshold applies to, and whether each is right.
+
+        These are as `eval` would count them: copies too, and priors for a row with no feature.
+        """
+        assert self._weights
+        probabilities = self.model.head.probabilities(features).cpu().numpy()
+        probabilities[self._weights.by_row[batch.rows.numpy()] == 0] = self._weights.priors
+        if self.model.spec.several_labels:
+            return probabilities, target.cpu().numpy() > 0
+        return probabilities.max(axis=1), probabilities.argmax(axis=1) == batch.label_sets.values
 
     def _gather(self, batches: list[list[Tensor]]) -> list[Tensor]:
         """Concatenate each of a batch's tensors over all batches and all ranks."""
@@ -118,7 +142,7 @@ class Validation:
         _, texts, copies = np.unique(hashes, return_inverse=True, return_counts=True)
         by_row = np.empty(len(rows), np.float32)
         by_row[rows] = (hashes != 0) / copies[texts]
-        return _RowWeights(by_row, int(self.group.sum_over_ranks([hits])[0]))
+        return _RowWeights(by_row, priors, int(self.group.sum_over_ranks([hits])[0]))
 
 
 def _hash_rows(ids: Ragged) -> Array:

@@ -1,0 +1,66 @@
+"""A model's mistakes, ranked by its confidence. The first ones are often wrong labels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gramshard.runtime.ragged import Array
+
+_SHOWN, _SHOWN_CHARS = 50, 1_000
+
+
+class Quote(NamedTuple):
+    """A row's text, and where it is. `place` says that in words."""
+
+    text: str
+    place: str
+    file: str
+    record: int
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """A misclassified row: its true `label`, the predicted `answer`, and its source `place`.
+
+    With a multi-label model, the labels are joined by "; ", and `probability` is the model's
+    confidence in its worst error: a false label's probability, or one minus a missed label's.
+    """
+
+    label: str
+    answer: str
+    probability: float
+    text: str
+    place: str
+    file: str
+    record: int
+
+
+class MistakeLog:
+    """Collects all the mistakes, or only the start of the most confident few."""
+
+    def __init__(self, keeps_all: bool) -> None:
+        self._limit = None if keeps_all else _SHOWN
+        self._chars = None if keeps_all else _SHOWN_CHARS
+        self._found: list[Mistake] = []
+
+    def add(
+        self,
+        wrong: Array,
+        confidence: Array,
+        labels_of: Callable[[int], tuple[str, str]],
+        quote: Callable[[int], Quote],
+    ) -> None:
+        """Add a batch's `wrong` rows. `labels_of` gives a row's true and predicted labels."""
+        if len(self._found) == self._limit:  # quoting is slow, and most rows would be dropped
+            wrong = wrong[confidence[wrong] > self._found[-1].probability]
+        for at in wrong[np.argsort(-confidence[wrong], kind="stable")[: self._limit]].tolist():
+            (text, place, file, record), probability = quote(at), float(confidence[at])
+            start = text[: self._chars]
+            self._found.append(Mistake(*labels_of(at), probability, start, place, file, record))
+        if self._limit:
+            self._found = self.ranked()
+
+    def ranked(self) -> list[Mistake]:
+        return sorted(self._found, key=lambda mistake: -mistake.probability)[: self._limit]
