@@ -101,7 +101,9 @@ def test_each_planted_fault_is_named(cli, tmp_path, kind):
 
 
 def test_findings_are_ranked_and_one_duplicate_is_no_banner(cli, tmp_path):
-    dataset = build(tmp_path, TRAIN + MORE_TECH + TRAIN[:1], test=TEST + TRAIN[1:4])
+    dataset = build(
+        tmp_path, TRAIN + MORE_TECH + TRAIN[:1], test=TEST + TRAIN[1:4], near_duplicates="off"
+    )
     findings = report_of(cli, dataset.root)["findings"]
     assert [x["kind"] for x in findings] == ["overlap", "imbalance", "duplicates"]
     assert findings[0]["share"] == 3 / 103

@@ -32,7 +32,8 @@ TAKE_MORE_TYPES |= {"vectors", "cache_dir"}
         (
             evaluate,
             [ReadSettings, TransformSettings],
-            "model data split progress top_k threshold code device target_precision mistakes overwrite",
+            "model data split progress top_k threshold code device "
+            "target_precision mistakes overwrite",
         ),
         (score, SCORE_GROUPS, "model inputs output code device overwrite progress"),
     ],
