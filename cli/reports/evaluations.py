@@ -47,7 +47,8 @@ def verdict(result: metrics.AnyEvaluation) -> Iterator[str]:
         baseline = f'"{result.majority_label}" scores {result.baseline_accuracy:.2%}'
         yield f"The 95% interval of the accuracy is {interval}. Always predicting {baseline}."
     if not result.beats_baseline:
-        yield "On these rows, the model is no better than that baseline, beyond chance."
+        where = "At this threshold" if isinstance(result, metrics.LabelSetEvaluation) else "Here"
+        yield f"{where}, the model is no better than that baseline, beyond chance."
     known = (x for x in result.classes.items() if x[0] not in result.unseen_labels)
     if missed := [label for label, x in known if x.support >= _FEWEST_TO_NOTE and not x.recall]:
         yield f"It finds no row of {listed(missed)}. Add rows, or train with --class-weights."
