@@ -33,7 +33,6 @@ from gramshard.storage.paths import AnyPath
 _SIGNATURE = b'<meta name="generator" content="gramshard">'
 _SAMPLE_ROWS, _SAMPLE_TOKENS = 200, 150  # rows per split, and tokens per row
 _CHARTED_LABELS, _CURVE_POINTS, _TABLE_ROWS = 15, 200, 500
-_QUOTED_CHARS = 1_000
 Chart = tuple[str, Markup]
 
 
@@ -74,7 +73,7 @@ def write_evaluation_page(
     """
     model, by_class = ModelManifest.load(root), scores_table(scores.get("classes", {}))
     mistakes = [
-        [x["label"], x["answer"], f"{x['probability']:.2%}", x["text"][:_QUOTED_CHARS], x["place"]]
+        [x["label"], x["answer"], f"{x['probability']:.2%}", x["text"], x["place"]]
         for x in scores.get("mistakes", ())
     ]
     header = ["label", "predicted", "confidence", "text", "source"]

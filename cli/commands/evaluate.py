@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from gramshard.inference.evaluation.metrics import AnyEvaluation
     from gramshard.storage.paths import StrPath
 
-_MISTAKES_ON_PAGE = 50
-
 
 @flags.with_flags(ReadSettings, TransformSettings, common="text label")
 def evaluate(
@@ -57,6 +55,7 @@ def evaluate(
         return
     from gramshard.cli.reports.evaluations import headline, verdict
     from gramshard.inference.evaluation.metrics import Diagnostics
+    from gramshard.inference.evaluation.mistakes import shown_mistakes
     from gramshard.inference.fasttext.detection import refuse_fasttext_file
     from gramshard.inspection.pages import check_page_path, write_evaluation_page
     from gramshard.storage.paths import as_path
@@ -67,7 +66,7 @@ def evaluate(
     scores = result.to_json()
     if isinstance(result, Diagnostics):
         scores |= {"curves": result.curves, "reliability": result.reliability}
-        scores["mistakes"] = list(map(asdict, result.mistakes[:_MISTAKES_ON_PAGE]))
+        scores["mistakes"] = list(map(asdict, shown_mistakes(result.mistakes)))
     lines = [headline(result), *verdict(result)]
     write_evaluation_page(as_path(model), lines, scores, as_path(html))
     note(f"Wrote {html}.")

@@ -90,16 +90,18 @@ def _evaluate(
     )
     with writing as write, Progress(progress) as bars:
         if is_dataset:
-            source = _split_source(_with_vocabulary(classifier, path), Dataset(path), split, bars)
+            own, dataset = _with_vocabulary(classifier, path), Dataset(path)
+            source = _split_source(own, dataset, split, bars)
         else:
             require(split is None, f"--split is for a dataset, and {path} is not one.")
             defaults: dict[str, Any] = {"label_separator": classifier.label_separator}
-            source = _file_source(classifier, path, label, ReadSettings(**defaults | reading), bars)
+            settings = ReadSettings(**defaults | reading)
+            source = _file_source(classifier, path, inputs, label, settings, bars)
         source = source._replace(keeps_all_mistakes=write is not None)
         result = classifier.evaluate(source, top_k or _TOP_K, threshold)
         if write and not isinstance(result, MaskEvaluation):
-            if is_dataset and isinstance(classifier, Classifier):
-                found = with_original_texts(result.mistakes, classifier, Dataset(path))
+            if is_dataset:
+                found = with_original_texts(result.mistakes, own, dataset)
                 result = replace(result, mistakes=found)
             write(result.mistakes)
     if is_dataset and result.source == "valid" and split is None:
@@ -182,11 +184,11 @@ def _split_source(
 
     def batches() -> Iterator[EvalBatch]:
         for at in range(0, len(index), _BLOCKS_PER_BATCH):
-            block = pa.concat_batches(dataset.read_blocks(name, index[at : at + _BLOCKS_PER_BATCH]))
-            rows = LoadedRows.from_blocks([block])
+            blocks = list(dataset.read_blocks(name, index[at : at + _BLOCKS_PER_BATCH]))
+            rows, table = LoadedRows.from_blocks(blocks), pa.Table.from_batches(blocks)
             labels = [dataset.manifest.label_values[x][0] for x in rows.labels.values.tolist()]
             ids = remap(rows.tokens, rows.bigrams) if remap else (rows.tokens, rows.bigrams)
-            quote = partial(_quote_stored, dataset.manifest, vocabulary, name, block, rows.tokens)
+            quote = partial(_quote_stored, dataset.manifest, vocabulary, name, table, rows.tokens)
             yield EvalBatch(rows.numbers, ids, labels, rows.labels.value_rows(), quote)
             progress.advance(len(rows.numbers))
 
@@ -196,12 +198,13 @@ def _split_source(
 def _file_source(
     classifier: BaseClassifier,
     path: AnyPath,
+    files: list[AnyPath],
     label: str | None,
     settings: ReadSettings,
     progress: Progress,
 ) -> EvalSource:
     mode = "none" if not classifier.needs_labels else "several" if classifier.multi_label else "one"
-    layouts = detect_layouts(expand(path), settings, classifier.columns, None, mode, label)
+    layouts = detect_layouts(files, settings, classifier.columns, None, mode, label)
     progress.start("Evaluate", None, "rows")
     rejects: Counter[str] = Counter()
 
@@ -233,7 +236,7 @@ def _quote_stored(
     manifest: Manifest,
     vocabulary: Vocabulary,
     split: str,
-    rows: pa.RecordBatch,
+    rows: pa.Table,
     tokens: Ragged,
     at: int,
 ) -> Quote:

@@ -164,9 +164,8 @@ class _LabelSetTotals:
         self.right_at_rank = np.zeros(min(top_k, labels), np.int64)
         self.unseen: Counter[str] = Counter()
         self.row_sizes: Counter[tuple[int, int]] = Counter()
-        self.label_sets: Counter[int] = (
-            Counter()
-        )  # rows by a hash of their labels, if all are known
+        # Rows by a hash of their labels, if all of those are known.
+        self.label_sets: Counter[int] = Counter()
 
     def add(self, piece: _Piece) -> None:
         probabilities = piece.probabilities

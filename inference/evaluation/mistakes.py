@@ -1,7 +1,7 @@
 """A model's mistakes, ranked by its confidence. The first ones are often wrong labels."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +37,16 @@ class Mistake:
     record: int
 
 
+def shown_mistakes(ranked: Sequence[Mistake]) -> list[Mistake]:
+    """Return the most confident few, with only the start of each text."""
+    return [replace(x, text=x.text[:_SHOWN_CHARS]) for x in ranked[:_SHOWN]]
+
+
 class MistakeLog:
     """Collects all the mistakes, or only the start of the most confident few."""
 
     def __init__(self, keeps_all: bool) -> None:
         self._limit = None if keeps_all else _SHOWN
-        self._chars = None if keeps_all else _SHOWN_CHARS
         self._found: list[Mistake] = []
 
     def add(
@@ -57,10 +61,9 @@ class MistakeLog:
             wrong = wrong[confidence[wrong] > self._found[-1].probability]
         for at in wrong[np.argsort(-confidence[wrong], kind="stable")[: self._limit]].tolist():
             (text, place, file, record), probability = quote(at), float(confidence[at])
-            start = text[: self._chars]
-            self._found.append(Mistake(*labels_of(at), probability, start, place, file, record))
+            self._found.append(Mistake(*labels_of(at), probability, text, place, file, record))
         if self._limit:
-            self._found = self.ranked()
+            self._found = shown_mistakes(self.ranked())
 
     def ranked(self) -> list[Mistake]:
-        return sorted(self._found, key=lambda mistake: -mistake.probability)[: self._limit]
+        return sorted(self._found, key=lambda mistake: -mistake.probability)
