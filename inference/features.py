@@ -8,7 +8,7 @@ import numpy as np
 from gramshard.inference.bags import Bags, mean_bags, weighted_bags
 from gramshard.runtime.errors import DamagedFileError
 from gramshard.runtime.ragged import Array, Ragged
-from gramshard.schemas.settings import TrainSettings
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.text.kernels.id_rows import expand
 from gramshard.text.subwords import subword_ids

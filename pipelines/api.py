@@ -115,6 +115,7 @@ def build(  # type: ignore[empty-body]
     ngrams: Literal[1, 2, 3] = 2,
     max_length: int | None = None,
     char_ngrams: Sequence[int] | None = None,
+    pair: bool = False,
     valid_fraction: float | None = None,
     test_fraction: float = 0.0,
     min_count: int = 2,

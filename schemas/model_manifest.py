@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from gramshard.schemas.manifest import Columns, TransformInfo
-from gramshard.schemas.settings import TextSettings, TrainSettings
+from gramshard.schemas.settings import TextSettings
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.storage.document import Document
 from gramshard.storage.files import PathText, StoredFile, Struct
 

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import Field, asdict, dataclass, field, fields
 from numbers import Real
+from os import PathLike
 from types import UnionType
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar, Union, get_args, get_origin
 
 from gramshard.runtime.errors import flag_of, require, require_at_least, require_choice
 
 T = TypeVar("T")
+PathName = str | PathLike[str]
 
 
 class Setting(NamedTuple):

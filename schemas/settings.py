@@ -1,29 +1,24 @@
-"""Every setting, declared once. Each is a command-line flag and a keyword of the Python API."""
+"""The settings of reading, building and scoring, and the list of all settings.
+
+Each is declared once, and is a command-line flag and a keyword of the Python API.
+"""
 
 import io
-import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from os import PathLike
 from typing import Any, Literal
 
-from gramshard.runtime.errors import UsageError, require, require_at_least, require_choice
-from gramshard.schemas.registry import MODELS, TOKENIZERS, ModelEntry, tokenizer_path
-from gramshard.schemas.setting_fields import Settings, setting
+from gramshard.runtime.errors import UsageError, require, require_at_least
+from gramshard.schemas.registry import TOKENIZERS, tokenizer_path
+from gramshard.schemas.setting_fields import PathName, Settings, setting
+from gramshard.schemas.train_settings import LaunchSettings, TrainSettings
 
 SPLITS = ("train", "valid", "test")
 CleanMode = Literal["standard", "news", "letters", "none"]
-Device = Literal["auto", "cpu", "cuda"]
 LabelMode = Literal["one", "several", "none"]
-Loss = Literal["softmax", "hierarchical"]
-OptimizerName = Literal["sgd", "adam", "adamw"]
-Pooling = Literal["mean", "ends"]
-Precision = Literal["fp32", "bf16"]
-Schedule = Literal["linear", "cosine", "constant"]
 ShardFormat = Literal["arrow", "webdataset"]
-PathName = str | PathLike[str]
 _TOKENIZER_NAMES = ", ".join(["auto", *TOKENIZERS])
 
 
@@ -91,6 +86,7 @@ class TextSettings(Settings):
     char_ngrams: Sequence[int] | None = setting(
         None, "MIN,MAX", "Add character n-grams of these lengths, such as 3,6.", optional=True
     )
+    pair: bool = setting(False, None, "Encode two text columns as a sentence pair.", optional=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -98,6 +94,7 @@ class TextSettings(Settings):
             self.tokenizer == "auto" or tokenizer_path(self.tokenizer),
             f"--tokenizer cannot be {self.tokenizer}. Choose from: {_TOKENIZER_NAMES}.",
         )
+        require(not self.pair or self.pretrained, "--pair needs --tokenizer hf:NAME.")
         if self.pretrained:  # it adds a special token at each end
             require_at_least("--max-length", self.max_length, 3)
         if (lengths := self.char_ngrams) is not None:
@@ -232,82 +229,6 @@ class RunnerSettings(Settings):
     )
     shared_disk: bool = setting(False, None, "Declare that a cluster's workers see local paths.")
     beam_options: Sequence[str] = setting((), "OPTION", "A Beam option, as is each word after --.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrainSettings(Settings):
-    """Everything that shapes a model's weights. What is left unset is chosen for the dataset."""
-
-    TITLE = "Training"
-    model: str = setting("fasttext", "NAME", f"One of {', '.join(MODELS)}, or FILE.py:CLASS.")
-    epochs: int | None = setting(None, "N", "Epochs. All run, unless --patience is given.", least=1)
-    batch_size: int | None = setting(None, "N", "Rows in a step, over all processes.", least=1)
-    lr: float | None = setting(None, "RATE", "The learning rate. With fasttext's SGD, per row.")
-    dim: int | None = setting(None, "N", "The size of an embedding.", least=1)
-    seed: int = setting(0, "N", "Seeds the weights and the order of rows.", least=0, most=2**63 - 1)
-    patience: int | None = setting(
-        None, "N", "Stop early, after N epochs without a lower validation loss.", least=1
-    )
-    schedule: Schedule = setting("linear", "NAME", "The learning rate schedule.")
-    clip: float | None = setting(None, "NORM", "Clip each parameter's gradient to this norm.")
-    precision: Precision = setting("fp32", "NAME", "The precision of the dense layers.")
-    optimizer: OptimizerName | None = setting(None, "NAME", "The optimizer.", optional=True)
-    loss: Loss = setting("softmax", "NAME", "Use hierarchical for very many labels.", optional=True)
-    class_weights: str | None = setting(
-        None, "WEIGHTS", "Either balanced, or weights such as spam=3,ham=0.5.", optional=True
-    )
-    # A model takes those of the rest that its `defaults` name.
-    feature_weights: bool | None = setting(
-        None, None, "fasttext: whether to weight the features.", off="--plain-mean", optional=True
-    )
-    layers: int | None = setting(None, "N", "bilstm: layers.", least=1, most=8_192, optional=True)
-    width: int | None = setting(
-        None, "N", "bilstm: the hidden size in each direction.", least=1, most=8_192, optional=True
-    )
-    pooling: Pooling | None = setting(None, "NAME", "bilstm: the states to pool.", optional=True)
-    dense: int | None = setting(
-        None, "N", "bilstm: the size of an extra dense layer.", least=0, most=65_536, optional=True
-    )
-    vectors: str | None = setting(
-        None, "FILE", "bag, bilstm: GloVe, word2vec or fastText vectors, as text.", optional=True
-    )
-    freeze: bool | None = setting(
-        None, None, "Whether pretrained weights are frozen.", off="--tune", optional=True
-    )
-    mask_position: int | None = setting(
-        None, "N", "fill-mask: mask this position, not random ones.", least=1, optional=True
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not re.fullmatch(r".+\.py:\w+", self.model):
-            require_choice("--model", self.model, [*MODELS, "FILE.py:CLASS"])
-        self._normalize("vectors", self.vectors and str(self.vectors))
-        for flag, value in (("--lr", self.lr), ("--clip", self.clip)):
-            require(value is None or 0 < value <= 1e38, f"{flag} must be above 0 and at most 1e38.")
-
-    @property
-    def model_entry(self) -> ModelEntry:
-        return MODELS.get(self.model, ModelEntry(self.model))
-
-
-@dataclass(frozen=True, kw_only=True)
-class LaunchSettings(Settings):
-    """Where training runs. These change a model by rounding at most."""
-
-    TITLE = "Running the training"
-    nproc: int | None = setting(
-        None, "N", "Processes on this machine. By default one, or the GPUs that help.", least=1
-    )
-    device: Device = setting("auto", "NAME", "The device. auto takes a GPU where that is faster.")
-    checkpoint_seconds: float = setting(300.0, "S", "The time between checkpoints.", least=0)
-    cache_dir: PathName | None = setting(
-        None, "DIR", "Keep a local copy of the shards that are read from object storage."
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(self.checkpoint_seconds < math.inf, "--checkpoint-seconds must be finite.")
 
 
 BUILD_GROUPS = (ReadSettings, BuildFiles, BuildSettings, TransformSettings, RunnerSettings)

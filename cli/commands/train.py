@@ -10,7 +10,8 @@ from gramshard.cli.terminal import note, say_json, suggest
 from gramshard.runtime.errors import require
 from gramshard.schemas.recipes import with_recipe
 from gramshard.schemas.registry import MODELS
-from gramshard.schemas.settings import BUILD_GROUPS, TRAIN_GROUPS, LaunchSettings, TrainSettings
+from gramshard.schemas.settings import BUILD_GROUPS, TRAIN_GROUPS
+from gramshard.schemas.train_settings import LaunchSettings, TrainSettings
 
 if TYPE_CHECKING:
     from gramshard.storage.paths import AnyPath

@@ -40,8 +40,9 @@ from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.keywords import implemented_by
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.settings import Device, ReadSettings
+from gramshard.schemas.settings import ReadSettings
 from gramshard.schemas.shards.loaded_rows import LoadedRows
+from gramshard.schemas.train_settings import Device
 from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.storage.files import as_unicode
 from gramshard.storage.paths import AnyPath, StrPath, as_path

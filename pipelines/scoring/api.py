@@ -26,7 +26,8 @@ from gramshard.runtime.messages import counted
 from gramshard.runtime.progress import Progress
 from gramshard.schemas.keywords import implemented_by
 from gramshard.schemas.score_manifest import ScoreManifest
-from gramshard.schemas.settings import Device, RunnerSettings, ScoreSettings
+from gramshard.schemas.settings import RunnerSettings, ScoreSettings
+from gramshard.schemas.train_settings import Device
 from gramshard.storage.output_guard import locked_folder
 from gramshard.storage.paths import StrPath, as_path, fetch_each
 

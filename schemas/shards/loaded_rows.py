@@ -9,6 +9,8 @@ import pyarrow as pa
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.shards.files import ROW_SCHEMA
 
+_UNPACKED = ("row", "label", "labels", "tokens", "bigrams")
+
 
 @dataclass(frozen=True)
 class LoadedRows:
@@ -18,6 +20,7 @@ class LoadedRows:
     labels: Ragged
     tokens: Ragged
     bigrams: Ragged
+    columns: pa.RecordBatch  # every column but those above, such as `file` and `record`
 
     @classmethod
     def from_blocks(cls, blocks: list[pa.RecordBatch]) -> Self:
@@ -27,4 +30,5 @@ class LoadedRows:
             labels = Ragged.from_arrow(rows["labels"])
         else:
             labels = Ragged(rows["label"].to_numpy(), np.arange(len(rows) + 1))
-        return cls(rows["row"].to_numpy(), labels, tokens, bigrams)
+        others = rows.select([name for name in rows.schema.names if name not in _UNPACKED])
+        return cls(rows["row"].to_numpy(), labels, tokens, bigrams, others)

@@ -9,7 +9,7 @@ import psutil
 import torch.distributed as dist
 
 from gramshard.runtime.ragged import Ragged
-from gramshard.schemas.settings import TrainSettings
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.trainer import Spec
 from gramshard.trainer.models.fasttext import FastText
 from gramshard.trainer.training.loop import replicate

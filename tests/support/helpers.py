@@ -16,7 +16,8 @@ from gramshard.pipelines.request import BuildRequest, prepare
 from gramshard.readers.detection import detect_layout
 from gramshard.readers.rows import BATCH_CHARS, read_rows
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.settings import ReadSettings, TrainSettings
+from gramshard.schemas.settings import ReadSettings
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.trainer.training.setup import fill_defaults, untrained_model
 
 SUPPORT = Path(__file__).parent

@@ -7,7 +7,7 @@ from helpers import new_model
 from pretend_gpu import GPU, pretend_gpu
 
 from gramshard.runtime.errors import GramshardError
-from gramshard.schemas.settings import TrainSettings
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.trainer import ShardStream, train
 from gramshard.trainer.distributed.devices import choose_device
 from gramshard.trainer.distributed.process_group import PeerLostError, explaining_collectives

@@ -13,7 +13,7 @@ from gramshard.inference.bags import weighted_bags
 from gramshard.inference.features import feature_weights
 from gramshard.runtime.errors import DamagedFileError
 from gramshard.runtime.ragged import Ragged
-from gramshard.schemas.settings import TrainSettings
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.trainer import ShardStream
 from gramshard.trainer.layers.heads import HierarchicalSoftmax
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding, TensorBags

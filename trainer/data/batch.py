@@ -32,7 +32,8 @@ class Batch:
 
     def __reduce__(self) -> tuple[type["Batch"], tuple[Any, ...]]:
         """Pickle only this batch's rows, so that a DataLoader worker sends no whole window."""
-        own = LoadedRows(self.rows.numpy(), self.label_sets, self.tokens, self.bigrams)
+        columns = self._source.columns.take(self._chosen)
+        own = LoadedRows(self.rows.numpy(), self.label_sets, self.tokens, self.bigrams, columns)
         return Batch, (own, np.arange(len(self._chosen)), self.global_rows, self.state)
 
     @property
@@ -65,6 +66,21 @@ class Batch:
     def bigrams(self) -> Ragged:
         """Each row's n-gram ids, as flat NumPy `values` with `offsets`."""
         return self._source.bigrams.take(self._chosen)
+
+    @property
+    def weights(self) -> torch.Tensor:
+        """Each row's weight in the loss, which is 1 unless the dataset was built with `weight`."""
+        if "weight" not in self._source.columns.schema.names:
+            return torch.ones(len(self._chosen))
+        return self._numbers("weight")
+
+    @property
+    def targets(self) -> torch.Tensor:
+        """Each row's number to predict, in a regression dataset."""
+        return self._numbers("target")
+
+    def _numbers(self, column: str) -> torch.Tensor:
+        return torch.from_numpy(self._source.columns[column].to_numpy()[self._chosen])
 
     def padded(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the token ids, shaped `[rows, longest]` and padded with 0, and the lengths."""

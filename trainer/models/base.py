@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.settings import TrainSettings
 from gramshard.schemas.tokenizer_rules import TokenizerRules
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.trainer.data.batch import Batch
 from gramshard.trainer.layers.heads import Head, HierarchicalSoftmax, Sigmoids, Softmax

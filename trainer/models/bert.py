@@ -12,7 +12,7 @@ from gramshard.runtime.errors import GramshardError, require
 from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.settings import TrainSettings
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.text.tokenizers.hugging_face import fetching
 from gramshard.trainer.layers.heads import Head
 from gramshard.trainer.layers.sparse_embedding import TensorBags

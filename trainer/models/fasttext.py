@@ -11,7 +11,7 @@ from gramshard.inference.features import Features, document_frequencies, feature
 from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.settings import TrainSettings
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.trainer.layers.damping import Damping
 from gramshard.trainer.layers.heads import Softmax
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding, TensorBags

@@ -10,14 +10,14 @@ from typing import Any
 import xxhash
 
 from gramshard.runtime.errors import GramshardError, require
-from gramshard.schemas import settings as choices
+from gramshard.schemas import train_settings as choices
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.keywords import implemented_by
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
 from gramshard.schemas.recipes import with_recipe
 from gramshard.schemas.registry import MODELS
-from gramshard.schemas.settings import LaunchSettings, TrainSettings
+from gramshard.schemas.train_settings import LaunchSettings, TrainSettings
 from gramshard.storage.files import checksum
 from gramshard.storage.output import Output, data_folders, needs_writing
 from gramshard.storage.paths import AnyPath, StrPath, as_path
@@ -123,6 +123,11 @@ def train(  # type: ignore[empty-body]
     optimizer: choices.OptimizerName | None = None,
     loss: choices.Loss = "softmax",
     class_weights: str | None = None,
+    max_tokens: int | None = None,
+    accumulate: int | None = None,
+    warmup: float | None = None,
+    max_grad_norm: float | None = None,
+    init: StrPath | None = None,
     feature_weights: bool | None = None,
     layers: int | None = None,
     width: int | None = None,

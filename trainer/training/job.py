@@ -2,7 +2,7 @@
 
 import json
 
-from gramshard.schemas.settings import TrainSettings
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.storage.files import Struct, checksum
 from gramshard.storage.output import Output
 from gramshard.storage.paths import PathField

@@ -15,7 +15,7 @@ from gramshard.runtime.ragged import Array
 from gramshard.runtime.signals import catch_stop_requests
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.model_manifest import TrainingSummary
-from gramshard.schemas.settings import TrainSettings
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.trainer.data.stream import ShardStream
 from gramshard.trainer.distributed.devices import explaining_gpu_memory
 from gramshard.trainer.distributed.process_group import ProcessGroup

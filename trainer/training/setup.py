@@ -14,13 +14,23 @@ from gramshard.runtime.errors import GramshardError, UsageError, require
 from gramshard.runtime.ragged import Array
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.settings import TrainSettings
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.storage.paths import as_path
 from gramshard.trainer.models import model_class
 from gramshard.trainer.models.base import Model, Spec
 
 _PATIENCE = 2
-_COMMON = ("optimizer", "loss", "class_weights")  # the optional settings that every model takes
+# The optional settings that every model takes.
+_COMMON = (
+    "optimizer",
+    "loss",
+    "class_weights",
+    "max_tokens",
+    "accumulate",
+    "warmup",
+    "max_grad_norm",
+    "init",
+)
 
 
 def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
