@@ -27,6 +27,14 @@ class BucketBlocks:
 
     positions: Array
     rows: Array
+    batch_size: int
+    shortest: int  # these two bound the lengths of its rows
+    longest: int
+    shares_blocks: bool = False  # whether its blocks also hold rows of other lengths
+
+    @property
+    def steps(self) -> int:
+        return -(-int(self.rows.sum()) // self.batch_size)
 
 
 @dataclass(frozen=True)
@@ -51,24 +59,20 @@ class WindowSlice:
     """The rows that one rank takes from a window."""
 
     blocks: Array  # positions in the split's index
-    rows: Ragged  # for each step, positions among those blocks' rows
-
-
-def count_steps(buckets: list[BucketBlocks], batch_size: int) -> int:
-    return sum(-(-int(bucket.rows.sum()) // batch_size) for bucket in buckets)
+    rows: Ragged  # for each step, positions among the bucket's rows in those blocks
 
 
 class Sampler:
     """The order of one epoch. `step_windows` and `step_columns` locate each step's rows."""
 
-    def __init__(self, buckets: list[BucketBlocks], batch_size: int, seed: int, epoch: int) -> None:
+    def __init__(self, buckets: list[BucketBlocks], seed: int, epoch: int) -> None:
         self._seed = (seed, epoch)
         orders = [permutation(len(b.rows), *self._seed, "blocks", n) for n, b in enumerate(buckets)]
         self._blocks = [b.positions[order] for b, order in zip(buckets, orders, strict=True)]
         self._starts = [offsets_of(b.rows[order]) for b, order in zip(buckets, orders, strict=True)]
         # Without a rotation, a bucket of one block would end in the same short batch each epoch.
         self._rotations = random_ints(len(buckets), *self._seed, "rotations")
-        self.windows = _split_into_windows(buckets, batch_size)
+        self.windows = _split_into_windows(buckets)
 
         # Buckets interleave at random, and each one's steps keep their order.
         steps = np.array([window.steps for window in self.windows])
@@ -110,13 +114,13 @@ class Sampler:
         return blocks[needed], row_starts + in_run - starts[row_blocks]
 
 
-def _split_into_windows(buckets: list[BucketBlocks], batch_size: int) -> list[Window]:
+def _split_into_windows(buckets: list[BucketBlocks]) -> list[Window]:
     """Return each bucket's windows in turn. Only a bucket's last may end in a short batch."""
     count = -(-sum(len(bucket.rows) for bucket in buckets) // WINDOW_BLOCKS)
     windows = []
     for number, bucket in enumerate(buckets):
         rows = int(bucket.rows.sum())
-        slots = min(batch_size, rows)
+        slots = min(bucket.batch_size, rows)
         pieces = min(count, rows // slots)
         starts = [rows // slots * piece // pieces * slots for piece in range(pieces)]
         windows += [Window(number, a, b - a, slots) for a, b in pairwise([*starts, rows])]
