@@ -12,8 +12,8 @@ from gramshard.schemas.setting_fields import PathName, Settings, setting
 Device = Literal["auto", "cpu", "cuda"]
 Loss = Literal["softmax", "hierarchical"]
 OptimizerName = Literal["sgd", "adam", "adamw"]
-Pooling = Literal["mean", "ends"]
-Precision = Literal["fp32", "bf16"]
+Pooling = Literal["mean", "ends", "cls"]
+Precision = Literal["auto", "fp32", "bf16"]
 Schedule = Literal["linear", "cosine", "constant"]
 
 
@@ -33,7 +33,9 @@ class TrainSettings(Settings):
     )
     schedule: Schedule = setting("linear", "NAME", "The learning rate schedule.")
     clip: float | None = setting(None, "NORM", "Clip each parameter's gradient to this norm.")
-    precision: Precision = setting("fp32", "NAME", "The precision of the dense layers.")
+    precision: Precision = setting(
+        "auto", "NAME", "The dense layers' precision. auto is bf16 to tune an encoder on a GPU."
+    )
     optimizer: OptimizerName | None = setting(None, "NAME", "The optimizer.", optional=True)
     loss: Loss = setting("softmax", "NAME", "Use hierarchical for very many labels.", optional=True)
     class_weights: str | None = setting(
@@ -72,7 +74,12 @@ class TrainSettings(Settings):
     width: int | None = setting(
         None, "N", "bilstm: the hidden size in each direction.", least=1, most=8_192, optional=True
     )
-    pooling: Pooling | None = setting(None, "NAME", "bilstm: the states to pool.", optional=True)
+    pooling: Pooling | None = setting(
+        None,
+        "NAME",
+        "The states to pool: mean, or ends for bilstm and cls for bert.",
+        optional=True,
+    )
     dense: int | None = setting(
         None, "N", "bilstm: the size of an extra dense layer.", least=0, most=65_536, optional=True
     )
@@ -81,6 +88,14 @@ class TrainSettings(Settings):
     )
     freeze: bool | None = setting(
         None, None, "Whether pretrained weights are frozen.", off="--tune", optional=True
+    )
+    head_lr: float | None = setting(
+        None,
+        "RATE",
+        "bert: the output layer's learning rate. 0 means that of the rest.",
+        least=0,
+        most=1_000,
+        optional=True,
     )
     mask_position: int | None = setting(
         None, "N", "fill-mask: mask this position, not random ones.", least=1, optional=True
@@ -91,6 +106,9 @@ class TrainSettings(Settings):
         if not re.fullmatch(r".+\.py:\w+", self.model):
             require_choice("--model", self.model, [*MODELS, "FILE.py:CLASS"])
         self._normalize("vectors", self.vectors and str(self.vectors))
+        self._normalize("init", self.init and str(self.init))
+        if self.precision == "auto" and (self.freeze or not self.model_entry.needs_encoder):
+            self._normalize("precision", "fp32")
         for flag, value in (("--lr", self.lr), ("--clip", self.clip)):
             require(value is None or 0 < value <= 1e38, f"{flag} must be above 0 and at most 1e38.")
 

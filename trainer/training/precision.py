@@ -1,4 +1,4 @@
-"""`--precision bf16`: autocast, avoiding the two things that cuDNN does badly under it."""
+"""`--precision`: when to use bf16, and autocast without the two things that cuDNN does badly under it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,8 +9,17 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from gramshard.schemas.train_settings import TrainSettings
+
 # cuDNN's attention is left out: it plans anew for each batch width, which is slower than the step.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+def uses_bf16(settings: TrainSettings, device: torch.device) -> bool:
+    """Return whether to train in bf16. `auto` does so on the GPUs that need not emulate it."""
+    if settings.precision == "auto":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return settings.precision == "bf16"
 
 
 @contextmanager

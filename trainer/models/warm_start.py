@@ -1,0 +1,173 @@
+"""`--init`: start from an earlier model's weights. Ids are matched by text, and labels by name."""
+
+from dataclasses import replace
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from gramshard.inference.fasttext.detection import refuse_fasttext_file
+from gramshard.inference.stored_model import StoredModel
+from gramshard.readers.labels import label_key
+from gramshard.runtime.errors import require
+from gramshard.runtime.messages import listed
+from gramshard.runtime.ragged import Array
+from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.model_manifest import ModelManifest
+from gramshard.schemas.registry import MODELS
+from gramshard.schemas.train_settings import TrainSettings
+from gramshard.schemas.vocabulary import UNKNOWN, Vocabulary, pack_pairs
+from gramshard.storage.paths import as_path
+from gramshard.text.encoding import Encoder
+from gramshard.text.kernels.key_table import ABSENT
+from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
+from gramshard.trainer.models.base import Model
+
+Weights = dict[str, Tensor]
+_SHAPES = ("dim", "layers", "width", "dense")
+
+
+def earlier_model(init: str) -> ModelManifest:
+    """Return the manifest of the model that `--init` names."""
+    refuse_fasttext_file(as_path(init), "--init")
+    return ModelManifest.load(as_path(init))
+
+
+def inherited_settings(settings: TrainSettings) -> TrainSettings:
+    """Fill in the settings that give the earlier weights their shapes and their meaning."""
+    if not settings.init:
+        return settings
+    manifest = earlier_model(settings.init)
+    earlier = manifest.settings
+    require(
+        _kind(earlier) == _kind(settings),
+        f"--model {settings.model} cannot start from {settings.init}, which was trained with "
+        f"--model {earlier.model}.",
+    )
+    require(
+        not (manifest.quantized and earlier.model == "fasttext"),
+        f"{settings.init} is quantized, and has lost its embeddings. Give --init the full model.",
+    )
+    if earlier.model != settings.model:
+        return settings
+    for name in _SHAPES:
+        size = getattr(earlier, name)
+        fits = size is None or getattr(settings, name) in (None, size)
+        require(fits, f"--{name} must be {size}, as in {settings.init}, or be left out.")
+    values = {name: getattr(earlier, name) for name in (*_SHAPES, "pooling", "feature_weights")}
+    if earlier.model == "bert":
+        values["pooling"] = earlier.pooling or "cls"
+    return replace(settings, **{n: x for n, x in values.items() if getattr(settings, n) is None})
+
+
+@torch.no_grad()
+def warm_start(model: Model, dataset: Dataset) -> list[str]:
+    """Copy the earlier weights into an initialized model, and return remarks on what was reused."""
+    if not (init := model.spec.settings.init):
+        return []
+    stored = StoredModel.load(as_path(init))
+    weights, vocabulary = stored.weights(safetensors.torch.load), model.spec.vocabulary
+    if model.spec.settings.model_entry.needs_encoder:
+        require(
+            stored.vocabulary.tokens.equals(vocabulary.tokens),
+            f"{init} has another encoder. Build with --tokenizer {stored.manifest.text.tokenizer}.",
+        )
+    ids = _earlier_ids(vocabulary, stored.vocabulary)
+    _copy_body(model, stored, weights, ids)
+    known = np.count_nonzero(ids[vocabulary.reserved : len(vocabulary)] != ABSENT)
+    total = len(vocabulary) - vocabulary.reserved
+    remarks = [f"started from {init}, which knew {known:,} of these {total:,} tokens and n-grams"]
+    if dataset.manifest.settings.text_settings != stored.manifest.text:
+        remarks.append("that model had other text settings, so only equal tokens were matched")
+    return remarks + _copy_head(model, stored.manifest, weights, dataset)
+
+
+def _kind(settings: TrainSettings) -> str:
+    """Name the models that share weights. A classifier can start from a fill-mask model."""
+    if settings.model_entry.needs_encoder:
+        return "encoder"
+    return settings.model if settings.model in MODELS else "own"
+
+
+def _earlier_ids(vocabulary: Vocabulary, earlier: Vocabulary) -> Array:
+    """Return the id that each id's text had in the earlier vocabulary, or `ABSENT`."""
+    encoder, first, pairs = Encoder(earlier), vocabulary.first_bigram, vocabulary.pairs()
+    ids = np.full(vocabulary.size, ABSENT, np.int64)
+    ids[:first] = encoder.ids_of(vocabulary.tokens)
+    ids[ids == UNKNOWN] = ABSENT
+    if not earlier.reserved:  # among word pieces, that id is an ordinary one
+        ids[:first][vocabulary.tokens.to_numpy(False) == earlier.text_of(UNKNOWN)] = UNKNOWN
+    shared = min(vocabulary.reserved, earlier.reserved)
+    ids[: vocabulary.reserved] = ABSENT
+    ids[:shared] = np.arange(shared)
+    for _ in ("bigrams", "trigrams"):
+        left, right = (ids[side] for side in np.divmod(pairs, 1 << 32))
+        packed = np.where((left == ABSENT) | (right == ABSENT), ABSENT, pack_pairs(left, right))
+        ids[first : len(vocabulary)] = encoder.ids_of_pairs(packed)
+    if vocabulary.subwords == earlier.subwords:
+        ids[len(vocabulary) :] = np.arange(len(earlier), earlier.size)
+    return ids
+
+
+def _copy_body(model: Model, stored: StoredModel, weights: Weights, ids: Array) -> None:
+    """Copy embedding tables by id, and the rest by name. Statistics of ids stay the dataset's."""
+    new, old = model.spec.vocabulary, stored.vocabulary
+    by_id = {(new.size, old.size), (new.first_bigram, old.first_bigram)}
+    if model.spec.settings.model_entry.needs_encoder:
+        by_id = set()
+    modules, buffers = model.named_modules(), dict(model.named_buffers())
+    tables = {f"{n}.weight" for n, x in modules if isinstance(x, SparseEmbedding | nn.Embedding)}
+    for name, tensor in model.state_dict().items():
+        if name.startswith("head."):
+            continue
+        source = weights.get(name, torch.zeros(0))
+        is_by_id = (*tensor.shape[:1], *source.shape[:1]) in by_id
+        if is_by_id and name in tables and tensor.shape[1:] == source.shape[1:]:
+            _copy_rows(tensor, source, ids[: len(tensor)])
+        elif not (is_by_id and name in buffers and "." not in name):
+            require(
+                tensor.shape == source.shape,
+                f"The weights in {stored.root} do not fit this model, at {name}. "
+                "Use the same settings and encoder, or leave --init out.",
+            )
+            tensor.copy_(source)
+
+
+def _copy_head(
+    model: Model, earlier: ModelManifest, weights: Weights, dataset: Dataset
+) -> list[str]:
+    """Copy a linear head's rows by label. Any other head is copied whole, or not at all."""
+    settings, manifest = model.spec.settings, dataset.manifest
+    head = model.head.state_dict(prefix="head.")
+    fresh = ["its output layer did not fit these labels or settings, so a new one was trained"]
+    fits = all(x in weights and weights[x].shape[1:] == head[x].shape[1:] for x in head)
+    if not fits or earlier.settings.model_entry.needs_labels != settings.model_entry.needs_labels:
+        return fresh
+    if not settings.model_entry.needs_labels:
+        model.load_state_dict({name: weights[name] for name in head}, strict=False)
+        return []
+    labels, places = (
+        manifest.trained_labels,
+        {label_key(x): n for n, x in enumerate(earlier.labels)},
+    )
+    rows = np.array([places.get(label_key(label), ABSENT) for label in labels])
+    if earlier.labels_to_a_row != manifest.settings.labels:
+        return fresh
+    if labels == earlier.labels:
+        model.load_state_dict({name: weights[name] for name in head}, strict=False)
+    elif settings.loss == "softmax":
+        for name, tensor in head.items():
+            _copy_rows(tensor, weights[name], rows)
+    else:
+        return fresh
+    remarks = [f"it knew {np.count_nonzero(rows != ABSENT):,} of these {len(labels):,} labels"]
+    if lost := [earlier.labels[at] for at in np.setdiff1d(np.arange(len(earlier.labels)), rows)]:
+        remarks.append(f"its labels that have no rows here were dropped: {listed(lost)}")
+    return remarks
+
+
+def _copy_rows(target: Tensor, source: Tensor, rows: Array) -> None:
+    """Set each row of `target` to the row of `source` that `rows` gives, unless it is `ABSENT`."""
+    found = np.flatnonzero(rows != ABSENT)
+    target[torch.from_numpy(found)] = source[torch.from_numpy(rows[found])].to(target.dtype)
