@@ -18,7 +18,7 @@ from gramshard.trainer import ShardStream
 from gramshard.trainer.layers.heads import HierarchicalSoftmax
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding, TensorBags
 from gramshard.trainer.optim import fused_step
-from gramshard.trainer.optim.optimizers import clip_gradients, lr_decay
+from gramshard.trainer.optim.optimizers import clip_gradients, lr_factor
 from gramshard.trainer.training.setup import fill_defaults
 
 WEIGHT_OF = np.array([0, 0, 0.5, 1, 2, 3, 0.1, 4], np.float32)
@@ -78,7 +78,7 @@ def test_clipping_adds_up_a_sparse_gradient_first():
 
 
 def test_schedules():
-    rates = {name: lr_decay(name, 1 / 3) for name in ("linear", "cosine", "constant")}
+    rates = {name: lr_factor(name, 0, 1, 3) for name in ("linear", "cosine", "constant")}
     assert rates == pytest.approx({"linear": 2 / 3, "cosine": 0.75, "constant": 1})
 
 

@@ -54,7 +54,8 @@ class FastText(Model):
 
     @classmethod
     def gains_from_gpu(cls, settings: TrainSettings, manifest: Manifest) -> bool:
-        is_plain = settings.optimizer in (None, "sgd") and not settings.clip
+        clips = settings.clip or settings.max_grad_norm
+        is_plain = settings.optimizer in (None, "sgd") and not clips
         head_floats = len(manifest.trained_labels) * (settings.dim or 0)
         has_large_head = settings.loss == "softmax" and head_floats >= _GPU_HEAD_FLOATS
         return not is_plain or settings.precision == "bf16" or has_large_head

@@ -74,8 +74,15 @@ class TorchOptimizer(Optimizer):
             part.load_state_dict(part.state_dict() | {"state": values})
 
 
-def lr_decay(schedule: str, progress: float) -> float:
-    """Return the learning rate's multiplier once the fraction `progress` of all steps is done."""
+def lr_factor(schedule: str, warmup: float, done: int, total: int) -> float:
+    """Return the learning rate's multiplier once `done` of `total` updates are done.
+
+    `warmup` is a share of the updates or, from 1, their number. The schedule takes the rest.
+    """
+    rising = min(math.ceil(warmup * total if warmup < 1 else warmup), total)
+    if done < rising:
+        return (done + 1) / (rising + 1)
+    progress = (done - rising) / (total - rising)
     if schedule == "linear":
         return 1 - progress
     if schedule == "cosine":
@@ -98,3 +105,9 @@ def clip_gradients(parameters: Iterable[nn.Parameter], max_norm: float) -> None:
         if parameter.grad is not None:
             values = merged_gradient(parameter)
             values.mul_((max_norm / values.norm()).clamp(max=1))
+
+
+def clip_global_norm(parameters: Iterable[nn.Parameter], max_norm: float) -> None:
+    """Scale all gradients alike, so that together they have a norm of at most `max_norm`."""
+    gradients = [merged_gradient(x) for x in parameters if x.grad is not None]
+    torch._foreach_mul_(gradients, (max_norm / nn.utils.get_total_norm(gradients)).clamp(max=1))

@@ -2,14 +2,13 @@
 
 import inspect
 import time
-from contextlib import nullcontext
+from itertools import islice
 
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from gramshard.inference.thresholds import ThresholdCounts
-from gramshard.runtime.hashing import random_ints
 from gramshard.runtime.progress import Progress
 from gramshard.runtime.ragged import Array
 from gramshard.runtime.signals import catch_stop_requests
@@ -21,15 +20,15 @@ from gramshard.trainer.distributed.devices import explaining_gpu_memory
 from gramshard.trainer.distributed.process_group import ProcessGroup
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
 from gramshard.trainer.models.base import Model
-from gramshard.trainer.optim.optimizers import Optimizer, clip_gradients, lr_decay
+from gramshard.trainer.optim.optimizers import Optimizer
 from gramshard.trainer.training.checkpointer import Checkpointer, open_checkpointer
 from gramshard.trainer.training.checkpoints import RunState, ValidationScore
 from gramshard.trainer.training.encoder_cache import encode_split
 from gramshard.trainer.training.job import TrainJob
 from gramshard.trainer.training.monitor import Monitor
-from gramshard.trainer.training.precision import in_bf16, keep_recurrent_layers_in_fp32
-from gramshard.trainer.training.prefetch import open_stream, prefetch
+from gramshard.trainer.training.prefetch import prefetch, training_stream
 from gramshard.trainer.training.setup import untrained_model
+from gramshard.trainer.training.updates import Updater
 from gramshard.trainer.training.validation import Validation
 
 
@@ -43,8 +42,8 @@ def run_rank(job: TrainJob, group: ProcessGroup) -> TrainingSummary:
 
 def _run(job: TrainJob, group: ProcessGroup, progress: Progress) -> TrainingSummary:
     started, settings, dataset = time.monotonic(), job.settings, Dataset(job.dataset, job.cache_dir)
-    assert settings.batch_size and settings.epochs
-    stream = open_stream(dataset, "train", settings.batch_size, settings.seed, group)
+    assert settings.epochs
+    stream = training_stream(dataset, settings, group)
     model, remarks = untrained_model(dataset, settings)
     optimizer = model.to(group.device).optimizer()
     checkpointer, restored = open_checkpointer(job, group, model, optimizer)
@@ -91,37 +90,20 @@ def _fit(
     monitor: Monitor,
 ) -> None:
     """Run epochs until the last one, or until early stopping."""
-    model, group = validation.model, validation.group
-    settings = model.spec.settings
-    assert settings.epochs and settings.lr
+    model, settings = validation.model, validation.model.spec.settings
     rows, epoch_steps = stream.dataset.split("train").rows, len(stream)
-    is_bf16 = settings.precision == "bf16"
-    if is_bf16 and group.device.type == "cuda":
-        keep_recurrent_layers_in_fp32(model)
-    is_plain = (group.device.type, settings.precision, settings.clip) == ("cpu", "fp32", None)
+    group = validation.group
     replica = replicate(model, group.size) if group.size > 1 else model
-    fused_step = model.fused_step() if is_plain else None
+    update = Updater(model, replica, optimizer, group, epoch_steps, rows, encoded is not None)
     while not _is_finished(monitor.state, settings):
-        epoch, done = monitor.state.epochs_done, monitor.state.step
-        stream.load_state_dict(stream.state_at(epoch, done - epoch * epoch_steps))
+        epoch, step = monitor.state.epochs_done, monitor.state.step
+        stream.load_state_dict(stream.state_at(epoch, step - epoch * epoch_steps))
         model.train()
         steps = monitor.timed(prefetch(stream, model, epoch, encoded))
-        first_seed = int(random_ints(1, settings.seed, "dropout", group.rank)[0])
-        for step, (batch, inputs, targets) in enumerate(steps, done):
-            decay = lr_decay(settings.schedule, step / (settings.epochs * epoch_steps))
-            if fused_step:
-                loss = fused_step(inputs, targets, settings.lr, decay)
-            else:
-                _seed(first_seed + step, group.device)  # a resumed run drops the same units
-                with in_bf16(group.device) if is_bf16 else nullcontext():
-                    loss = replica(inputs, targets, encoded is not None)
-                # DDP takes the mean over ranks. Rescale, so that every row weighs the same.
-                (loss * group.size / (1 if optimizer.sums_rows else batch.global_rows)).backward()
-                if settings.clip:
-                    clip_gradients(model.parameters(), settings.clip)
-                optimizer.step(settings.lr, decay)
-                model.zero_grad()
-            monitor.end_step(loss, batch.global_rows, settings.lr * decay)
+        while batches := list(islice(steps, settings.accumulate or 1)):
+            loss, lr = update(batches, step)
+            monitor.end_update(loss, [x.batch.global_rows for x in batches], lr)
+            step += len(batches)
         monitor.report()
         monitor.end_epoch(rows, validation.score(), model.is_finite())
 
@@ -148,13 +130,6 @@ def _finalize(
 def _is_finished(state: RunState, settings: TrainSettings) -> bool:
     epochs_without_gain = state.epochs_done - state.best_epoch
     return state.epochs_done == settings.epochs or epochs_without_gain == settings.patience
-
-
-def _seed(seed: int, device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed)
-    else:
-        torch.default_generator.manual_seed(seed)
 
 
 def replicate(model: Model, world_size: int) -> torch.nn.Module:

@@ -52,10 +52,11 @@ class Monitor:
             yield step
             asked = time.monotonic()
 
-    def end_step(self, loss: torch.Tensor, global_rows: int, lr: float) -> None:
-        self._loss += loss.detach()
-        self._steps += 1
-        self._rows += global_rows
+    def end_update(self, loss: torch.Tensor, batch_rows: list[int], lr: float) -> None:
+        """Count an update's steps. Checkpoints are only made here, so they hold no gradients."""
+        self._loss += loss
+        self._steps += len(batch_rows)
+        self._rows += sum(batch_rows)
         self._lr = lr
         if self._steps >= self._steps_between_reports:
             self.report()

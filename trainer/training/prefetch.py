@@ -1,13 +1,14 @@
 """Prepare batches ahead of the step, and copy them to the device while it computes."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from gramshard.runtime.ragged import Array
 from gramshard.runtime.threads import map_ahead
 from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.trainer.data.batch import Batch
 from gramshard.trainer.data.stream import ShardStream
 from gramshard.trainer.distributed.process_group import ProcessGroup
@@ -36,6 +37,19 @@ def open_stream(
     """Return this rank's stream of a split."""
     root, cache_dir = dataset.root, dataset.cache_dir
     return ShardStream(root, split, batch_size, seed, group.rank, group.size, cache_dir)
+
+
+def training_stream(dataset: Dataset, settings: TrainSettings, group: ProcessGroup) -> ShardStream:
+    """Return this rank's stream of the training rows, in batches of the size that was asked for."""
+    size: dict[str, Any] = (
+        {"max_tokens": settings.max_tokens}
+        if settings.max_tokens
+        else {"batch_size": settings.batch_size}
+    )
+    ranks: dict[str, Any] = {"rank": group.rank, "world_size": group.size}
+    return ShardStream(
+        dataset.root, seed=settings.seed, cache_dir=dataset.cache_dir, **size | ranks
+    )
 
 
 def prefetch(

@@ -49,6 +49,9 @@ def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
     if settings.vectors:
         defaults["dim"] = width = vector_width(as_path(settings.vectors))
         require(settings.dim in (None, width), f"--dim must be {width}, as in {settings.vectors}.")
+    if settings.max_tokens:
+        require(not settings.batch_size, "Give --batch-size or --max-tokens, but not both.")
+        defaults["batch_size"] = None
     defaults["patience"] = None if settings.epochs else _PATIENCE
     return replace(settings, **{n: x for n, x in defaults.items() if getattr(settings, n) is None})
 
@@ -67,6 +70,7 @@ def check_fits_in_memory(settings: TrainSettings, manifest: Manifest, ranks: int
         )
     last = manifest.splits["train"].buckets[-1]
     padded = last.max_length * min(last.rows, settings.batch_size or 0)
+    padded = padded or max(last.max_length, settings.max_tokens or 0)
     # An LSTM keeps at least its gates and states, in each direction, for the backward pass.
     if (needed := padded * (settings.layers or 0) * (settings.width or 0) * 12 * 4) > memory:
         raise GramshardError(
