@@ -46,6 +46,8 @@ def _properties(dataset: Dataset) -> dict[str, Properties]:
         rows |= {name: split.rows, f"{name}, truncated": split.truncated}
         rows |= {f"{name}, rejected ({why})": n for why, n in split.rejected_by_reason.items()}
         labels |= {f"{name}: {label}": n for label, n in split.label_counts.items() if n}
+        for figure in ("target_mean", "target_std", "weight_sum"):
+            labels[f"{name}, {figure.replace('_', ' ')}"] = getattr(split, figure)
         vocabulary[f"unknown share of {name}"] = round(unknown_share(split), 4)
         lengths[f"{name}, mean"] = round(split.tokens / split.rows, 1)
         lengths[f"{name}, bucket bounds"] = [bucket.max_length for bucket in split.buckets]

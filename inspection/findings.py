@@ -46,7 +46,7 @@ def find_problems(manifest: Manifest, statistics: Statistics | None) -> list[Fin
     findings = list(_repeated_texts(manifest, statistics.duplicates)) if statistics else []
     if statistics and statistics.near_duplicates:
         findings += _similar_texts(manifest, statistics.near_duplicates)
-    if manifest.settings.labels != "none":
+    if manifest.settings.labels != "none" and manifest.labels:
         findings += [*_missing_labels(manifest), *_imbalance(manifest)]
     findings += [*_unknown_tokens(manifest, statistics), *_truncation(manifest)]
     return sorted(findings, key=lambda x: (x.is_minor, "overlap" not in x.kind, -x.share))
@@ -92,11 +92,12 @@ def _repeated_texts(manifest: Manifest, duplicates: Duplicates) -> Iterator[Find
             share, examples = repeats.rows / manifest.splits[split].rows, _quoted(repeats.examples)
             yield Finding("duplicates", repeats.rows, share, summary, advice, examples)
     if texts := duplicates.conflicts.rows:
-        summary = f"Conflicting labels were found for {counted(texts, 'text')}."
+        kind = "targets" if manifest.settings.is_regression else "labels"
+        summary = f"Conflicting {kind} were found for {counted(texts, 'text')}."
         advice = "Fix them in the files. --dedupe keeps the first row, even if its label is wrong."
         examples = _quoted(duplicates.conflicts.examples)
         share = min(2 * texts / sum(split.rows for split in manifest.splits.values()), 1)
-        yield Finding("conflicting labels", texts, share, summary, advice, examples)
+        yield Finding(f"conflicting {kind}", texts, share, summary, advice, examples)
 
 
 def _missing_labels(manifest: Manifest) -> Iterator[Finding]:

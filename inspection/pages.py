@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from gramshard.inspection import charts
 from gramshard.inspection.findings import find_problems, unknown_share
-from gramshard.inspection.rows import sample_rows
+from gramshard.inspection.rows import extra_texts, label_text, sample_rows
 from gramshard.inspection.tables import (
     ReportTable,
     dataset_tables,
@@ -32,6 +32,7 @@ from gramshard.storage.paths import AnyPath
 
 _SIGNATURE = b'<meta name="generator" content="gramshard">'
 _SAMPLE_ROWS, _SAMPLE_TOKENS = 200, 150  # rows per split, and tokens per row
+_SAMPLE_VALUE_CHARS = 200
 _CHARTED_LABELS, _CURVE_POINTS, _TABLE_ROWS = 15, 200, 500
 Chart = tuple[str, Markup]
 
@@ -50,7 +51,7 @@ def check_page_path(path: AnyPath) -> None:
 def write_dataset_page(dataset: Dataset, path: AnyPath) -> None:
     manifest = dataset.manifest
     statistics = load_statistics(dataset.root, manifest)
-    header = ["split", "row", "label", "tokens", "source"]
+    header = ["split", "row", "label" if manifest.labels else "target", "tokens", "source"]
     sample = list(map(_sample_cells, sample_rows(dataset, _SAMPLE_ROWS)))
     _write(
         path,
@@ -91,7 +92,11 @@ def write_evaluation_page(
 
 def _dataset_charts(manifest: Manifest, statistics: Statistics | None) -> Iterator[Chart]:
     splits, counts = manifest.splits, manifest.splits["train"].label_counts
-    if manifest.settings.labels != "none":
+    if statistics and (targets := statistics.targets):
+        starts = [f"from {start:.4g}" for start, _ in targets["train"].histogram]
+        shares = {x: [n / splits[x].rows for _, n in targets[x].histogram] for x in splits}
+        yield "Rows by target", charts.bars(starts, shares, shares=True)
+    elif manifest.settings.labels != "none":
         labels = sorted(manifest.labels, key=lambda label: -counts[label])[:_CHARTED_LABELS]
         shares = {
             name: [x.label_counts[label] / x.rows for label in labels] for name, x in splits.items()
@@ -146,9 +151,10 @@ def _largest_note(labels: int, shown: int = _CHARTED_LABELS) -> str:
 
 
 def _sample_cells(row: dict[str, Any]) -> list[str]:
-    labels, tokens = ", ".join(row.get("labels", [row["label"]])), row["tokens"]
+    tokens, extras = row["tokens"], (text[:_SAMPLE_VALUE_CHARS] for text in extra_texts(row))
+    source = ", ".join([row["file"], f"row {row['record']}", *extras])
     text = " ".join(tokens[:_SAMPLE_TOKENS]) + (" …" if len(tokens) > _SAMPLE_TOKENS else "")
-    return [row["split"], f"{row['row']:,}", labels, text, f"{row['file']}, row {row['record']}"]
+    return [row["split"], f"{row['row']:,}", label_text(row), text, source]
 
 
 def _write(path: AnyPath, **content: Any) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramshard.readers.labels import label_key
-from gramshard.runtime.errors import GramshardError
+from gramshard.readers.labels import cell_text, label_key
+from gramshard.runtime.errors import GramshardError, require
 from gramshard.runtime.hashing import random_ints, splitmix64
 from gramshard.runtime.messages import listed
 from gramshard.runtime.ragged import Array, Ragged
@@ -48,6 +48,8 @@ def decode_rows(
         raise GramshardError(f"{split} has rows 0 to {described.rows - 1:,}, and no row {first}.")
     blocks, matches = _blocks_of(dataset, split, selection), _matcher(dataset, decoder, selection)
     row_bytes = described.tokens / described.rows * ID_BYTES + ROW_BYTES
+    if dataset.manifest.kept_columns:  # they may outweigh the tokens
+        row_bytes = sum(shard.bytes for shard in described.shards) / described.rows
     per_pass = math.ceil(_BYTES_PER_PASS / row_bytes)
     left, after = described.rows - first if count is None else count, -1
     while left > 0:
@@ -81,6 +83,19 @@ def sample_rows(dataset: Dataset, rows_per_split: int) -> Iterator[dict[str, Any
         yield from (row | {"split": split} for row in decoder.decode(rows))
 
 
+def label_text(row: dict[str, Any]) -> str:
+    """Return a decoded row's labels, or its regression target."""
+    if "target" in row:
+        return cell_text(row["target"])
+    return ", ".join(row.get("labels", [row["label"]]))
+
+
+def extra_texts(row: dict[str, Any]) -> list[str]:
+    """Return a decoded row's weight and kept columns, each as `name=value`."""
+    weight = [("weight", row["weight"])] if "weight" in row else []
+    return [f"{name}={cell_text(x)}" for name, x in (*weight, *row.get("columns", {}).items())]
+
+
 class _Decoder:
     """Turns stored ids back into tokens, label names and file paths."""
 
@@ -99,6 +114,8 @@ class _Decoder:
                 row["label"] = None if row["label"] is None else names[row["label"]]
                 if "labels" in row:
                     row["labels"] = [names[label] for label in row["labels"]]
+                for name in row.keys() & {"target", "weight"}:  # 0.1, and not 0.10000000149
+                    row[name] = float(str(np.float32(row[name])))
                 row["file"] = self._manifest.inputs[row["file"]].path
                 yield row
 
@@ -128,6 +145,7 @@ def _matcher(
 ) -> Callable[[pa.RecordBatch], Array]:
     needs = [("tokens", _token_id(dataset, decoder.words, token)) for token in selection.tokens]
     if selection.label is not None:
+        require(dataset.manifest.labels, "A regression dataset has no labels. Leave out --label.")
         ids = {label_key(name): at for at, name in enumerate(dataset.manifest.labels)}
         if label_key(selection.label) not in ids:
             labels = listed(dataset.manifest.labels)

@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,6 +15,8 @@ from gramshard.schemas.shards.files import ROW_SCHEMA, UNREADABLE
 from gramshard.storage.files import checksum
 from gramshard.storage.paths import AnyPath
 
+_SHOWN_VALUES = 3
+
 
 def describe_shard(path: AnyPath) -> dict[str, Any]:
     with path.open("rb") as source:
@@ -23,7 +26,7 @@ def describe_shard(path: AnyPath) -> dict[str, Any]:
         raise GramshardError(f"{path} is not a gramshard dataset, model or shard.")
     data = path.read_bytes()
     entry = _manifest_entry(path, data)
-    rows = _decode(path, data)
+    rows, extras = _decode(path, data)
     lengths = pc.list_value_length(rows["tokens"]).to_numpy()
     counts = sorted(Counter(rows["label"].drop_null().to_pylist()).items())
     names = entry.pop("labels", None)
@@ -36,6 +39,7 @@ def describe_shard(path: AnyPath) -> dict[str, Any]:
         "shortest": int(lengths.min()),
         "longest": int(lengths.max()),
         "label_counts": {names[label] if names else str(label): n for label, n in counts},
+        **extras,
         **entry,
     }
 
@@ -56,15 +60,33 @@ def _manifest_entry(path: AnyPath, data: bytes) -> dict[str, Any]:
     return {}
 
 
-def _decode(path: AnyPath, data: bytes) -> pa.Table:
+def _decode(path: AnyPath, data: bytes) -> tuple[pa.Table, dict[str, Any]]:
+    """Return the columns that every shard has, and a description of the others."""
     with suppress(*UNREADABLE):
         if data.startswith(b"ARROW1"):
-            rows = pa.ipc.open_file(data).read_all().select(ROW_SCHEMA.names).cast(ROW_SCHEMA)
+            table = pa.ipc.open_file(data).read_all()
+            table.validate(full=True)
+            columns = dict(zip(table.schema.names, table.columns, strict=True))
         else:
             members = data.removesuffix(tar_rows.END_OF_ARCHIVE)
-            rows = pa.table(tar_rows.decode_rows(members, ROW_SCHEMA))
+            columns = tar_rows.decode_columns(members, ROW_SCHEMA)
+        rows = pa.table(columns, schema=ROW_SCHEMA)
         rows.validate(full=True)
         required = rows.drop_columns("label").columns
         if len(rows) and not any(column.null_count for column in required):
-            return rows
+            return rows, _describe_extras(columns)
     raise DamagedFileError(f"{path} is damaged, or is not one of gramshard's shards.")
+
+
+def _describe_extras(columns: dict[str, Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    if "target" in columns:
+        targets = np.asarray(columns["target"], np.float64)
+        found |= {"target_mean": float(targets.mean()), "target_std": float(targets.std())}
+    if "weight" in columns:
+        found["weight_sum"] = float(np.asarray(columns["weight"], np.float64).sum())
+    if "columns" in columns:
+        first = columns["columns"][:_SHOWN_VALUES]
+        first = first if isinstance(first, list) else first.to_pylist()
+        found["columns"] = {name: [row[name] for row in first] for name in first[0]}
+    return found

@@ -32,6 +32,11 @@ def describe_vocabulary(manifest: Manifest) -> str:
     return f"vocabulary: {size}, by the tokenizer {manifest.settings.tokenizer}"
 
 
+def describe_target(manifest: Manifest) -> str:
+    train = manifest.splits["train"]
+    return f"target: mean {train.target_mean:.4g}, standard deviation {train.target_std:.4g}"
+
+
 def describe_dataset(manifest: Manifest) -> list[str]:
     coverage = 1 - unknown_share(manifest.splits["train"])
     return [
@@ -89,9 +94,23 @@ def dataset_tables(manifest: Manifest, statistics: Statistics | None) -> list[Re
         for name, split in splits.items()
         for reason, rows in split.rejected_by_reason.items()
     ]
+    targets = [
+        [name, *(f"{n:.6g}" for n in (split.target_mean, split.target_std, x.lowest, x.highest))]
+        for name, split in splits.items()
+        if statistics and statistics.targets and (x := statistics.targets[name])
+    ]
+    weights = [
+        [name, f"{split.weight_sum:,.6g}", f"{split.weight_sum / split.rows:.6g}"]
+        for name, split in splits.items()
+        if split.weight_sum is not None
+    ]
+    kept = [[name, kind] for name, kind in manifest.kept_columns.items()]
     tables = [
         ReportTable("Splits", [*header, "size"], [_split_row(*each) for each in splits.items()]),
         ReportTable("Classes", ["label", *splits, "share of train"], list(_class_rows(manifest))),
+        ReportTable("Targets", ["split", "mean", "std", "lowest", "highest"], targets),
+        ReportTable("Weights", ["split", "sum", "mean"], weights),
+        ReportTable("Kept columns", ["name", "type"], kept, is_text=True),
         *([_length_table(statistics)] if statistics else ()),
         _bucket_table(splits["train"], statistics),
         *(_ngram_tables(statistics) if statistics else ()),

@@ -1,7 +1,9 @@
-"""Checking a whole dataset against its manifest, is_multi_label shards at a time."""
+"""Checking a whole dataset against its manifest, several shards at a time."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -36,6 +38,7 @@ class _ShardCheck:
     rows: list[Array] = field(default_factory=list)
     labels: list[Array] = field(default_factory=list)
     without_labels: int = 0
+    sums: Counter[str] = field(default_factory=Counter)  # see `_sums_in`
 
 
 def find_faults(dataset: Dataset, show_progress: bool = False) -> list[str]:
@@ -113,6 +116,7 @@ def _split_faults(
     faults = [f"{index} is not an index of {name}."] if has_index and not blocks else []
     seen, total, without_labels = np.zeros(split.rows, bool), 0, 0
     label_rows = np.zeros(len(manifest.labels), np.int64)
+    sums: Counter[str] = Counter()
     checks = threads.map(partial(_check_shard, dataset, split, blocks), range(len(split.shards)))
     for shard, checked in zip(split.shards, checks, strict=True):
         faults += dict.fromkeys(checked.faults)
@@ -120,15 +124,17 @@ def _split_faults(
             seen[rows], total = True, total + len(rows)
             np.add.at(label_rows, labels, 1)
         without_labels += checked.without_labels
+        sums.update(checked.sums)
         progress.advance(shard.rows)
     if faults or not blocks:  # wrong totals would only repeat these faults
         return faults
     if not seen.all() or total != split.rows:
         faults.append(f"{name} does not hold each of its {split.rows:,} rows exactly once.")
     counts = [split.label_counts.get(label) for label in manifest.labels]
-    if (label_rows.tolist(), without_labels) != (counts, split.rows_without_labels):
+    unlabelled = split.rows if manifest.settings.is_regression else split.rows_without_labels
+    if (label_rows.tolist(), without_labels) != (counts, unlabelled):
         faults.append(f"{name} has other label counts than the manifest says.")
-    return faults + list(_count_faults(name, split))
+    return [*faults, *_count_faults(name, split), *_sum_faults(name, split, sums)]
 
 
 def _count_faults(name: str, split: Split) -> Iterator[str]:
@@ -138,6 +144,20 @@ def _count_faults(name: str, split: Split) -> Iterator[str]:
         yield f"{name} has other rows in its buckets than the manifest says."
     if split.rows_read != split.rows + split.rejected:
         yield f"{name} has rows that were read, and neither kept nor rejected."
+
+
+def _sums_in(block: pa.RecordBatch) -> dict[str, float]:
+    """Return the sums of the block's targets and of its weights, if it has them."""
+    names = (name for name in ("target", "weight") if name in block.schema.names)
+    return {name: block[name].to_numpy().sum(dtype=np.float64) for name in names}
+
+
+def _sum_faults(name: str, split: Split, sums: Mapping[str, float]) -> Iterator[str]:
+    expected = {"target": (split.target_mean or 0) * split.rows, "weight": split.weight_sum or 0}
+    margins = {"target": 1e-9 * (split.target_std or 0) * split.rows, "weight": 0}
+    for column, found in sums.items():
+        if not math.isclose(found, expected[column], abs_tol=margins[column]):
+            yield f"{name} has other {column}s than the manifest says."
 
 
 def _blocks_by_shard(dataset: Dataset, name: str) -> list[Array] | None:
@@ -169,6 +189,7 @@ def _check_shard(
                 checked.rows.append(rows["row"].to_numpy().copy())  # lets the shard be freed
                 checked.labels.append(_labels_in(rows).copy())
                 checked.without_labels += rows["label"].null_count
+                checked.sums.update(_sums_in(rows))
         if total != shard.rows:
             checked.faults.append(f"{path} has {total:,} rows, not {shard.rows:,}.")
     except DamagedFileError as error:
@@ -195,7 +216,7 @@ def _decode(dataset: Dataset, data: pa.Buffer, blocks: Array) -> Iterator[pa.Rec
 
 def _labels_in(block: pa.RecordBatch) -> Array:
     is_multi_label = "labels" in block.schema.names
-    return np.asarray(block["labels"].flatten() if is_multi_label else block["label"])
+    return np.asarray(block["labels"].flatten() if is_multi_label else block["label"].drop_null())
 
 
 def _out_of_range(
@@ -206,7 +227,7 @@ def _out_of_range(
     first_token = 0 if manifest.settings.pretrained else vocabulary.UNKNOWN
     first_bigram = manifest.vocab.first_bigram
     shortest = split.buckets[bucket - 1].max_length + 1 if bucket else 0
-    ranges: dict[str, tuple[Array, int, int]] = {
+    ranges: dict[str, tuple[Array, float, float]] = {
         "a row number": (block["row"].to_numpy(), 0, split.rows),
         "a label": (_labels_in(block), 0, len(manifest.labels)),
         "a file number": (block["file"].to_numpy(), 0, len(manifest.inputs)),
@@ -214,4 +235,7 @@ def _out_of_range(
         "a bigram id": (bigrams.values, first_bigram, manifest.vocab.size),
         "a length": (tokens.lengths, shortest, split.buckets[bucket].max_length + 1),
     }
-    return [what for what, (x, low, stop) in ranges.items() if ((x < low) | (x >= stop)).any()]
+    for name, least in (("target", np.finfo(np.float32).min), ("weight", 0)):
+        if name in block.schema.names:
+            ranges[f"a {name}"] = block[name].to_numpy(), least, np.inf
+    return [what for what, (x, low, stop) in ranges.items() if not ((low <= x) & (x < stop)).all()]

@@ -20,7 +20,14 @@ from gramshard.runtime.progress import Progress
 from gramshard.schemas.keywords import implemented_by
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.recipes import with_recipe
-from gramshard.schemas.settings import BuildFiles, CleanMode, LabelMode, RunnerSettings, ShardFormat
+from gramshard.schemas.settings import (
+    BuildFiles,
+    CleanMode,
+    LabelMode,
+    RunnerSettings,
+    ShardFormat,
+    Task,
+)
 from gramshard.storage.output import folders_in_use, needs_writing
 from gramshard.storage.paths import AnyPath, StrPath, as_path
 
@@ -107,6 +114,9 @@ def build(  # type: ignore[empty-body]
     quote: str | None = None,
     max_rejected: float = 0.01,
     labels: LabelMode | None = None,
+    task: Task = "classification",
+    keep_column: str | int | Sequence[str | int] = (),
+    weight: str | int | None = None,
     label_names: StrPath | None = None,
     vocab_from: StrPath | None = None,
     tokenizer: str = "auto",

@@ -10,6 +10,7 @@ from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.launch import library_versions
 from gramshard.pipelines.planning.auto_settings import detect_settings
 from gramshard.pipelines.planning.base_vocabulary import RULES_FILE, BaseVocabulary
+from gramshard.pipelines.planning.input_layouts import check_pair, extra_columns
 from gramshard.pipelines.planning.sources import SOURCES_FILE, FileState, Input, Sources, plan_reads
 from gramshard.pipelines.workflow import build_workflow
 from gramshard.readers.detection import detect_layout, refuse_unused_settings
@@ -86,6 +87,9 @@ def prepare(request: BuildRequest) -> PreparedBuild:
     defaults = tokenizer_class(str(request.settings.get("tokenizer"))).DEFAULTS
     keywords = base.merge_settings(request.settings) if base else defaults | request.settings
     reading, asked = ReadSettings.take_from(keywords), BuildSettings.take_from(keywords)
+    if asked.is_regression:
+        given = {"label_separator": reading.label_separator, "label_names": request.label_names}
+        require_unset(given, "is for classes, and not for --task regression")
     groups = expand_splits(request.files)
     paths = (path for split in groups.values() for group in split for path in group)
     partitions = varying_partitions(paths)
@@ -99,7 +103,7 @@ def prepare(request: BuildRequest) -> PreparedBuild:
         given = {"label_separator": request.settings.get("label_separator")}
         require_unset(given, "is only for multi-label data")
     require(not (request.label_names and asked.labels == "none"), "--label-names needs labels.")
-    labels_are_detected = "labels" not in keywords
+    labels_are_detected = "labels" not in keywords and not asked.is_regression
     settings, reading = detect_settings(asked, reading, first, labels_are_detected)
     names = read_label_names(request.label_names) if request.label_names else None
     states = list(fetch_each(first.path, _state_of, (file.path for file in files)))
@@ -150,7 +154,8 @@ def _find_files(
 
     A folder or glob may include empty files, as Spark's output does, but not only empty ones.
     """
-    is_first, mode = True, settings.labels
+    first: Columns | None = None
+    mode = settings.labels
     for split, groups in splits.items():
         left, checked = settings.limit, 0
         for at, group in enumerate(groups):
@@ -159,14 +164,17 @@ def _find_files(
             for path in group:
                 layout = None
                 if checked < _FILES_CHECKED or left:
+                    extras = extra_columns(settings, first, split)
                     try:
-                        layout = detect_layout(path, reading, like, None, mode, label, partitions)
+                        layout = detect_layout(
+                            path, reading, first or like, None, mode, label, partitions, extras
+                        )
                     except EmptyFileError:
                         if has_rows or path != group[-1]:
                             continue
                         raise
-                    like = layout.columns if is_first else like
-                    is_first, checked = False, checked + 1
+                    check_pair(settings, layout)
+                    first, checked = first or layout.columns, checked + 1
                 has_rows = True
                 yield _File(path, split, len(group) > 1, layout, left, label)
                 if layout and left:

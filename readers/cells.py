@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,9 @@ from gramshard.readers.labels import cell_text
 from gramshard.readers.layout import FileLayout
 from gramshard.readers.limits import MAX_ROW_CHARS, row_too_long
 from gramshard.readers.rejects import Reject
+from gramshard.readers.values.kept import kept_from_python
 from gramshard.runtime.ragged import Array
+from gramshard.schemas.manifest import Columns
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _ROW_OVERHEAD = 16  # so that empty rows fill a batch too
@@ -28,6 +30,7 @@ class Cells:
     malformed: list[Reject]
     content: Callable[[int], str]  # returns a row's original text, to report a rejected row
     source: Any = None  # the rows in their original types: an Arrow table, or `Row`s and `Reject`s
+    kept: Mapping[int, pa.StructArray] = field(default_factory=dict)  # see `readers.values.kept`
 
 
 class Row(NamedTuple):
@@ -59,18 +62,19 @@ def batch_rows(
         pending.append(row)
         size += len(row.content) + _ROW_OVERHEAD
         if size >= batch_chars:
-            yield _to_cells(pending, wanted, layout.columns.label)
+            yield _to_cells(pending, wanted, layout.columns)
             pending, size = [], 0
     if pending:
-        yield _to_cells(pending, wanted, layout.columns.label)
+        yield _to_cells(pending, wanted, layout.columns)
 
 
-def _to_cells(pending: list[Row | Reject], wanted: list[int], label: int | None) -> Cells:
+def _to_cells(pending: list[Row | Reject], wanted: list[int], chosen: Columns) -> Cells:
     rows = [row for row in pending if isinstance(row, Row)]
     malformed = [row for row in pending if isinstance(row, Reject)]
     records = np.array([row.record for row in rows], np.int64)
     columns = {}
     for at in wanted:
-        as_cell = label_cell if at == label else cell_text
+        as_cell = label_cell if at == chosen.label else cell_text
         columns[at] = string_array([as_cell(row.values[at]) for row in rows])
-    return Cells(records, columns, malformed, lambda at: rows[at].content, source=pending)
+    kept = {at: kept_from_python([row.values[at] for row in rows]) for at in chosen.kept.values()}
+    return Cells(records, columns, malformed, lambda at: rows[at].content, pending, kept)

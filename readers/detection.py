@@ -8,7 +8,7 @@ from gramshard.readers.files.partitions import label_partition, partitions_of, v
 from gramshard.readers.formats import FORMATS
 from gramshard.readers.formats.base import FileStart
 from gramshard.readers.labels import label_key
-from gramshard.readers.layout import FileLayout, ReadRequest
+from gramshard.readers.layout import NO_EXTRAS, ExtraColumns, FileLayout, ReadRequest
 from gramshard.runtime.errors import AmbiguousError, EmptyFileError, GramshardError, require_unset
 from gramshard.runtime.messages import listed
 from gramshard.schemas.manifest import Columns, LabelForm
@@ -27,6 +27,7 @@ def detect_layout(
     labels: str = "one",
     label: str | None = None,
     partitions: Sequence[str] = (),
+    extras: ExtraColumns = NO_EXTRAS,
 ) -> FileLayout:
     """Return the file's layout, or raise one error that names every flag needed to read it.
 
@@ -34,7 +35,7 @@ def detect_layout(
     `known_labels`, the labels of a model, are given, only the file's texts are read. If `label` is
     given, every row has that label. The folder keys in `partitions` count as columns.
     """
-    request = ReadRequest(path, settings, like, () if labels == "none" else known_labels)
+    request = ReadRequest(path, settings, like, () if labels == "none" else known_labels, extras)
     problems: list[str] = []
     while True:
         try:
@@ -50,8 +51,9 @@ def detect_layout(
                 raise
         if problems:
             raise GramshardError(" Also, ".join(problems))
+        _check_extras(layout, extras)
         chosen = {"labels": labels, "label_separator": settings.label_separator}
-        return layout.model_copy(update=chosen)
+        return layout.model_copy(update=chosen | {"has_target": extras.target})
 
 
 def detect_layouts(
@@ -61,6 +63,7 @@ def detect_layouts(
     known_labels: Collection[str] | None = None,
     labels: str = "one",
     label: str | None = None,
+    extras: ExtraColumns = NO_EXTRAS,
 ) -> list[FileLayout]:
     """Return the layouts of the files that one input name expands to.
 
@@ -70,13 +73,14 @@ def detect_layouts(
     for file in files:
         try:
             layouts.append(
-                detect_layout(file, settings, like, known_labels, labels, label, partitions)
+                detect_layout(file, settings, like, known_labels, labels, label, partitions, extras)
             )
         except EmptyFileError:
             if not layouts and file == files[-1]:
                 raise
         else:
             like = like or (None if known_labels else layouts[0].columns)
+            extras = extras._replace(first=layouts[0].columns, required=False)
     refuse_unused_settings(settings, layouts)
     return layouts
 
@@ -94,6 +98,16 @@ def refuse_unused_settings(settings: ReadSettings, layouts: Sequence[FileLayout]
 def read_cells(layout: FileLayout, wanted: list[int], batch_chars: int) -> Iterator[Cells]:
     """Yield the file's `wanted` columns, in batches of about `batch_chars` characters."""
     return FORMATS[layout.format].read(layout, wanted, batch_chars)
+
+
+def _check_extras(layout: FileLayout, extras: ExtraColumns) -> None:
+    """Raise an error if extra columns are needed from a file that is not a table."""
+    lacks_weight = extras.weight is not None and layout.columns.weight is None
+    if extras.required and (lacks_weight or (extras.keep and not layout.columns.kept)):
+        flag = "--weight" if lacks_weight else "--keep-column"
+        raise GramshardError(
+            f"{layout.path} has no column for {flag}. Use a table, such as CSV or JSON Lines."
+        )
 
 
 def _describe_labelled(

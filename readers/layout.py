@@ -6,11 +6,30 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from gramshard.readers.sniffing.sample import name_key
+from gramshard.readers.sniffing.sample import ColumnSample, name_key
 from gramshard.schemas.manifest import Columns, LabelForm
 from gramshard.schemas.settings import ReadSettings
 from gramshard.storage.files import PathText, Struct
 from gramshard.storage.paths import AnyPath, PathField
+
+
+class ExtraColumns(NamedTuple):
+    """What to read for each row besides its text and its classes. Columns are given as in flags."""
+
+    target: bool = False  # whether the label is a number, for regression
+    weight: str | None = None
+    keep: Sequence[str] = ()
+    first: Columns | None = None  # if set, the weight and the kept columns follow that file's
+    required: bool = True  # whether it is an error for a later file to lack one of them
+
+    @property
+    def name_keys(self) -> set[str]:
+        """The keys of the columns that were chosen by name."""
+        chosen = (*self.keep, self.weight)
+        return {name_key(name) for name in chosen if name and not name.isdecimal()}
+
+
+NO_EXTRAS = ExtraColumns()
 
 
 @dataclass(frozen=True)
@@ -21,10 +40,14 @@ class ReadRequest:
     settings: ReadSettings
     like: Columns | None  # a related file's columns, which are preferred if this file has them
     known_labels: Collection[str] | None  # a model's labels, if only the texts are to be read
+    extras: ExtraColumns
 
     @property
     def labelled(self) -> bool:
         return self.known_labels is None
+
+    def could_be_label(self, column: ColumnSample) -> bool:
+        return column.has_numbers if self.extras.target else column.could_be_label
 
     @property
     def expected_names(self) -> set[str]:
@@ -34,7 +57,7 @@ class ReadRequest:
         if self.like and self.like.names:
             places = (*self.like.text, *self.like.labels)
             names += [self.like.names[at] for at in places]
-        return {name_key(name) for name in names if not name.isdecimal()}
+        return {name_key(name) for name in names if not name.isdecimal()} | self.extras.name_keys
 
     def layout(
         self, name: str, columns: Columns, header_record: int = 0, **fields: object
@@ -84,6 +107,7 @@ class FileLayout(Struct):
     label: str | None = None  # the label of every row, if the file's name gives one
     labels: str = Field(default="one", exclude=True)  # labels per row: one, several or none
     label_separator: str | None = Field(default=None, exclude=True)
+    has_target: bool = Field(default=False, exclude=True)  # whether the label is a number
     # These select a part of the file. Records are then numbered from the start of that part.
     piece: Piece = Field(default=Piece(0, 1), exclude=True)
     excerpt: bytes | None = Field(default=None, exclude=True)  # whole lines of a text file
@@ -95,8 +119,9 @@ class FileLayout(Struct):
         A field that version 0.3.0 lacked is included only if it is set, so that stored keys match.
         """
         fields = self.model_dump(mode="json", exclude={"path"})
-        if self.columns.label_form == LabelForm():
-            del fields["columns"]["label_form"]
+        for name in ("label_form", "weight", "kept", "decimal_marks"):
+            if getattr(self.columns, name) in (LabelForm(), None, {}):
+                del fields["columns"][name]
         later = ("rows_at", "has_array_rows", "has_line_rows", "quote", "label")
         return {name: value for name, value in fields.items() if value or name not in later}
 

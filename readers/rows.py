@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from gramshard.readers.label_sets import ITEM_END, UnreadableLabel, labels_in
 from gramshard.readers.labels import LABEL_JOINER, NO_LABEL
 from gramshard.readers.layout import FileLayout
 from gramshard.readers.rejects import MULTI_LABEL, NONE_APPLIES, NOT_ACCEPTED, Reject
+from gramshard.readers.values.numbers import parse_numbers
 from gramshard.runtime.ragged import Array
 from gramshard.schemas.manifest import Columns
 
@@ -24,7 +26,8 @@ class RowBatch:
     """A batch of kept rows, and the rows that were rejected among them.
 
     The columns are `record`, `text0`, `text1` and so on, and `label`. Rows that are read without
-    labels have `cell0`, `cell1` and so on in place of `label`.
+    labels have `cell0`, `cell1` and so on in place of `label`. If the layout asks for them, there
+    are also `target` and `weight` as float32, and `columns`, which `readers.values.kept` describes.
     """
 
     batch: pa.RecordBatch
@@ -67,7 +70,7 @@ def read_rows(
     When the file is read for prediction, no row is rejected, so that each gets a prediction.
     """
     columns = layout.columns
-    for cells in read(layout, columns.used, batch_chars):
+    for cells in read(layout, columns.wanted, batch_chars):
         to_predict = columns.label is None and layout.label is None and layout.labels != "none"
         rows = unlabelled_rows(cells, columns) if to_predict else _labelled(cells, layout)
         if limit is not None:
@@ -85,8 +88,10 @@ def _labelled(cells: Cells, layout: FileLayout) -> RowBatch:
         for n, at in enumerate(layout.columns.text)
     }
     labels, faults = _labels_of(cells, layout)
+    extras, extra_faults = _extras_of(cells, layout)
     has_text = np.any([_is_filled(text) for text in texts.values()], axis=0)
     checks = {NOT_ACCEPTED: _is_accepted(cells, layout.columns), **faults, "no text": has_text}
+    checks |= extra_faults
     kept, rejects = np.ones(len(labels), bool), list(cells.malformed)
     if layout.columns.width == 1:  # a blank line is not a row
         kept &= has_text
@@ -94,26 +99,43 @@ def _labelled(cells: Cells, layout: FileLayout) -> RowBatch:
         failing = np.flatnonzero(kept & ~passes).tolist()
         rejects += [Reject(int(cells.records[at]), reason, cells.content(at)) for at in failing]
         kept &= passes
-    batch = pa.record_batch({"record": cells.records, "label": labels, **texts})
+    batch = pa.record_batch({"record": cells.records, "label": labels, **texts, **extras})
     return RowBatch(batch if kept.all() else batch.filter(kept), sorted(rejects))
 
 
 def _labels_of(cells: Cells, layout: FileLayout) -> tuple[pa.StringArray, dict[str, Array]]:
     """Return each row's joined labels, and for each reject reason a mask of the rows that pass."""
-    form, rows = layout.columns.label_form, len(cells.records)
-    if layout.columns.label is None:
-        column = pa.repeat(NO_LABEL if layout.label is None else layout.label, rows)
-    elif form.columns:
-        label_columns = [cells.columns[at] for at in form.columns]
-        flags = pc.binary_join_element_wise(*label_columns, "", ITEM_END)
-        column = pc.binary_join_element_wise("[", flags, "]", "")
-    else:
-        column = cells.columns[layout.columns.label]
-    distinct, names = column.dictionary_encode(), layout.label_names
+    if layout.has_target:
+        return pa.repeat(NO_LABEL, len(cells.records)), {}
+    distinct, names = _label_cells(cells, layout).dictionary_encode(), layout.label_names
     read = [_read_label(cell, layout, names) for cell in distinct.dictionary.to_pylist()]
     faults, places = np.array([fault for _, fault in read]), distinct.indices.to_numpy()
     labels = string_array([joined for joined, _ in read]).take(places)
     return labels, {str(x): (faults != x)[places] for x in np.unique(faults) if x}
+
+
+def _label_cells(cells: Cells, layout: FileLayout) -> pa.StringArray:
+    if layout.columns.label is None:
+        return pa.repeat(NO_LABEL if layout.label is None else layout.label, len(cells.records))
+    if label_columns := [cells.columns[at] for at in layout.columns.label_form.columns]:
+        flags = pc.binary_join_element_wise(*label_columns, "", ITEM_END)
+        return pc.binary_join_element_wise("[", flags, "]", "")
+    return cells.columns[layout.columns.label]
+
+
+def _extras_of(cells: Cells, layout: FileLayout) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Return the rows' extra columns, and for each reject reason a mask of the rows that pass."""
+    columns, extras, checks = layout.columns, dict[str, Any](), dict[str, Array]()
+    if layout.has_target:
+        mark = "" if columns.label is None else columns.decimal_marks.get(columns.label, "")
+        extras["target"], checks = parse_numbers(_label_cells(cells, layout), mark, "target")
+    if (at := columns.weight) is not None:
+        mark = columns.decimal_marks.get(at, "")
+        extras["weight"], faults = parse_numbers(cells.columns[at], mark, "weight")
+        checks |= faults | {"weight is negative": extras["weight"] >= 0}
+    if kept := [cells.kept[at] for at in columns.kept.values()]:
+        extras["columns"] = pa.StructArray.from_arrays(kept, list(columns.kept))
+    return extras, checks
 
 
 def _read_label(cell: str, layout: FileLayout, names: Sequence[str]) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from gramshard.readers.formats.columnar import as_cells
 from gramshard.readers.labels import cell_text
 from gramshard.readers.layout import FileLayout
 from gramshard.readers.rejects import TRANSFORMED_AWAY, Reject
+from gramshard.readers.values.kept import kept_from_arrow
 from gramshard.runtime.errors import UserCodeError
 from gramshard.runtime.ragged import Array
 from gramshard.runtime.user_code import UserFunction
@@ -90,9 +92,11 @@ def transform_cells(
         if found := _rewritten(result, names[at]):
             old, new = (as_cells(x, at == layout.columns.label) for x in found)
             columns[at] = pc.if_else(pc.equal(old, new), columns[at], new)
-    kept = result.kept
+    values = {at: column.take(result.kept) for at, column in cells.kept.items()}
+    values |= {at: kept_from_arrow(x[1]) for at in values if (x := _rewritten(result, names[at]))}
+    records, left = cells.records[result.kept], result.kept
     return Cells(
-        cells.records[kept], columns, cells.malformed, lambda at: cells.content(kept[at])
+        records, columns, cells.malformed, lambda at: cells.content(left[at]), kept=values
     ), result
 
 
@@ -135,7 +139,7 @@ class TransformReader:
             contents = pc.binary_join_element_wise(*(x.take(gone) for x in texts), " ").to_pylist()
             dropped = zip(cells.records[gone].tolist(), contents, strict=True)
             rejects = [Reject(record, TRANSFORMED_AWAY, text) for record, text in dropped]
-            yield Cells(new.records, new.columns, [*new.malformed, *rejects], new.content)
+            yield replace(new, malformed=[*new.malformed, *rejects])
 
 
 def _rewritten(result: Transformed, name: str) -> tuple[pa.Array, pa.Array] | None:

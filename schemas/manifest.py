@@ -12,10 +12,16 @@ from gramshard.storage.files import PathText, StoredFile, Struct
 
 EMPTY_LABEL_SETS = "empty-label-sets"
 REWRITTEN_TEXT = "rewritten-text"
-FEATURES = (
-    EMPTY_LABEL_SETS,
-    REWRITTEN_TEXT,
-)  # the features of format version 3 that this release can read
+# Each of these settings, when it is not at its default, makes a dataset use a feature.
+FEATURE_OF_SETTING = {
+    "task": "regression",
+    "weight": "row-weights",
+    "keep_column": "kept-columns",
+    "pair": "sentence-pairs",
+}
+# The features of format version 3 that this release can read.
+FEATURES = (EMPTY_LABEL_SETS, REWRITTEN_TEXT, *FEATURE_OF_SETTING.values())
+KeptType = Literal["bool", "int64", "uint64", "float64", "string"]
 
 
 class LabelForm(Struct):
@@ -36,6 +42,9 @@ class Columns(Struct):
     text: list[int]
     label: int | None
     label_form: LabelForm = LabelForm()
+    weight: int | None = None
+    kept: dict[str, int] = Field(default_factory=dict)  # by the name that each is stored under
+    decimal_marks: dict[int, str] = Field(default_factory=dict)  # where a column's numbers show one
     # Columns ruled out as the label because their first rows are equal. The rest must be equal too.
     constants: list[int] = Field(default_factory=list, exclude=True)
 
@@ -46,9 +55,14 @@ class Columns(Struct):
 
     @property
     def used(self) -> list[int]:
-        """The positions of all the columns that must be read."""
-        verdict = self.label_form.verdict
-        return sorted({*self.text, *self.labels, *([] if verdict is None else [verdict])})
+        """The positions of all the columns whose cells are interpreted."""
+        others = (at for at in (self.label_form.verdict, self.weight) if at is not None)
+        return sorted({*self.text, *self.labels, *others})
+
+    @property
+    def wanted(self) -> list[int]:
+        """The positions of all the columns that must be read: the used ones and the kept ones."""
+        return sorted({*self.used, *self.kept.values()})
 
     def describe(self, position: int) -> str:
         """Return a column's name in quotes, or its number if it has no name."""
@@ -56,14 +70,17 @@ class Columns(Struct):
         return f'"{name}"' if name else f"column {position + 1}"
 
     def summary(self) -> str:
-        """Return a phrase that says where the text and the label come from."""
+        """Return a phrase that says where the text, the label and any other values come from."""
         label = "" if self.label is None else f", label from {self.describe(self.label)}"
         if several := list(map(self.describe, self.label_form.columns)):
             kind = "0/1 columns" if self.label_form.flags else "columns"
             label = f", labels from the {kind} {listed(several)}"
         elif key := self.label_form.partition:
             label = f', label from the folder "{key}="'
-        return f"text from {' and '.join(map(self.describe, self.text))}{label}"
+        weight = "" if self.weight is None else f", weight from {self.describe(self.weight)}"
+        kept = listed(list(map(self.describe, self.kept.values())))
+        texts = " and ".join(map(self.describe, self.text))
+        return f"text from {texts}{label}{weight}{kept and f', keeping {kept}'}"
 
 
 class InputFile(Struct):
@@ -111,6 +128,9 @@ class Split(Struct):
     unknown_tokens: int
     label_counts: dict[str, int]
     rows_without_labels: int = 0  # multi-label rows to which no label applies
+    target_mean: float | None = None  # in regression; this and the next ignore the weights
+    target_std: float | None = None
+    weight_sum: float | None = None
     padding_fraction: float
     buckets: list[Bucket]
     shards: list[Shard]
@@ -152,6 +172,7 @@ class Manifest(Document):
     labels: list[str]  # the training labels, then those that only other splits hold
     label_values: list[list[str]]  # for each label, the values that represent it in a file
     label_separator: str | None = None
+    kept_columns: dict[str, KeptType] = Field(default_factory=dict)
     transform: TransformInfo | None = None
     tokenizer: StoredFile
     vocab: VocabularyFile
@@ -170,7 +191,7 @@ class Manifest(Document):
     def trained_labels(self) -> list[str]:
         """The labels that a model predicts. With `--vocab-from`, some may have no training row."""
         counts = self.splits["train"].label_counts
-        last = max(at for at, label in enumerate(self.labels) if counts[label])
+        last = max((at for at, label in enumerate(self.labels) if counts[label]), default=-1)
         return self.labels[: last + 1]
 
     def files(self) -> list[StoredFile]:

@@ -19,6 +19,7 @@ SPLITS = ("train", "valid", "test")
 CleanMode = Literal["standard", "news", "letters", "none"]
 LabelMode = Literal["one", "several", "none"]
 ShardFormat = Literal["arrow", "webdataset"]
+Task = Literal["classification", "regression"]
 _TOKENIZER_NAMES = ", ".join(["auto", *TOKENIZERS])
 
 
@@ -48,8 +49,8 @@ class ReadSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        labels = tuple(dict.fromkeys(_column_names(self.label)))
-        self._normalize("text", _column_names(self.text))
+        labels = tuple(dict.fromkeys(column_names(self.label)))
+        self._normalize("text", column_names(self.text))
         self._normalize("label", labels if len(labels) > 1 else next(iter(labels), None))
         require(
             self.quote in (None, "none") or re.fullmatch(r"[!-/:-@\[-`{-~]", self.quote or ""),
@@ -141,9 +142,24 @@ class BuildSettings(TextSettings):
     labels: LabelMode = setting(
         "one", "HOW_MANY", "Labels per row, if detection should not decide.", optional=True
     )
+    task: Task = setting(
+        "classification", "NAME", "With regression, the label is a number.", optional=True
+    )
+    keep_column: Sequence[str] = setting(
+        (), "COL", "A column, such as an id, to store with each row.", optional=True
+    )
+    weight: str | None = setting(
+        None, "COL", "The column of each row's weight in the loss.", optional=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._normalize("keep_column", column_names(self.keep_column))
+        self._normalize("weight", None if self.weight is None else str(self.weight))
+        require(
+            not self.is_regression or self.labels == "one",
+            "--task regression predicts one number for each row, so leave out --labels.",
+        )
         if self.near_duplicates != "off":
             is_number = re.fullmatch(r"\d*\.?\d+", str(self.near_duplicates))
             require(
@@ -162,6 +178,10 @@ class BuildSettings(TextSettings):
                 all(low < high for low, high in pairwise([0, *self.buckets])),
                 "--buckets must be auto, or increasing lengths such as 64,128,467.",
             )
+
+    @property
+    def is_regression(self) -> bool:
+        return self.task == "regression"
 
     @property
     def text_settings(self) -> TextSettings:
@@ -238,5 +258,6 @@ GROUPS = (*BUILD_GROUPS, *TRAIN_GROUPS, ScoreSettings)
 SETTINGS = {each.name: each for group in GROUPS for each in group.declared()}
 
 
-def _column_names(given: str | int | Sequence[str] | None) -> tuple[str, ...]:
+def column_names(given: str | int | Sequence[str | int] | None) -> tuple[str, ...]:
+    """Return one or several columns, given by name or by position, as a tuple of strings."""
     return tuple(map(str, [given] if isinstance(given, str | int) else given or ()))

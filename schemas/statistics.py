@@ -13,6 +13,14 @@ class Lengths(Struct):
     bucket_padding: list[float]
 
 
+class Targets(Struct):
+    """The distribution of a split's regression targets."""
+
+    lowest: float
+    highest: float
+    histogram: list[tuple[float, int]]  # each bin's start and row count; all splits share the bins
+
+
 class Ngram(Struct):
     """An n-gram that is common in a class, or distinctive of it."""
 
@@ -80,6 +88,7 @@ class Statistics(Struct):
     duplicates: Duplicates
     near_duplicates: NearDuplicates | None = None  # None if they were not looked for
     fragile_share: float
+    targets: dict[str, Targets] | None = None  # by split, in regression
 
 
 def load_statistics(root: AnyPath, manifest: Manifest) -> Statistics | None:

@@ -113,8 +113,8 @@ def show(
     everything: Annotated[bool, typer.Option("--all", help="Print every row.")] = False,
     json: flags.JsonOption = False,
 ) -> None:
-    """Print a dataset's rows in input order, with their labels, tokens and source files."""
-    from gramshard.inspection.rows import RowFilter, decode_rows
+    """Print a dataset's rows in input order, with their labels, tokens, sources and columns."""
+    from gramshard.inspection.rows import RowFilter, decode_rows, extra_texts, label_text
     from gramshard.schemas.dataset import Dataset
 
     has_limit = limit is not None
@@ -130,8 +130,8 @@ def show(
         if json:
             say_json(found)
         else:
-            labels = ", ".join(found.get("labels", [found["label"]]))
-            texts = labels, " ".join(found["tokens"]), f"{found['file']}:{found['record']}"
+            source = f"{found['file']}:{found['record']}"
+            texts = label_text(found), " ".join(found["tokens"]), source, *extra_texts(found)
             print(found["row"], *map(printable, texts), sep="\t")
 
 

@@ -25,7 +25,11 @@ def print_dataset(manifest: Manifest, statistics: Statistics | None) -> None:
     print_lines(describe_dataset(manifest))
     tables = dataset_tables(manifest, statistics)
     if statistics:
-        tables.insert(2, _histogram(statistics.lengths["train"].histogram))
+        bins = [(f"up to {bound:,}", n) for bound, n in statistics.lengths["train"].histogram]
+        tables.insert(2, _histogram("length", "tokens", bins))
+    if statistics and statistics.targets:
+        bins = [(f"from {start:.4g}", n) for start, n in statistics.targets["train"].histogram]
+        tables.insert(2, _histogram("target", "target", bins))
     for table in tables:
         _print_table(table)
     findings = find_problems(manifest, statistics)
@@ -45,9 +49,12 @@ def print_scores(scores: ScoreManifest) -> None:
 
 
 def print_shard(shard: dict[str, Any]) -> None:
-    print_lines(f"{name}: {value}" for name, value in shard.items() if name != "label_counts")
+    print_lines(f"{name}: {x}" for name, x in shard.items() if not isinstance(x, dict))
     rows = [[label, f"{count:,}"] for label, count in shard["label_counts"].items()]
-    _print_table(ReportTable("Classes", ["label", "rows"], rows))
+    if rows:
+        _print_table(ReportTable("Classes", ["label", "rows"], rows))
+    if kept := [[name, str(values)[:200]] for name, values in shard.get("columns", {}).items()]:
+        _print_table(ReportTable("Kept columns", ["name", "first values"], kept, is_text=True))
 
 
 def print_changes(changes: dict[str, Any]) -> None:
@@ -68,13 +75,10 @@ def _print_table(table: ReportTable) -> None:
     say_table(table.header, table.rows, table.is_text)
 
 
-def _histogram(bins: list[tuple[int, int]]) -> ReportTable:
+def _histogram(subject: str, unit: str, bins: list[tuple[str, int]]) -> ReportTable:
     most = max(rows for _, rows in bins)
-    cells = [
-        [f"up to {bound:,}", f"{rows:,}", "#" * -(-rows * _LONGEST_BAR // most)]
-        for bound, rows in bins
-    ]
-    return ReportTable("Training rows by length", ["tokens", "rows", ""], cells, is_text=True)
+    cells = [[name, f"{rows:,}", "#" * -(-rows * _LONGEST_BAR // most)] for name, rows in bins]
+    return ReportTable(f"Training rows by {subject}", [unit, "rows", ""], cells, is_text=True)
 
 
 def _cell(value: Any) -> str:

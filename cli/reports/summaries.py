@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gramshard.inspection.findings import find_problems
-from gramshard.inspection.tables import describe_vocabulary
+from gramshard.inspection.tables import describe_target, describe_vocabulary
 from gramshard.runtime.messages import counted, listed
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.model_manifest import TrainingSummary
@@ -26,7 +26,9 @@ def describe_build(root: AnyPath) -> Iterator[str]:
     trained = manifest.trained_labels
     details = ", multi-label" if manifest.settings.labels == "several" else ""
     details += f', joined by "{manifest.label_separator}"' if manifest.label_separator else ""
-    if manifest.settings.labels != "none":
+    if manifest.settings.is_regression:
+        yield describe_target(manifest)
+    elif manifest.settings.labels != "none":
         yield f"{counted(len(trained), 'label')}{details}: {listed(trained)}"
     if unseen := manifest.labels[len(trained) :]:
         yield f"labels with no training rows, which cannot be predicted: {listed(unseen)}"

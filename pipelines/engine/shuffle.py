@@ -26,6 +26,7 @@ from gramshard.storage.paths import fetch_each
 
 PARTS_PER_TASK = 8  # a merge, and a target, hold about this many parts' worth of rows
 _MOST_PARTS_FOR_ONE_HOP = 128
+_ADDRESS = "_target"  # the column that holds each row's target between two hops
 
 
 class _MergeStage(Stage):
@@ -66,7 +67,7 @@ class Shuffle:
         if not grid.merges:
             _save(job, f"{self.merged}/{part}.arrow", rows, targets, grid.targets)
             return
-        addressed = rows.append_column("target", pa.array(targets.astype(np.int32)))
+        addressed = rows.append_column(_ADDRESS, pa.array(targets.astype(np.int32)))
         _save(job, f"{self.name}/{part}.arrow", addressed, targets % grid.bands, grid.bands)
 
     def gather(self, job: Job, target: int) -> pa.Table:
@@ -89,8 +90,8 @@ class Shuffle:
         parts = range(grid.parts)[group * grid.group_size :][: grid.group_size]
         rows = _load(job, self.name, parts, band)
         rows = self.combine(rows) if self.combine else rows
-        places, count = rows["target"].to_numpy() // grid.bands, -(-grid.targets // grid.bands)
-        names = [name for name in rows.schema.names if name != "target"]
+        places, count = rows[_ADDRESS].to_numpy() // grid.bands, -(-grid.targets // grid.bands)
+        names = [name for name in rows.schema.names if name != _ADDRESS]
         rows = pa.record_batch({name: rows[name].combine_chunks() for name in names})
         _save(job, f"{self.merged}/{task}.arrow", rows, places, count)
 

@@ -28,6 +28,7 @@ class BaseVocabulary:
     """What a build takes over from the dataset or model that `--vocab-from` names."""
 
     text: TextSettings
+    task: str
     label_mode: str
     label_separator: str | None
     columns: Columns
@@ -41,10 +42,11 @@ class BaseVocabulary:
             if source.quantized:
                 raise UsageError(f"--vocab-from needs the full model. {root} is quantized.")
             text, mode, columns = source.text, source.labels_to_a_row, source.columns
+            task = getattr(source, "task", "classification")
         elif (root / Manifest.FILE_NAME).is_file():
             source = Manifest.load(root)
             text, mode = source.settings.text_settings, source.settings.labels
-            columns = source.inputs[0].columns
+            columns, task = source.inputs[0].columns, source.settings.task
         else:
             raise GramshardError(
                 f"--vocab-from needs a gramshard dataset or model, and {root} is neither."
@@ -55,11 +57,11 @@ class BaseVocabulary:
             VOCABULARY_FILE: read_stored(root, source.vocab),
             LABELS_FILE: labels.model_dump_json().encode(),
         }
-        return cls(text, mode, source.label_separator, columns, work_files)
+        return cls(text, task, mode, source.label_separator, columns, work_files)
 
     def merge_settings(self, keywords: dict[str, Any]) -> dict[str, Any]:
         """Return the user's settings plus the base's text settings, and refuse any conflict."""
-        inherited = asdict(self.text) | {"labels": self.label_mode}
+        inherited = asdict(self.text) | {"labels": self.label_mode, "task": self.task}
         for name in sorted(keywords.keys() & {*inherited, "min_count", "max_vocab"}):
             if name not in inherited or keywords[name] not in (inherited[name], "auto"):
                 raise UsageError(f"--vocab-from determines {flag_of(name)}. Leave that out.")

@@ -9,6 +9,7 @@ import pyarrow as pa
 from gramshard.pipelines.engine.stages import Step
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import RULES_FILE
+from gramshard.pipelines.steps.extra_columns import ExtraTotals, check_weights
 from gramshard.pipelines.steps.plan_shards import load_shard_plan
 from gramshard.pipelines.steps.plan_splits import Reads, load_plan, load_reads
 from gramshard.pipelines.steps.read import rejects_file
@@ -19,6 +20,7 @@ from gramshard.pipelines.steps.write_shards import WrittenShard, shard_entry
 from gramshard.runtime.errors import GramshardError, RetryableError
 from gramshard.schemas.manifest import (
     EMPTY_LABEL_SETS,
+    FEATURE_OF_SETTING,
     REWRITTEN_TEXT,
     Manifest,
     Split,
@@ -33,14 +35,16 @@ from gramshard.storage.output import damaged_files
 
 def _write_manifest(job: BuildJob) -> None:
     plan, reads = load_plan(job), load_reads(job)
-    splits = {name: _describe_split(job, reads, name) for name in load_shard_plan(job).splits}
+    extras = {name: ExtraTotals() for name in load_shard_plan(job).splits}
+    splits = {name: _describe_split(job, reads, name, totals) for name, totals in extras.items()}
+    check_weights("train", extras["train"])  # the rows that have weight may all be held out
     read, written = sum(part.rows for part in plan.parts), sum(s.rows for s in splits.values())
     read -= sum(sum(split.dropped.values()) for split in load_shard_plan(job).splits.values())
     if read != written:
         raise GramshardError(f"{read:,} rows were read, but {written:,} reached the shards.")
     tokenizer = store(job.data, "tokenizer.json", job.load_bytes(RULES_FILE))
     vocabulary, vocab = store_vocabulary(job)
-    statistics = gather_statistics(job, vocabulary).model_dump_json()
+    statistics = gather_statistics(job, vocabulary, extras).model_dump_json()
     settings = replace(job.settings, tokenizer=plan.tokenizer)
     content = [
         settings.identity(),
@@ -50,6 +54,7 @@ def _write_manifest(job: BuildJob) -> None:
     ]
     features = [EMPTY_LABEL_SETS] if any(x.rows_without_labels for x in splits.values()) else []
     features += [REWRITTEN_TEXT] if reads.rewrote_text else []
+    features += (x for name, x in FEATURE_OF_SETTING.items() if name in settings.identity())
     transform = job.transform and TransformInfo(
         name=job.transform.name, checksum=job.transform.checksum, rewrote_text=reads.rewrote_text
     )
@@ -63,6 +68,7 @@ def _write_manifest(job: BuildJob) -> None:
         labels=plan.labels.names,
         label_values=plan.labels.values,
         label_separator=job.reading.label_separator,
+        kept_columns=plan.extras.kept_types,
         transform=transform or None,
         tokenizer=tokenizer,
         vocab=vocab,
@@ -85,8 +91,8 @@ def _reject_lines(job: BuildJob, reads: Reads) -> Iterator[bytes]:
     yield from map(job.load_bytes, map(dropped_file, parts))
 
 
-def _describe_split(job: BuildJob, reads: Reads, name: str) -> Split:
-    """Write a split's index, and return its entry in the manifest."""
+def _describe_split(job: BuildJob, reads: Reads, name: str, extras: ExtraTotals) -> Split:
+    """Write a split's index, add its shards to `extras`, and return its entry in the manifest."""
     shard_plan = load_shard_plan(job)
     entries = (shard_entry(at) for at, shard in enumerate(shard_plan.shards) if shard.split == name)
     shards, blocks, unknown_tokens = [], list[pa.Table](), 0
@@ -96,9 +102,11 @@ def _describe_split(job: BuildJob, reads: Reads, name: str) -> Split:
             blocks.append(pa.Table.from_pylist(entry, INDEX_SCHEMA))
             shards.append(written.shard)
             unknown_tokens += written.unknown_tokens
+            extras.add(written.extras)
     counted = shard_plan.splits[name]
     rejected = reads.rejected.get(name, {}) | counted.dropped
     rows = sum(shard.rows for shard in shards)
+    target, weight = map(extras.numbers.get, ("target", "weight"))
     return Split(
         rows_read=rows + sum(rejected.values()),
         rows=rows,
@@ -108,7 +116,10 @@ def _describe_split(job: BuildJob, reads: Reads, name: str) -> Split:
         tokens=counted.tokens,
         unknown_tokens=unknown_tokens,
         label_counts=dict(zip(load_plan(job).labels.names, counted.label_rows, strict=True)),
-        rows_without_labels=counted.rows_without_labels,
+        rows_without_labels=0 if target else counted.rows_without_labels,
+        target_mean=target.mean if target else None,
+        target_std=target.std if target else None,
+        weight_sum=weight.total if weight else None,
         padding_fraction=counted.padding_fraction,
         buckets=counted.buckets,
         shards=shards,

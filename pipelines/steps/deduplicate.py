@@ -21,6 +21,7 @@ from gramshard.pipelines.engine.shuffle import Shuffle
 from gramshard.pipelines.engine.stages import Stage, Step
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.near_duplicates.groups import ALONE, GROUPS, with_groups
+from gramshard.pipelines.steps.parts import field_separator
 from gramshard.pipelines.steps.plan_splits import (
     MOST_HELD_OUT_COPIES,
     POSITION,
@@ -53,6 +54,7 @@ _REASONS = (  # for a row with the text of its twin, and for a row with another 
     ("", "duplicate", "also in valid", "also in test"),
     ("", "near-duplicate", "near-duplicate in valid", "near-duplicate in test"),
 )
+_COMPARED = ("split", "file", "record", "hash", "cluster")  # of the rows' metadata
 _NEAR = "near "  # begins the kinds of finding that come from clusters
 _NOWHERE = np.iinfo(np.int64).max
 
@@ -197,11 +199,15 @@ def _describe_rows(
         places = places[chosen]
     fields = zip(*(text.cast(pa.binary()).to_pylist() for text in texts), strict=True)
     # Fields are joined as for tokenizing, so that a title and a body match the same text in one.
-    digests = b"".join([xxhash.xxh3_128_digest(b" ".join(filter(None, row))) for row in fields])
+    join = field_separator(job).encode().join
+    rows = fields if job.settings.pair else (filter(None, row) for row in fields)
+    digests = b"".join([xxhash.xxh3_128_digest(join(row)) for row in rows])
     high, low = np.frombuffer(digests, "<u8").reshape(-1, 2).T
     sets = Ragged.from_arrow(metadata["labels"])
     labels = np.diff(np.append(np.uint64(0), splitmix64(sets.values).cumsum())[sets.offsets])
-    names = (name for name in metadata.schema.names if name not in ("label", "labels"))
+    if job.settings.is_regression:
+        labels = metadata["target"].to_numpy().view(np.uint32)
+    names = (name for name in metadata.schema.names if name in _COMPARED)
     columns = {"place": places, "high": high, "low": low, "digest": low, "labels": labels}
     return columns | {name: metadata[name].to_numpy() for name in names}
 
@@ -327,8 +333,10 @@ def _example(job: BuildJob, pair: tuple[int, int], repeated: tuple[float, ...]) 
         texts, metadata = _cached_part(job, part, repeated)
         (row,) = named_rows(job, metadata[at : at + 1])
         origin = {name: row[name] for name in ("file", "record", "split")}
-        places.append(RowOrigin(**origin, label=", ".join(row["labels"])))
-        contents.append(" ".join(filter(None, (field[at].as_py() for field in texts))).strip())
+        label = f"{row['target']:g}" if "target" in row else ", ".join(row["labels"])
+        places.append(RowOrigin(**origin, label=label))
+        fields = filter(None, (field[at].as_py() for field in texts))
+        contents.append(field_separator(job).join(fields).strip())
     if contents[0] == contents[1]:
         return DuplicateExample(text=contents[1][:_EXAMPLE_CHARS], places=places)
     start = max(len(commonprefix(contents)) - _SHARED_CHARS, 0)  # noqa: RUF071

@@ -46,6 +46,8 @@ def resolve_labels(job: BuildJob, declared: list[str], splits: Mapping[str, RowT
     `declared` holds the class names from a file's metadata, if any. Other files may then refer to
     such a class by its name or by its number.
     """
+    if job.settings.is_regression:
+        return Labels(names=[], values=[], ids={})
     numbered = {} if any(map(is_number, declared)) else {str(n): x for n, x in enumerate(declared)}
     train_rows = _label_rows([splits["train"]], numbered)
     all_rows = _label_rows(splits.values(), numbered)
@@ -121,8 +123,9 @@ def _refuse_scores(job: BuildJob, labels: Collection[str]) -> None:
     if len(numbers) > 0.95 * len(labels) and len(fractions) > _MOST_FRACTIONS:
         raise GramshardError(
             f"{len(numbers):,} different numbers, such as {listed(fractions[:3])}, appear in "
-            f"{_label_source(job)}, so it is a score and not a class. Round it to a few classes, "
-            "or pass another --label. If each number is a class, pass --labels one."
+            f"{_label_source(job)}, so it is a score and not a class. To predict it, pass --task "
+            "regression. Or round it to a few classes, or pass another --label. If each number is "
+            "a class, pass --labels one."
         )
 
 

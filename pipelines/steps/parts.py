@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from gramshard.pipelines.job import BuildJob
+from gramshard.pipelines.steps.extra_columns import ExtraTotals
 from gramshard.readers.labels import split_labels
 from gramshard.readers.limits import MAX_LABELS
 from gramshard.readers.rejects import EXAMPLES, TOO_SHORT, Reject, is_malformed
@@ -35,6 +36,7 @@ class RowTotals(BaseModel):
     label_rows: Counter[str] = Counter()  # by spelling
     highest_hashes: dict[str, float] = {}  # the highest text hash of each spelling's rows
     rejected: Counter[str] = Counter()  # by reason
+    extras: ExtraTotals = Field(default_factory=ExtraTotals)
 
     def add(self, other: "RowTotals") -> None:
         self.rows += other.rows
@@ -42,6 +44,7 @@ class RowTotals(BaseModel):
         self.has_unspaced |= other.has_unspaced
         self.rewrote_text |= other.rewrote_text
         self.rejected.update(other.rejected)
+        self.extras.add(other.extras)
         for label, rows in other.label_rows.items():
             self.add_label(label, rows, other.highest_hashes[label])
 
@@ -60,6 +63,21 @@ class RowTotals(BaseModel):
 
 def part_file(read: int, number: int) -> str:
     return f"text/{read}-{number}.arrow"
+
+
+def field_separator(job: BuildJob) -> str:
+    """Return what stands between a row's texts when rows are compared.
+
+    In a sentence pair the place of the break matters, so it holds a symbol, which counts as a word.
+    """
+    return " \N{SYMBOL FOR UNIT SEPARATOR} " if job.settings.pair else " "
+
+
+def joined_fields(job: BuildJob, texts: list[pa.StringArray]) -> pa.StringArray:
+    """Return each row's texts as the one text by which it is compared with other rows."""
+    if len(texts) == 1:
+        return texts[0]
+    return pc.binary_join_element_wise(*texts, field_separator(job))
 
 
 class PartWriter:
@@ -99,7 +117,7 @@ class PartWriter:
         if not self._buffer:
             return
         part = pa.concat_batches(self._buffer)
-        part = part.append_column("hash", pa.array(_text_hashes(RowBatch(part))))
+        part = part.append_column("hash", pa.array(_text_hashes(self._job, RowBatch(part))))
         self._job.save_batch(part_file(self._read, len(self.part_rows)), part)
         self.part_rows.append(len(part))
         self._buffer, self._buffer_bytes = [], 0
@@ -108,6 +126,7 @@ class PartWriter:
 
     def _count_part(self, part: pa.RecordBatch) -> None:
         self.counts.rows += len(part)
+        self.counts.extras.add(ExtraTotals.of_part(part))
         if self._job.may_change_tokenizer and not self.counts.has_unspaced:
             self.counts.has_unspaced = any(map(count_unspaced, RowBatch(part).texts))
         labels, rows = split_labels(part["label"], self._job.settings.labels == "several")
@@ -128,9 +147,8 @@ def _drop_short(rows: RowBatch, min_chars: int) -> RowBatch:
     return RowBatch(rows.batch.filter(pc.invert(is_short)), sorted([*rows.rejects, *dropped]))
 
 
-def _text_hashes(rows: RowBatch) -> Array:
+def _text_hashes(job: BuildJob, rows: RowBatch) -> Array:
     """Return a hash in [0, 1) for each row, which depends only on its text without whitespace."""
-    texts = rows.texts[0] if len(rows.texts) == 1 else pc.binary_join_element_wise(*rows.texts, "")
-    data, offsets = Spans.of(texts).packed(_NO_BLANK)
+    data, offsets = Spans.of(joined_fields(job, rows.texts)).packed(_NO_BLANK)
     hashes = (xxhash.xxh3_64_intdigest(data.data[a:b]) for a, b in pairwise(offsets.tolist()))
     return (np.fromiter(hashes, np.uint64) >> 11) / 2**53

@@ -87,6 +87,7 @@ def _plan_split(job: BuildJob, plan: SplitPlan, totals: RowCounts) -> SplitShard
     rows = [bucket.total() for bucket in buckets]
     tokens = [sum(length * count for length, count in bucket.items()) for bucket in buckets]
     sizes = np.array(tokens) * job.settings.ngrams * ID_BYTES + np.array(rows) * ROW_BYTES
+    sizes += np.array(rows) * (totals.extra_bytes // sum(rows))
     if job.settings.format == "webdataset":
         sizes += np.array(rows) * OVERHEAD_PER_ROW
     bounds_and_rows = zip([*bounds, max(by_length)], rows, strict=False)

@@ -11,6 +11,7 @@ from gramshard.pipelines.engine.shuffle import PARTS_PER_TASK
 from gramshard.pipelines.engine.stages import Step
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import RULES_FILE
+from gramshard.pipelines.steps.extra_columns import ExtraPlan, plan_extras
 from gramshard.pipelines.steps.labels import Labels, resolve_labels
 from gramshard.pipelines.steps.parts import RowTotals
 from gramshard.pipelines.steps.read import ReadSummary, finished_reads
@@ -53,6 +54,7 @@ class SplitPlan(Struct):
     nonempty_inputs: list[int]  # the positions of the non-empty inputs, which the manifest lists
     tokenizer: str
     labels: Labels
+    extras: ExtraPlan
     valid_fraction: float
     train_rows: int  # in the training files
     unsplit_labels: list[int]  # their rows all stay in train, which would otherwise lack them
@@ -131,17 +133,19 @@ def _plan_splits(job: BuildJob) -> None:
     labels = resolve_labels(job, totals.class_names, totals.by_split)
     valid_fraction = _valid_fraction(job, train.rows, "valid" in totals.by_split)
     moved = valid_fraction + job.settings.test_fraction
-    staying = {labels.ids[label] for label, top in train.highest_hashes.items() if top >= moved}
+    highest = [(labels.ids[x], top) for x, top in train.highest_hashes.items() if x in labels.ids]
+    staying = {label for label, top in highest if top >= moved}
     plan = SplitPlan(
         parts=parts,
         ranges=max(min(len(parts), 4), math.ceil(len(parts) / PARTS_PER_TASK)),
         nonempty_inputs=list(totals.files),
         tokenizer="characters" if train.has_unspaced else job.settings.tokenizer,
         labels=labels,
+        extras=plan_extras(job, {split: x.extras for split, x in totals.by_split.items()}),
         valid_fraction=valid_fraction,
         train_rows=train.rows,
         anchor_hashes=sorted({top for top in train.highest_hashes.values() if top >= moved}),
-        unsplit_labels=sorted({labels.ids[label] for label in train.label_rows} - staying),
+        unsplit_labels=sorted({label for label, _ in highest} - staying),
     )
     reads = Reads(
         files=list(totals.files.values()),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gramshard.pipelines.engine.job import cached_for_stage
 from gramshard.pipelines.engine.stages import Stage
 from gramshard.pipelines.job import BuildJob
+from gramshard.pipelines.planning.input_layouts import check_pair, extra_columns
 from gramshard.pipelines.planning.sources import Input, ReadTask, load_sources
 from gramshard.pipelines.steps.parts import PartWriter, RowTotals
 from gramshard.readers.detection import detect_layout, read_cells
@@ -141,12 +142,17 @@ def _detect(job: BuildJob, at: int) -> FileLayout | None:
     source = load_sources(job).inputs[at]
     like = job.columns if at or job.has_vocabulary else None
     path, labels = as_path(str(source.path)), job.settings.labels
+    extras = extra_columns(job.settings, job.columns if at else None, source.split)
     try:
-        return detect_layout(path, job.reading, like, None, labels, source.label, job.partitions)
+        layout = detect_layout(
+            path, job.reading, like, None, labels, source.label, job.partitions, extras
+        )
     except EmptyFileError:
         if source.may_be_empty:
             return None
         raise
+    check_pair(job.settings, layout)
+    return layout
 
 
 def _describe(source: Input, layout: FileLayout) -> InputFile:

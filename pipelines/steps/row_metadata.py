@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gramshard.pipelines.job import BuildJob
+from gramshard.pipelines.steps.extra_columns import final_extras
 from gramshard.pipelines.steps.parts import part_file
 from gramshard.pipelines.steps.plan_splits import SplitPlan, load_plan, load_reads
 from gramshard.readers.labels import split_labels
@@ -24,8 +24,8 @@ def load_part(
 ) -> tuple[list[pa.StringArray], pa.RecordBatch]:
     """Return a part's text fields and its rows' metadata.
 
-    The metadata has the columns `split`, `label`, `labels`, `file`, `record` and `hash`. A row
-    whose text hash is in `repeated` goes to train instead of valid.
+    The metadata has the columns `split`, `label`, `labels`, `file`, `record` and `hash`, and then
+    the shards' extra columns. A row whose text hash is in `repeated` goes to train.
     """
     plan = load_plan(job)
     planned = plan.parts[part]
@@ -40,6 +40,7 @@ def load_part(
         "file": plan.file_numbers[rows["input"].to_numpy()],
         "record": rows["record"].to_numpy() + planned.record_shift,
         "hash": rows["hash"],
+        **final_extras(job, plan.extras, rows),
     }
     return RowBatch(rows).texts, pa.record_batch(metadata)
 
@@ -48,10 +49,6 @@ def load_texts(job: BuildJob, part: int) -> list[pa.StringArray]:
     """Return a part's text fields alone."""
     planned = load_plan(job).parts[part]
     return RowBatch(job.load_batch(part_file(planned.read, planned.number))).texts
-
-
-def joined_fields(texts: list[pa.StringArray]) -> pa.StringArray:
-    return texts[0] if len(texts) == 1 else pc.binary_join_element_wise(*texts, " ")
 
 
 def must_stay(plan: SplitPlan, labels: Ragged) -> Array:
@@ -71,6 +68,8 @@ def named_rows(job: BuildJob, metadata: pa.RecordBatch) -> Iterator[dict[str, An
 
 def _label_ids(job: BuildJob, plan: SplitPlan, cells: pa.StringArray) -> Ragged:
     """Return each row's label ids in ascending order, without repeats."""
+    if job.settings.is_regression:
+        return Ragged.empty(len(cells), np.int32)
     labels, rows = split_labels(cells, job.settings.labels == "several")
     spellings = labels.dictionary_encode()
     ids = np.array([plan.labels.ids[x] for x in spellings.dictionary.to_pylist()], np.int64)

@@ -1,6 +1,7 @@
 """The statistics that `inspect` shows, gathered from the work files of earlier stages."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from itertools import product
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.deduplicate import load_duplicates
+from gramshard.pipelines.steps.extra_columns import ExtraTotals
 from gramshard.pipelines.steps.plan_shards import load_shard_plan
 from gramshard.pipelines.steps.plan_splits import load_plan
 from gramshard.pipelines.steps.vocabulary.rank import KINDS, vocabulary_so_far
@@ -31,11 +33,14 @@ def top_ngrams_file(kind: str, hash_range: int) -> str:
     return f"top-ngrams/{kind}-{hash_range}.arrow"
 
 
-def gather_statistics(job: BuildJob, vocabulary: Vocabulary) -> Statistics:
+def gather_statistics(
+    job: BuildJob, vocabulary: Vocabulary, extras: Mapping[str, ExtraTotals]
+) -> Statistics:
     labels, names = shown_labels(job), load_plan(job).labels.names
     commonest = _commonest(job) if labels else {}
     has_fixed_vocabulary = job.has_vocabulary or job.settings.pretrained
-    duplicates = load_duplicates(job)
+    duplicates, plan = load_duplicates(job), load_plan(job).extras
+    targets = {name: x.describe_targets(plan) for name, x in extras.items() if plan.target_edges}
     return Statistics(
         lengths={name: split.lengths for name, split in load_shard_plan(job).splits.items()},
         ngrams={
@@ -45,6 +50,7 @@ def gather_statistics(job: BuildJob, vocabulary: Vocabulary) -> Statistics:
         duplicates=duplicates.exact,
         near_duplicates=duplicates.near,
         fragile_share=0.0 if has_fixed_vocabulary else _fragile_share(job, vocabulary),
+        targets=targets or None,
     )
 
 

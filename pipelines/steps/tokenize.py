@@ -15,12 +15,14 @@ from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import RULES_FILE
 from gramshard.pipelines.steps.deduplicate import DROPS, find_drops, load_repeated, load_rows
 from gramshard.pipelines.steps.near_duplicates.groups import GROUPS
+from gramshard.pipelines.steps.parts import joined_fields
 from gramshard.pipelines.steps.plan_splits import list_parts, load_plan, load_reads, shuffle_shape
-from gramshard.pipelines.steps.row_metadata import DROPPED, TRAIN, joined_fields, named_rows
+from gramshard.pipelines.steps.row_metadata import DROPPED, TRAIN, named_rows
 from gramshard.pipelines.steps.vocabulary.aggregate import combine, count_multi_label, count_ngrams
 from gramshard.readers.rejects import Reject
 from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.settings import SPLITS
+from gramshard.schemas.shards.files import extra_fields, value_bytes
 from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.storage.files import Struct
 from gramshard.text.tokenizers.base import Tokenizer, TokenRows, load_tokenizer
@@ -35,6 +37,7 @@ class RowCounts(BaseModel, defer_build=True):
     dropped: Counter[str] = Counter()  # the rows that `--dedupe` dropped, by reason
     without_labels: int = 0
     truncated: int = 0
+    extra_bytes: int = 0
 
     def add(self, other: "RowCounts") -> None:
         self.part_rows += other.part_rows
@@ -43,6 +46,7 @@ class RowCounts(BaseModel, defer_build=True):
         self.dropped.update(other.dropped)
         self.without_labels += other.without_labels
         self.truncated += other.truncated
+        self.extra_bytes += other.extra_bytes
 
 
 class PartSummary(Struct):
@@ -74,7 +78,8 @@ def _tokenize_part(job: BuildJob, part: int) -> None:
         hashes = map(xxhash.xxh3_64_intdigest, counted["ngram"].cast(pa.binary()).to_pylist())
         ranges = np.fromiter(hashes, np.uint64) % load_plan(job).ranges
         count_shuffle("token").scatter(job, part, counted, ranges)
-    job.save(part_summary_file(part), PartSummary(splits=_count_rows(tokens, metadata, dropped)))
+    counts = _count_rows(job, tokens, metadata, dropped)
+    job.save(part_summary_file(part), PartSummary(splits=counts))
 
 
 @cached_for_stage
@@ -95,7 +100,8 @@ def count_training_rows(
     if job.settings.labels == "several":
         labels, count = Ragged.from_arrow(metadata["labels"]), len(load_plan(job).labels.names)
         return count_multi_label(ids, ngrams, labels, is_train, count)
-    return count_ngrams(ids, ngrams, metadata["label"].to_numpy(), is_train)
+    # A regression row counts as one without a label, whose number follows those of the labels.
+    return count_ngrams(ids, ngrams, metadata["label"].fill_null(0).to_numpy(), is_train)
 
 
 def load_tokens(job: BuildJob, part: int) -> tuple[TokenRows, pa.RecordBatch]:
@@ -132,7 +138,7 @@ def _drop_duplicates(
     drops, files = find_drops(job, part, texts, metadata), load_reads(job).files
     dropped: dict[str, Counter[str]] = defaultdict(Counter)
     lines, chosen = [], drops["position"].to_numpy()
-    contents = joined_fields([text.take(chosen) for text in texts]).to_pylist()
+    contents = joined_fields(job, [text.take(chosen) for text in texts]).to_pylist()
     rows = named_rows(job, metadata.take(chosen))
     for drop, row, content in zip(drops.to_pylist(), rows, contents, strict=True):
         reject = Reject(row["record"], drop["reason"], content)
@@ -147,9 +153,11 @@ def _drop_duplicates(
 
 
 def _count_rows(
-    tokens: TokenRows, metadata: pa.RecordBatch, dropped: dict[str, Counter[str]]
+    job: BuildJob, tokens: TokenRows, metadata: pa.RecordBatch, dropped: dict[str, Counter[str]]
 ) -> dict[str, RowCounts]:
     counts, splits, labels = {}, metadata["split"].to_numpy(), Ragged.from_arrow(metadata["labels"])
+    extras = extra_fields(job.settings, load_plan(job).extras.kept_types)
+    sizes = value_bytes(metadata[field.name] for field in extras)
     for split, name in enumerate(SPLITS):
         chosen = splits == split
         counts[name] = RowCounts(
@@ -159,6 +167,7 @@ def _count_rows(
             by_label=Counter(labels.values[np.repeat(chosen, labels.lengths)].tolist()),
             without_labels=int((labels.lengths[chosen] == 0).sum()),
             truncated=int(tokens.truncated[chosen].sum()),
+            extra_bytes=int((sizes * chosen).sum()),
         )
     return counts
 

@@ -11,6 +11,7 @@ from gramshard.pipelines.engine.shuffle import Shuffle
 from gramshard.pipelines.engine.stages import Stage
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import VOCABULARY_FILE
+from gramshard.pipelines.steps.extra_columns import ExtraTotals
 from gramshard.pipelines.steps.near_duplicates.groups import GROUPS
 from gramshard.pipelines.steps.plan_shards import ShardPlan, load_shard_plan
 from gramshard.pipelines.steps.plan_splits import list_parts, load_plan
@@ -33,6 +34,7 @@ class WrittenShard(Struct):
     shard: Shard | None = None  # a bucket of a few huge rows can leave one of its shards empty
     blocks: Sequence[Block] = ()
     unknown_tokens: int = 0
+    extras: ExtraTotals = ExtraTotals()
 
 
 def shard_entry(shard: int) -> str:
@@ -45,8 +47,8 @@ def _encode_part(job: BuildJob, part: int) -> None:
     splits = metadata["split"].to_numpy()
     numbers, targets = _place_rows(load_shard_plan(job), part, splits, token_ids.lengths)
     columns = {"row": numbers, "tokens": token_ids.to_arrow(), "bigrams": bigram_ids.to_arrow()}
-    columns |= {name: metadata[name] for name in ("label", "labels", "file", "record")}
-    schema = row_schema(job.settings.labels)
+    schema = row_schema(job.settings, load_plan(job).extras.kept_types)
+    columns |= {name: metadata[name] for name in schema.names if name not in columns}
     rows, is_kept = pa.record_batch(columns, schema=schema), splits != DROPPED
     _ROWS.scatter(job, part, rows if is_kept.all() else rows.filter(is_kept), targets[is_kept])
 
@@ -79,6 +81,7 @@ def _write_shard(job: BuildJob, shard: int) -> None:
             shard=Shard(**file.model_dump(), rows=len(rows), bucket=planned.bucket),
             blocks=blocks,
             unknown_tokens=int(is_unknown.sum()),
+            extras=ExtraTotals.of_shard(rows, load_plan(job).extras),
         )
     job.save(shard_entry(shard), written)
 

@@ -18,8 +18,10 @@ from gramshard.readers.label_sets import ITEM_END
 from gramshard.readers.labels import cell_text
 from gramshard.readers.layout import FileLayout, Piece, ReadRequest
 from gramshard.readers.limits import MAX_ROW_CHARS, check_width, row_too_long
-from gramshard.readers.sniffing.columns import SampleTable, choose_columns
+from gramshard.readers.sniffing.columns import choose_columns
 from gramshard.readers.sniffing.sample import SAMPLE_ROWS
+from gramshard.readers.sniffing.table import SampleTable
+from gramshard.readers.values.kept import kept_from_arrow
 from gramshard.runtime.errors import EmptyFileError, GramshardError
 from gramshard.storage.paths import AnyPath
 
@@ -119,10 +121,12 @@ def _bytes_of(batch: pa.RecordBatch) -> int:
 
 
 def _to_cells(table: pa.Table, wanted: list[int], layout: FileLayout, done: int) -> Cells:
-    chosen, columns = layout.columns, {}
+    chosen, columns, kept = layout.columns, {}, {}
     for at, column in zip(wanted, table.columns, strict=True):
         if at in (*chosen.used, *chosen.constants):  # the others may hold images, for example
             columns[at] = as_cells(column.combine_chunks(), at == chosen.label)
+        if at in chosen.kept.values():
+            kept[at] = kept_from_arrow(column.combine_chunks())
     for column in columns.values():
         if (lengths := pc.utf8_length(column).to_numpy()).max() > MAX_ROW_CHARS:
             raise row_too_long(layout.path, column[int(lengths.argmax())].as_py())
@@ -132,6 +136,7 @@ def _to_cells(table: pa.Table, wanted: list[int], layout: FileLayout, done: int)
         malformed=[],
         content=lambda at: as_json(python_rows(table[at : at + 1])[0]),
         source=table,
+        kept=kept,
     )
 
 

@@ -18,10 +18,12 @@ from gramshard.readers.formats.base import Format
 from gramshard.readers.formats.csv_records import RecordBlock, RecordSplitter, row_pattern
 from gramshard.readers.layout import FileLayout, ReadRequest
 from gramshard.readers.rejects import Reject
-from gramshard.readers.sniffing.columns import SampleTable, choose_columns
+from gramshard.readers.sniffing.columns import choose_columns
 from gramshard.readers.sniffing.dialect import choose_delimiter, read_sample
 from gramshard.readers.sniffing.header import find_named_header, split_header
 from gramshard.readers.sniffing.sample import KNOWN_TEXT_NAMES, Sample, name_key, usual_width
+from gramshard.readers.sniffing.table import SampleTable
+from gramshard.readers.values.kept import kept_from_text
 from gramshard.runtime.errors import NoLabelError
 from gramshard.runtime.messages import listed
 from gramshard.runtime.ragged import Array
@@ -41,7 +43,7 @@ def describe(request: ReadRequest) -> FileLayout:
     header, table = split_header([cells for _, cells in sample], request)
     settings = request.settings
     is_guessed = request.labelled and header is None and not (settings.delimiter or settings.label)
-    if is_guessed and not any(column.could_be_label for column in table.columns):
+    if is_guessed and not any(map(request.could_be_label, table.columns)):
         _refuse_leading_labels(request, sample)  # the delimiter may only be punctuation
     columns = choose_columns(table, request)
     labels = Counter(() if columns.label is None else table.columns[columns.label].cells)
@@ -247,6 +249,7 @@ def _to_cells(
         columns={at: _as_array(table[at]) for at in wanted},
         malformed=malformed,
         content=lambda at: layout.delimiter.join(cell[at].as_py() for cell in table.columns[:-1]),
+        kept={at: kept_from_text(_as_array(table[at])) for at in layout.columns.kept.values()},
     )
 
 

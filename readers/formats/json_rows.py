@@ -17,9 +17,10 @@ from gramshard.readers.labels import cell_text
 from gramshard.readers.layout import FileLayout, ReadRequest
 from gramshard.readers.limits import check_width
 from gramshard.readers.rejects import Reject
-from gramshard.readers.sniffing.columns import SampleTable, choose_columns
+from gramshard.readers.sniffing.columns import choose_columns
 from gramshard.readers.sniffing.header import split_header
 from gramshard.readers.sniffing.sample import UNNAMED, label_rank, name_key, take_sample
+from gramshard.readers.sniffing.table import SampleTable
 from gramshard.runtime.errors import EmptyFileError, GramshardError
 from gramshard.schemas.manifest import Columns
 
@@ -99,10 +100,11 @@ def _names_in(values: list[Value], request: ReadRequest) -> list[str]:
     inner_keys: dict[str, set[str]] = defaultdict(set)
     fields = [field for value in values for field in _fields(value.parsed)]
     parents = {name.rpartition(".")[0] for name, _ in fields}
+    kept = set(map(name_key, request.extras.keep))
     for name, field in fields:
         if name in parents and field in ([], DISPUTED):
             continue
-        if not isinstance(field, dict):
+        if not isinstance(field, dict) or name_key(name) in kept:
             names.setdefault(name_key(name), name)
         elif not any(isinstance(x, dict | list) or _is_word(x) for x in field.values()):
             inner_keys[name] |= field.keys()
@@ -118,6 +120,8 @@ def _names_in(values: list[Value], request: ReadRequest) -> list[str]:
             f"{request.path} holds {cause}: {values[0].source[:60]} ... "
             'Each row must be an object or an array: {"text": ..., "label": ...}.'
         )
+    if (first := request.extras.first) and first.names:  # a rare key may first appear in later rows
+        names |= {name_key(x): x for x in map(first.names.__getitem__, first.kept.values())}
     return list(names.values())
 
 

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, TextIO
 
 from gramshard.readers.files.streams import numbered_lines
 from gramshard.readers.limits import MAX_JSON_DEPTH, MAX_ROW_CHARS, row_too_long
+from gramshard.readers.values.kept import JsonNumber
 from gramshard.runtime.errors import GramshardError
 from gramshard.storage.paths import AnyPath
 
 BROKEN = object()
 # Numbers keep their spelling, so `1.10` differs from `1.1`. pandas writes NaN if one is missing.
 _DECODER = json.JSONDecoder(
-    parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False
+    parse_int=JsonNumber, parse_float=JsonNumber, parse_constant=lambda _: None, strict=False
 )
 _TOKEN = re.compile(r'"(?:[^"\\\n]++|\\.)*+(?:"|\\?$)|[][{},]', re.MULTILINE)
 _SEPARATORS = re.compile(r"[\s,:]*")

@@ -2,95 +2,28 @@
 
 import re
 import shlex
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Collection
 
-from gramshard.readers.label_sets import detect_label_form, label_cell
-from gramshard.readers.labels import cell_text, label_key
+from gramshard.readers.label_sets import detect_label_form
+from gramshard.readers.labels import label_key
 from gramshard.readers.layout import ReadRequest
+from gramshard.readers.sniffing.extras import choose_extras, decimal_marks, find_target
 from gramshard.readers.sniffing.sample import (
     BODY_NAMES,
     KNOWN_LABEL_NAMES,
     KNOWN_TEXT_NAMES,
     TITLE_NAMES,
     UNNAMED,
-    ColumnSample,
-    columns_of,
     label_rank,
     name_key,
 )
-from gramshard.runtime.errors import AmbiguousError, GramshardError, NoLabelError
+from gramshard.readers.sniffing.table import SampleTable
+from gramshard.runtime.errors import AmbiguousError, GramshardError, NoLabelError, require
 from gramshard.schemas.manifest import Columns, LabelForm
 
 _LONGEST_PHRASE_LABEL = 25
-_MAX_LISTED = 30
 _HINTED = UNNAMED - 1  # the rank of a name that only ends in a word such as `label`
 _VERDICTS = ("accept", "reject", "ignore")  # the values of Prodigy's `answer` column
-
-
-@dataclass(frozen=True)
-class SampleTable:
-    """A table's header, if it has one, and its first rows."""
-
-    file: str
-    names: list[str] | None
-    rows: Sequence[Sequence[Any]]  # only the first rows
-    width: int
-
-    @cached_property
-    def columns(self) -> list[ColumnSample]:
-        return columns_of([list(map(cell_text, row)) for row in self.rows], self.width)
-
-    @cached_property
-    def _positions(self) -> dict[str, list[int]]:
-        positions = defaultdict(list)
-        for at, name in enumerate(self.names or ()):
-            positions[name_key(name)].append(at)
-        return positions
-
-    def named(self, *wanted: str) -> list[int]:
-        """Return the positions of the columns that have any of these names."""
-        return sorted(at for name in wanted for at in self._positions.get(name_key(name), ()))
-
-    def name_of(self, at: int) -> str:
-        """Return the column's name for use in a flag, or its position if the name is unusable."""
-        name = self.names[at] if self.names else ""
-        return name if len(name) <= 40 and self.named(name) == [at] and name else str(at + 1)
-
-    def label_cells(self, at: int) -> list[str]:
-        return [label_cell(row[at]) for row in self.rows if len(row) == self.width]
-
-    def positions_of(self, choice: str, flag: str) -> list[int]:
-        """Return the positions that a flag's value selects: a name, a number or a range."""
-        numbered = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", choice)
-        if numbered and 1 <= int(numbered[1]) <= int(numbered[2] or numbered[1]) <= self.width:
-            return list(range(int(numbered[1]) - 1, int(numbered[2] or numbered[1])))
-        if len(found := self.named(choice)) == 1:
-            return found
-        cause = f'has {"several columns" if found else "no column"} "{choice}"'
-        if self.names is None:
-            raise GramshardError(
-                f"{self.file} {cause}. It has no header: pass {flag} a position from 1 to "
-                f"{self.width}."
-            )
-        raise GramshardError(
-            f"{self.file} {cause}. It has: {self.listed(range(self.width))}. "
-            f"Pass {flag} one of those, or a position from 1."
-        )
-
-    def listed(self, positions: Sequence[int]) -> str:
-        shown = ", ".join(map(self.name_of, positions[:_MAX_LISTED]))
-        return f"{shown}, ..." if len(positions) > _MAX_LISTED else shown
-
-    def as_flags(self, flag: str, positions: list[int]) -> str:
-        """Return the command-line flags that select these columns."""
-        if len(positions) > 4 and positions == list(range(positions[0], positions[-1] + 1)):
-            return f"{flag} {positions[0] + 1}-{positions[-1] + 1}"
-        names = map(self.name_of, positions[:_MAX_LISTED])
-        return " ".join(f"{flag} {shlex.quote(name)}" for name in names)
 
 
 def text_and_label(labelled: bool) -> Columns:
@@ -106,22 +39,35 @@ def choose_columns(table: SampleTable, request: ReadRequest) -> Columns:
     labels = list(dict.fromkeys(chosen))
     if {*labels} & {*text}:
         raise GramshardError(f"{table.file}: --text and --label name the same column.")
+    weight, kept = choose_extras(table, request.extras)
+    free = table.without({*kept.values(), *([] if weight is None else [weight])} - {*text})
     if not (text or table.names or request.known_labels is None):
-        text = [at for at in _unnamed_texts(table, like, request.known_labels) if at not in labels]
+        text = [at for at in _unnamed_texts(free, like, request.known_labels) if at not in labels]
     same_text, same_labels = _columns_like(table, like) if like else ([], [])
     if not text and not {*labels} & {*same_text}:
         text = same_text
-    verdict = next((x for x in table.named("answer") if table.columns[x].holds(_VERDICTS)), None)
+    verdict = next((x for x in free.named("answer") if table.columns[x].holds(_VERDICTS)), None)
     constants: list[int] = []
+    is_target = request.extras.target and request.labelled
     if not labels and request.labelled:
-        is_same = same_labels and not {*same_labels} & {*text}
-        labels, constants = (same_labels, []) if is_same else _find_labels(table, text, verdict)
+        if same_labels and not {*same_labels} & {*text, weight}:
+            labels = same_labels
+        elif is_target:
+            labels, constants = find_target(free, text)
+        else:
+            labels, constants = _find_labels(free, text, verdict)
+    require(not is_target or len(labels) == 1, "--task regression takes one --label column.")
+    form = LabelForm(verdict=verdict if is_target else None)
+    has_classes = request.labelled and not is_target
     return Columns(
         width=table.width,
         names=table.names,
-        text=text or _find_text(table, [*labels, verdict]),  # an unread label is not text either
+        text=text or _find_text(free, [*labels, verdict]),  # an unread label is not text either
         label=labels[0] if request.labelled else None,
-        label_form=_form_of(table, labels, verdict, like) if request.labelled else LabelForm(),
+        label_form=_form_of(table, labels, verdict, like) if has_classes else form,
+        weight=weight,
+        kept=kept,
+        decimal_marks=decimal_marks(table, labels[0] if is_target else None, weight, like),
         constants=constants,
     )
 

@@ -64,7 +64,7 @@ def _score(sample: Sample, delimiter: str, request: ReadRequest) -> _Score | Non
     fit = sum(len(row) == width for row in rows) / len(rows)
     if width < 2 or (header is None and not _is_plausible(fit, delimiter, request)):
         return None
-    has_labels = any(column.could_be_label for column in columns_of(rows, width))
+    has_labels = any(map(request.could_be_label, columns_of(rows, width)))
     # A word between commas in prose can pass for a header, but then other rows do not fit it.
     return _Score(header is not None and fit > 0.5, round(10 * fit), has_labels)
 

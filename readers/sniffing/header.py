@@ -5,7 +5,6 @@ from collections.abc import Collection
 from gramshard.readers.labels import is_number, label_key
 from gramshard.readers.layout import ReadRequest
 from gramshard.readers.limits import check_width
-from gramshard.readers.sniffing.columns import SampleTable
 from gramshard.readers.sniffing.sample import (
     KNOWN_LABEL_NAMES,
     KNOWN_TEXT_NAMES,
@@ -14,6 +13,8 @@ from gramshard.readers.sniffing.sample import (
     name_key,
     usual_width,
 )
+from gramshard.readers.sniffing.table import SampleTable
+from gramshard.readers.values.numbers import is_numeric
 from gramshard.runtime.errors import AmbiguousError, EmptyFileError, NoLabelError
 
 _TITLE_RECORDS = 20
@@ -24,7 +25,9 @@ def split_header(records: list[list[str]], request: ReadRequest) -> tuple[int | 
     """Return the header's index among the first non-blank records, and the table that they form."""
     file, declared = str(request.path), request.settings.header
     header = None if declared is False else find_named_header(records, request.expected_names)
-    if header is None and declared is not False:
+    if header is None and declared is not False and request.extras.target:
+        header = _find_header_over_numbers(records)
+    if header is None and (declared or (declared is None and not request.extras.target)):
         header = _find_other_header(records, bool(declared), file)
     names = None if header is None else records[header]
     rows = records if header is None else records[header + 1 :]
@@ -51,6 +54,20 @@ def find_named_header(records: list[list[str]], expected: Collection[str]) -> in
     return None
 
 
+def _find_header_over_numbers(records: list[list[str]]) -> int | None:
+    """Return the index of the first full record, if it has a name above each column of numbers."""
+    width = usual_width(records)
+    full = (at for at, x in enumerate(records) if len(x) == width and sum(map(bool, x)) > 1)
+    if (at := next(full, None)) is None:
+        return None
+    pairs = list(zip(records[at], columns_of(records[at + 1 :], width), strict=True))
+    above = [cell for cell, column in pairs if column.has_numbers]
+    if _numbers_its_columns(records[at]):
+        return at
+    is_row = any(map(is_numeric, above)) or any(_is_sentence(*pair) for pair in pairs)
+    return at if any(above) and not is_row else None
+
+
 def _find_other_header(records: list[list[str]], declared: bool, name: str) -> int | None:
     """Return the index of a header with unfamiliar names, if it differs from the rows below."""
     width = usual_width(records)
@@ -60,9 +77,8 @@ def _find_other_header(records: list[list[str]], declared: bool, name: str) -> i
         return at
     first = records[at]
     columns = columns_of([record for record in records[at + 1 :] if record != first], width)
-    numbered = [cell for cell in first if cell]
-    if numbered == [*map(str, range(len(numbered)))] and any(c.is_prose for c in columns):
-        return at  # as pandas writes a frame whose columns have no names
+    if _numbers_its_columns(first) and any(column.is_prose for column in columns):
+        return at
     pairs = list(zip(first, columns, strict=True))
     labels = [(cell, column) for cell, column in pairs if column.could_be_label]
     if not labels or any(map(is_number, first)):
@@ -110,6 +126,12 @@ def _heads_a_column(records: list[list[str]], place: int) -> bool:
         return usual_width(rest) == 1
     columns = columns_of(rest, len(first))
     return not any(label_key(cell) in c.values for cell, c in zip(first, columns, strict=True))
+
+
+def _numbers_its_columns(record: list[str]) -> bool:
+    """Return whether the record counts from 0, as pandas heads columns that have no names."""
+    numbered = [cell for cell in record if cell]
+    return numbered == [*map(str, range(len(numbered)))]
 
 
 def _is_sentence(cell: str, column: ColumnSample) -> bool:

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from gramshard.readers.label_sets import FLAGS
 from gramshard.readers.labels import label_key
+from gramshard.readers.values.numbers import is_numeric
 
 # Common column names, best first. A column with any other name is classified by its values.
 LABEL_NAMES = (
@@ -100,6 +101,11 @@ class ColumnSample:
             and self.mean_length <= _LONGEST_USUAL_LABEL
             and len(self.values) <= max(2, 0.75 * len(self.cells))
         )
+
+    @cached_property
+    def has_numbers(self) -> bool:
+        """Whether most of the cells are numbers."""
+        return 2 * sum(map(is_numeric, self.cells)) > len(self.cells)
 
     def holds(self, keys: Collection[str]) -> bool:
         """Return whether nearly all the cells are among these label keys."""

@@ -1,6 +1,6 @@
 """Shards: Arrow IPC or tar files, made of blocks that can be read and checked alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
 from gramshard.runtime.ragged import Array
+from gramshard.schemas.settings import BuildSettings
 from gramshard.schemas.shards import tar_rows
 from gramshard.schemas.tables import take_rows
 from gramshard.storage.files import StoredFile, store
@@ -42,9 +43,35 @@ BLOCK_BYTES = 128 * 1024
 UNREADABLE = (pa.ArrowException, OSError, ValueError, LookupError, TypeError)
 
 
-def row_schema(labels_to_a_row: str) -> pa.Schema:
-    """Return the schema of a shard. Multi-label datasets have one more column."""
-    return ROW_SCHEMA.append(_LABELS_FIELD) if labels_to_a_row == "several" else ROW_SCHEMA
+def row_schema(settings: BuildSettings, kept: Mapping[str, str]) -> pa.Schema:
+    """Return the schema of a shard. `kept` gives the name and the type of each kept column."""
+    labels = [_LABELS_FIELD] if settings.labels == "several" else []
+    return pa.schema([*ROW_SCHEMA, *labels, *extra_fields(settings, kept)])
+
+
+def extra_fields(settings: BuildSettings, kept: Mapping[str, str]) -> list[pa.Field]:
+    """Return the columns that these settings add to each row, besides its ids and labels."""
+    types = {
+        "target": pa.float32() if settings.is_regression else None,
+        "weight": pa.float32() if settings.weight is not None else None,
+        "columns": pa.struct(list(kept.items())) if kept else None,
+    }
+    return [pa.field(name, kind) for name, kind in types.items() if kind is not None]
+
+
+def value_bytes(columns: Iterable[pa.Array]) -> Array:
+    """Return about how many bytes each row takes in these extra columns, or 0 without any."""
+    total: Array = np.zeros((), np.int64)
+    for column in columns:
+        if pa.types.is_struct(column.type):
+            total = total + value_bytes(column.flatten())
+        elif pa.types.is_string(column.type):
+            total = total + pc.binary_length(column).fill_null(0).to_numpy() + ID_BYTES
+        elif pa.types.is_fixed_size_list(column.type):
+            total = total + column.type.list_size * column.type.value_type.byte_width
+        else:
+            total = total + column.type.bit_width // 8
+    return total
 
 
 class Block(NamedTuple):
@@ -106,5 +133,7 @@ def _write_tar(sink: pa.NativeFile, batches: Iterable[pa.RecordBatch]) -> Iterat
 def _block_starts(rows: pa.RecordBatch, order: Array) -> Array:
     """Return the position in `order` at which each block starts, except the first block."""
     ids: Array = np.add(*(pc.list_value_length(rows[name]) for name in ("tokens", "bigrams")))
-    blocks = np.cumsum(ids[order] * ID_BYTES + ROW_BYTES, dtype=np.int64) // BLOCK_BYTES
+    extras = rows.drop_columns([x.name for x in (*ROW_SCHEMA, _LABELS_FIELD) if x in rows.schema])
+    sizes = ids * ID_BYTES + ROW_BYTES + value_bytes(extras.columns)
+    blocks = np.cumsum(sizes[order], dtype=np.int64) // BLOCK_BYTES
     return np.flatnonzero(np.diff(blocks)) + 1

@@ -28,6 +28,8 @@ class LoadedRows:
         tokens, bigrams = Ragged.from_arrow(rows["tokens"]), Ragged.from_arrow(rows["bigrams"])
         if "labels" in rows.schema.names:
             labels = Ragged.from_arrow(rows["labels"])
+        elif "target" in rows.schema.names:
+            labels = Ragged.empty(len(rows), np.int32)
         else:
             labels = Ragged(rows["label"].to_numpy(), np.arange(len(rows) + 1))
         others = rows.select([name for name in rows.schema.names if name not in _UNPACKED])

@@ -21,6 +21,7 @@ from gramshard.trainer import evaluate, export, load_model, train
 
 DEPEND_ON_THE_DATA = {"labels", "clean", "lowercase"}
 TAKE_MORE_TYPES = {"text", "label", "valid", "test", "label_names", "vocab_from", "work_dir"}
+TAKE_MORE_TYPES |= {"keep_column", "weight"}
 TAKE_MORE_TYPES |= {"vectors", "cache_dir", "init"}
 
 

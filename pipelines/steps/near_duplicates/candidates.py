@@ -11,6 +11,7 @@ from gramshard.pipelines.engine.shuffle import Shuffle
 from gramshard.pipelines.engine.stages import Stage
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.near_duplicates.groups import STATES, save_states
+from gramshard.pipelines.steps.parts import joined_fields
 from gramshard.pipelines.steps.plan_splits import (
     list_parts,
     list_ranges,
@@ -18,7 +19,7 @@ from gramshard.pipelines.steps.plan_splits import (
     return_shape,
     shuffle_shape,
 )
-from gramshard.pipelines.steps.row_metadata import joined_fields, load_part
+from gramshard.pipelines.steps.row_metadata import load_part
 from gramshard.runtime.hashing import splitmix64
 from gramshard.runtime.ragged import Array, run_starts
 from gramshard.text.minhash import band_keys
@@ -40,7 +41,7 @@ def _sketch_part(job: BuildJob, part: int) -> None:
     """Pair the part's rows with each other, and send on the keys that other parts may match."""
     texts, metadata = load_part(job, part)
     save_states(job, part, metadata)
-    keys, rows = _keys_of(job, part, joined_fields(texts), metadata["hash"].to_numpy())
+    keys, rows = _keys_of(job, part, joined_fields(job, texts), metadata["hash"].to_numpy())
     places = part << 32 | rows
     order, ranks, sizes = _repeated_keys(keys, places)
     is_renumbered = keys[order] & 3 == SAME_BUT_NUMBERS  # these are counted before they are paired

@@ -18,6 +18,7 @@ from gramshard.pipelines.steps.near_duplicates.candidates import (
     load_candidates,
 )
 from gramshard.pipelines.steps.near_duplicates.groups import LINKS, save_links
+from gramshard.pipelines.steps.parts import joined_fields
 from gramshard.pipelines.steps.plan_splits import (
     POSITION,
     list_parts,
@@ -25,7 +26,7 @@ from gramshard.pipelines.steps.plan_splits import (
     load_plan,
     shuffle_shape,
 )
-from gramshard.pipelines.steps.row_metadata import joined_fields, load_texts
+from gramshard.pipelines.steps.row_metadata import load_texts
 from gramshard.runtime.ragged import Array, Ragged, offsets_of, run_starts
 from gramshard.text.minhash import as_sets, jaccard
 from gramshard.text.shingles import SHINGLE_WORDS, shingle
@@ -80,7 +81,7 @@ def _shingle_sets(job: BuildJob, part: int, places: Array) -> tuple[Ragged, Arra
     positions, rows = np.unique(places & POSITION, return_inverse=True)
     if not len(rows):
         return Ragged.empty(0, np.uint32), rows
-    texts = joined_fields([field.take(positions) for field in load_texts(job, part)])
+    texts = joined_fields(job, [field.take(positions) for field in load_texts(job, part)])
     return as_sets(shingle(texts).shingles), rows
 
 
