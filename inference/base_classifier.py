@@ -82,7 +82,7 @@ class BaseClassifier(ABC):
 
     @naming_keywords()
     def predict(
-        self, texts: Iterable[str], top_k: int = 1, threshold: float | None = None
+        self, texts: Iterable[str | Sequence[str]], top_k: int = 1, threshold: float | None = None
     ) -> list[Prediction]:
         """Return one `Prediction` for each text, in order. Each is independent of the others.
 
@@ -90,12 +90,14 @@ class BaseClassifier(ABC):
         `label` is None if the confidence is below `threshold`. For a multi-label model, its
         `labels` holds every label that reaches `threshold`, which is the model's own by default.
 
+        A model that was trained on several text columns also takes a tuple for each row, such as
+        `(premise, hypothesis)`. One that was trained with `pair` takes nothing else.
+
             for prediction in classifier.predict(["a fine film", "dull"], top_k=2):
                 print(prediction.label, prediction.probability)
         """
-        batches = self.map(
-            lambda x: self.predict_fields([x], top_k, threshold), text_batches(texts)
-        )
+        rows = field_batches(texts, len(self.columns.text) if self.columns else 1)
+        batches = self.map(lambda x: self.predict_fields(x, top_k, threshold), rows)
         return list(chain.from_iterable(batches))
 
     def predict_fields(
@@ -151,11 +153,23 @@ class BaseClassifier(ABC):
 
 def text_batches(texts: Iterable[str]) -> Iterator[pa.StringArray]:
     """Yield a caller's texts as Arrow arrays, after checking that they are strings."""
+    return (fields[0] for fields in field_batches(texts, 1))
+
+
+def field_batches(
+    texts: Iterable[str | Sequence[str]], columns: int
+) -> Iterator[list[pa.StringArray]]:
+    """Yield a caller's rows as one array per column. A row is a string, or `columns` of them."""
     require(not isinstance(texts, str), 'Give a list of texts, as in predict(["..."]).')
     # Iterating over a table would give its column names.
     is_table = isinstance(texts, Mapping) or hasattr(type(texts), "columns")
     require(not is_table, 'Give a list of texts and not a table, as in predict(frame["text"]).')
     remaining = iter(texts)
     while batch := list(islice(remaining, BATCH_ROWS)):
-        require(all(isinstance(text, str) for text in batch), "Each text must be a string.")
-        yield string_array(batch)
+        fields: Sequence[Sequence[Any]] = [batch]
+        if columns > 1 and all(isinstance(x, tuple | list) and len(x) == columns for x in batch):
+            fields = list(zip(*batch, strict=True))
+        rule = f", or each row a tuple of {columns} strings" if columns > 1 else ""
+        are_strings = all(isinstance(text, str) for field in fields for text in field)
+        require(are_strings, f"Each text must be a string{rule}.")
+        yield [string_array(list(field)) for field in fields]

@@ -1,7 +1,7 @@
 """`gramshard export`."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich.filesize import decimal
@@ -17,6 +17,10 @@ def export(
     quantize: Annotated[
         bool, typer.Option("--quantize", help="Quantize the weights, and prune n-grams.")
     ] = False,
+    format: Annotated[
+        Literal["gramshard", "huggingface"],
+        typer.Option(metavar="NAME", help="bert: huggingface writes a model for transformers."),
+    ] = "gramshard",
     max_vocab: Annotated[
         int | None,
         typer.Option(metavar="N", help="fasttext: the n-grams to keep. By default 250,000."),
@@ -24,17 +28,23 @@ def export(
     overwrite: flags.OverwriteOption = False,
     json: flags.JsonOption = False,
 ) -> None:
-    """Write a compressed copy of a model. Every command accepts it in place of the full one."""
-    require(quantize, "Pass --quantize. To move a model as it is, copy its folder.")
+    """Write a compressed copy of a model, which every command accepts, or one for transformers."""
+    require(
+        quantize or format == "huggingface",
+        "Pass --quantize or --format huggingface. To move a model as it is, copy its folder.",
+    )
+    require(not quantize or format == "gramshard", "--format huggingface takes no --quantize.")
     from gramshard.trainer.compression import api
 
-    summary = api.export(model, output, max_vocab=max_vocab, overwrite=overwrite)
+    summary = api.export(model, output, format=format, max_vocab=max_vocab, overwrite=overwrite)
     if summary.up_to_date:
         note(f"{output} is already exported from this model. Nothing was done.")
     else:
         before, after = decimal(summary.source_bytes), decimal(summary.bytes)
         note(f"Wrote {output}: {after}, from {before}.", "bold")
-        note(f"  kept {summary.ids:,} of {summary.source_ids:,} vocabulary ids")
+        kept = f"kept {summary.ids:,} of {summary.source_ids:,} vocabulary ids"
+        note(f"  {kept}" if quantize else "  load it with AutoModelForSequenceClassification")
     if json:
         say_json(asdict(summary))
-    suggest("predict", output, "some text")
+    if quantize:
+        suggest("predict", output, "some text")

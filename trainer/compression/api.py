@@ -1,14 +1,15 @@
-"""`export`, which writes a small copy of a model for serving."""
+"""`export`, which writes a small copy of a model, or one that transformers loads."""
 
 import json
 from dataclasses import dataclass, replace
+from typing import Literal, get_args
 
 import pyarrow as pa
 import safetensors.numpy
 
 from gramshard.inference.fasttext.detection import refuse_fasttext_file
 from gramshard.inference.stored_model import StoredModel
-from gramshard.runtime.errors import GramshardError, require, require_at_least
+from gramshard.runtime.errors import GramshardError, require, require_at_least, require_choice
 from gramshard.schemas.keywords import naming_keywords
 from gramshard.schemas.model_manifest import ModelManifest, Quantized
 from gramshard.schemas.tables import table_to_bytes
@@ -17,6 +18,7 @@ from gramshard.storage.output import Output, needs_writing
 from gramshard.storage.paths import AnyPath, StrPath, as_path
 from gramshard.trainer.compression.quantize import quantize_matrices, shrink_fasttext
 
+ExportFormat = Literal["gramshard", "huggingface"]
 MAX_VOCAB = 250_000
 _CODEC = pa.Codec("zstd", compression_level=12)
 
@@ -42,12 +44,20 @@ class ExportSummary:
 
 @naming_keywords()
 def export(
-    model: StrPath, output: StrPath, *, max_vocab: int | None = None, overwrite: bool = False
+    model: StrPath,
+    output: StrPath,
+    *,
+    format: ExportFormat = "gramshard",
+    max_vocab: int | None = None,
+    overwrite: bool = False,
 ) -> ExportSummary:
     """Write a quantized copy of a model to the folder `output`. It loads as the full model does.
 
     A fastText model is also pruned to its `max_vocab` most important ids (250,000 by default), plus
     the ids that those n-grams are made of. Other models do not take `max_vocab`.
+
+    With `format="huggingface"`, a `bert` model is instead written at full precision, for
+    `AutoModelForSequenceClassification` and `AutoTokenizer`, which give the same probabilities.
 
     Calling it again does nothing if the copy is up to date. Another model in `output` is replaced
     only with `overwrite=True`.
@@ -56,17 +66,20 @@ def export(
         print(summary.source_bytes, summary.bytes)
     """
     require_at_least("--max-vocab", max_vocab, 1)
+    require_choice("--format", format, get_args(ExportFormat))
     source, root = as_path(model), as_path(output)
     refuse_fasttext_file(source, "`export`")
     is_separate = source.resolve() != root.resolve()
     require(is_separate, "Give -o another folder. The copy cannot replace the full model.")
     stored = StoredModel.load(source)
     full = stored.manifest
-    if full.quantized:
-        raise GramshardError(f"{source} is quantized already. Export the full model.")
     if max_vocab:
         require(full.settings.model == "fasttext", "--max-vocab applies only to a fastText model.")
     key = checksum(json.dumps([full.key, full.weights.checksum, max_vocab]).encode())
+    if format == "huggingface":
+        return _export_for_transformers(stored, root, key, overwrite)
+    if full.quantized:
+        raise GramshardError(f"{source} is quantized already. Export the full model.")
     target = Output.of(root, ModelManifest, key)
     if is_due := needs_writing(root, ModelManifest, key, overwrite):
         with target.locked():
@@ -75,6 +88,17 @@ def export(
     small = StoredModel.load(root)
     before, after = (sum(file.bytes for file in x.manifest.files()) for x in (stored, small))
     return ExportSummary(before, after, stored.vocabulary.size, small.vocabulary.size, not is_due)
+
+
+def _export_for_transformers(
+    stored: StoredModel, root: AnyPath, key: str, overwrite: bool
+) -> ExportSummary:
+    from gramshard.trainer.compression.hugging_face import FILES, export_encoder  # imports torch
+
+    was_due, ids = export_encoder(stored.root, root, key, overwrite), stored.vocabulary.size
+    before = sum(file.bytes for file in stored.manifest.files())
+    after = sum((root / file).stat().st_size for file in FILES)
+    return ExportSummary(before, after, ids, ids, not was_due)
 
 
 def _write(stored: StoredModel, folder: AnyPath, key: str, max_vocab: int) -> ModelManifest:

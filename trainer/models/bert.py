@@ -1,5 +1,6 @@
-"""BERT and the encoders like it."""
+"""BERT and the other pretrained encoders."""
 
+import math
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,65 +17,88 @@ from gramshard.schemas.train_settings import TrainSettings
 from gramshard.text.tokenizers.hugging_face import fetching
 from gramshard.trainer.layers.heads import Head
 from gramshard.trainer.layers.sparse_embedding import TensorBags
+from gramshard.trainer.models import encoders
 from gramshard.trainer.models.base import Model, Spec, Tensors
+from gramshard.trainer.optim.optimizers import Optimizer, TorchOptimizer
 
-# In the last three families, position ids start at 2.
-_FAMILIES = ("bert", "distilbert", "electra", "albert", "roberta", "xlm-roberta", "camembert")
+# These were chosen on held-out rows: see docs/encoders.md.
+_SMALL_CORPUS_ROWS = 2_000
+_TUNED_UPDATES, _FROZEN_UPDATES = 200, 1_000  # a small corpus gets the epochs to make this many
+_TUNED_EPOCHS, _FROZEN_EPOCHS = 20, 100  # but no more than these
 
 
 class Bert(Model):
-    """A pretrained encoder from Hugging Face, with a linear head on its first position."""
+    """A pretrained encoder from Hugging Face, with a linear head on its pooled states."""
 
     SCALES_OVER_GPUS = True
-    DEFAULTS: ClassVar[dict[str, Any]] = {
-        "epochs": 2,
-        "batch_size": 32,
-        "optimizer": "adamw",
-        "dim": None,
-        "freeze": False,
-    }
+    DEFAULTS: ClassVar[dict[str, Any]] = {"optimizer": "adamw", "dim": None, "freeze": False}
 
     @classmethod
     def defaults(cls, settings: TrainSettings, manifest: Manifest) -> dict[str, Any]:
+        require(settings.pooling != "ends", "--model bert takes --pooling mean or --pooling cls.")
+        train = manifest.splits["train"]
+        is_small = train.rows < _SMALL_CORPUS_ROWS
+        batch_size = settings.batch_size or (16 if is_small else 32)
+        batches = train.tokens / settings.max_tokens if settings.max_tokens else 0
+        updates = math.ceil((batches or train.rows / batch_size) / (settings.accumulate or 1))
+        common = cls.fixed_defaults(settings) | {"batch_size": batch_size}
+        if settings.freeze:
+            epochs = min(max(math.ceil(_FROZEN_UPDATES / updates), 5), _FROZEN_EPOCHS)
+            return common | {"epochs": epochs, "lr": 0.01, "pooling": "mean", "head_lr": None}
+        epochs = settings.epochs or min(max(math.ceil(_TUNED_UPDATES / updates), 2), _TUNED_EPOCHS)
+        lr = settings.lr or (5e-5 if is_small else 2e-5)
+        # A new head has the same distance to go, however few the updates are.
+        head_lr = max(lr, float(f"{min(1 / (epochs * updates), 0.01):.1g}"))
+        schedule = {"epochs": epochs, "lr": lr, "head_lr": head_lr, "warmup": 0.1}
+        return common | schedule | {"max_grad_norm": 1.0, "pooling": "cls"}
+
+    @classmethod
+    def fixed_defaults(cls, settings: TrainSettings) -> dict[str, Any]:
+        """Return the customary settings for BERT-base, which do not depend on the dataset."""
         require(settings.dim is None, f"--model {settings.model} takes no --dim.")
-        return cls.DEFAULTS | {"lr": 1e-3 if settings.freeze else 2e-5}
+        lr = 1e-3 if settings.freeze else 2e-5
+        return cls.DEFAULTS | {"epochs": 2, "batch_size": 32, "lr": lr}
 
     @classmethod
     def configure(cls, dataset: Dataset) -> dict[str, Any]:
         name = str(dataset.manifest.settings.pretrained)
         with fetching(name) as transformers:
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-            return _plain_config(transformers, config.to_dict())
+            return encoders.plain_config(transformers, config.to_dict())
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         assert spec.config
         self.rules = spec.rules
         with fetching("The encoder") as transformers, torch.no_grad():
-            config = transformers.AutoConfig.for_model(**_plain_config(transformers, spec.config))
-            self.encoder = transformers.AutoModel.from_config(config, attn_implementation="sdpa")
-        self.encoder.pooler = None
+            self.encoder = encoders.build_encoder(transformers, spec.config)
+            self._ignores_padding = encoders.ignores_padding(self.encoder)
         self.encoder.requires_grad_(not spec.settings.freeze)
-        skipped = 2 if config.model_type in _FAMILIES[-3:] else 0
-        self.longest = config.max_position_embeddings - skipped
-        self.head = self._make_head(config.hidden_size)
+        self.longest = encoders.longest_row(self.encoder)
+        self.head = self._make_head(self.encoder.config.hidden_size)
 
     def _make_head(self, width: int) -> Head:
         return self.spec.head(width)
 
     def initialize(self, dataset: Dataset) -> list[str]:
         name = str(dataset.manifest.settings.pretrained)
-        with fetching(name) as transformers:
-            pretrained = transformers.AutoModel.from_pretrained(
-                name, use_safetensors=True, trust_remote_code=False
-            )
-        pretrained.pooler = None
-        self.encoder.load_state_dict(pretrained.state_dict())
-        if self.spec.vocabulary.first_bigram > pretrained.config.vocab_size:
+        if not self.spec.settings.init:
+            self._load_pretrained(name)
+        if self.spec.vocabulary.first_bigram > self.encoder.config.vocab_size:
             raise GramshardError(f"The tokenizer of {name} has pieces that its encoder lacks.")
+        if not self.spec.settings.freeze:
+            encoders.freeze_unused(self.encoder)
         if dataset.split("train").buckets[-1].max_length <= self.longest:
             return []
         return [f"the encoder reads no more than {self.longest} pieces of a row, in predict too"]
+
+    def _load_pretrained(self, name: str) -> None:
+        with fetching(name) as transformers:
+            pretrained = transformers.AutoModel.from_pretrained(
+                name, config=self.encoder.config, use_safetensors=True, trust_remote_code=False
+            )
+        weights = pretrained.state_dict()
+        self.encoder.load_state_dict({key: weights[key] for key in self.encoder.state_dict()})
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -85,14 +109,36 @@ class Bert(Model):
     def is_fixed(self) -> bool:
         return bool(self.spec.settings.freeze)
 
+    @property
+    def reads_segments(self) -> bool:
+        """True if the rows are pairs, and both the tokenizer and the encoder have segment ids."""
+        pair, kinds = self.rules.pair, getattr(self.encoder.config, "type_vocab_size", 0)
+        return bool(pair and 0 < pair.second_segment < kinds)
+
+    def optimizer(self) -> Optimizer:
+        return _TwoRates(self) if self.spec.settings.head_lr else super().optimizer()
+
     def prepare(self, tokens: Ragged, bigrams: Ragged) -> Tensors:
-        return super().prepare(self.truncate(tokens), bigrams)
+        """Return the ids and the lengths, and for pairs the segment ids if the encoder has any."""
+        tokens, pair = self.truncate(tokens), self.rules.pair
+        ids, lengths = super().prepare(tokens, bigrams)
+        if not (pair and self.reads_segments and len(tokens)):
+            return ids, lengths
+        return ids, lengths, torch.from_numpy(pair.segment_ids(tokens))
 
     def truncate(self, tokens: Ragged) -> Ragged:
-        """Truncate the rows to the encoder's maximum length, keeping their closing markers."""
+        """Truncate the rows to the encoder's maximum length, as the tokenizer would."""
+        if self.rules.pair:
+            return self.rules.pair.truncate(tokens, self.longest)
         return tokens.truncate(self.longest, last_kept=self.rules.markers[1])
 
     def encode(self, *inputs: Tensor) -> Tensor:
+        if self.spec.settings.pooling == "mean":
+            ids, lengths = inputs[:2]
+            is_padding = ~encoders.piece_mask(ids, lengths)[:, :, None]
+            return self.states(*inputs).masked_fill(is_padding, 0).sum(dim=1) / lengths[:, None]
+        if encoders.has_bert_layers(self.encoder):
+            return encoders.first_state(self.encoder, *inputs)
         return self.states(*inputs)[:, 0]
 
     def embed_words(self, tokens: Ragged, subwords: Ragged) -> Tensor:
@@ -106,21 +152,32 @@ class Bert(Model):
         table = self.encoder.get_input_embeddings().weight
         return embedding_bag(ids, table, offsets[:-1], mode="sum", per_sample_weights=weights)
 
-    def states(self, ids: Tensor, lengths: Tensor) -> Tensor:
+    def states(self, *inputs: Tensor) -> Tensor:
         """Return the encoder's last hidden states, shaped `[rows, positions, width]`."""
-        is_piece = torch.arange(ids.shape[1], device=ids.device) < lengths[:, None]
-        # transformers would read a two-dimensional mask on the host, to see if it is all true.
-        mask = is_piece[:, None, None, :]
-        states: Tensor = self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
-        return states
+        if self._ignores_padding:
+            return encoders.padded_states(self.encoder, *inputs)
+        return encoders.unpadded_states(self.encoder, *inputs)
 
 
-def _plain_config(transformers: Any, config: dict[str, Any]) -> dict[str, Any]:
-    """Keep only the family's own hyperparameters. Other keys can name code to download."""
-    family = config.get("model_type")
-    if family not in _FAMILIES:
-        raise GramshardError(f"The encoder is a {family}, and not one of: {', '.join(_FAMILIES)}.")
-    own = transformers.AutoConfig.for_model(family).to_dict().keys()
-    common = transformers.PretrainedConfig().to_dict().keys()
-    kept = {key: config[key] for key in sorted((own - common) & config.keys())}
-    return kept | {"model_type": family}
+class _TwoRates(Optimizer):
+    """Updates the encoder at the usual learning rate, and the head at `head_lr`."""
+
+    def __init__(self, model: Bert) -> None:
+        settings = model.spec.settings
+        assert settings.head_lr
+        self._head_lr = settings.head_lr
+        modules = {"head": model.head} | ({} if settings.freeze else {"encoder": model.encoder})
+        self._parts = {name: TorchOptimizer(x, settings) for name, x in modules.items()}
+
+    def step(self, lr: float, decay: float) -> None:
+        for name, part in self._parts.items():
+            part.step(self._head_lr if name == "head" else lr, decay)
+
+    def state(self) -> dict[str, Tensor]:
+        parts = self._parts.items()
+        return {f"{name}.{key}": x for name, part in parts for key, x in part.state().items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        for name, part in self._parts.items():
+            own = (key for key in state if key.startswith(f"{name}."))
+            part.restore({key.partition(".")[2]: state[key] for key in own})

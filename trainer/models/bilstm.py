@@ -6,8 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from gramshard.inference.bags import mean_bags
+from gramshard.runtime.errors import require
 from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.manifest import Manifest
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding, TensorBags
 from gramshard.trainer.models.base import Model, Spec
 from gramshard.trainer.models.pretrained_vectors import fill_table
@@ -28,6 +31,11 @@ class BiLstm(Model):
         "vectors": None,
         "freeze": False,
     }
+
+    @classmethod
+    def defaults(cls, settings: TrainSettings, manifest: Manifest) -> dict[str, Any]:
+        require(settings.pooling != "cls", "--model bilstm takes --pooling mean or --pooling ends.")
+        return super().defaults(settings, manifest)
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)

@@ -20,6 +20,8 @@ from gramshard.runtime.errors import GramshardError, require, require_at_least
 from gramshard.runtime.hashing import random_ints, splitmix64
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.manifest import Manifest
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.text.tokenizers.hugging_face import HuggingFaceTokenizer
 from gramshard.trainer.data.batch import Batch
 from gramshard.trainer.layers.heads import Head, Softmax
@@ -33,6 +35,11 @@ class FillMask(Bert):
     """BERT's encoder, with a head that predicts the masked pieces."""
 
     DEFAULTS: ClassVar[dict[str, Any]] = Bert.DEFAULTS | {"mask_position": None}
+
+    @classmethod
+    def defaults(cls, settings: TrainSettings, manifest: Manifest) -> dict[str, Any]:
+        require(not manifest.settings.pair, "--model fill-mask needs a build without --pair.")
+        return cls.fixed_defaults(settings)
 
     def _make_head(self, width: int) -> Head:
         if self.rules.mask is None:

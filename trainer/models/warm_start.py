@@ -34,6 +34,13 @@ def earlier_model(init: str) -> ModelManifest:
     return ModelManifest.load(as_path(init))
 
 
+def inherited_keywords(init: str) -> dict[str, str]:
+    """Return the model and the loss to use if none is given. A model's own code is never named."""
+    earlier = earlier_model(init).settings
+    is_default = earlier.model in MODELS and earlier.model_entry.needs_labels
+    return {"loss": earlier.loss} | ({"model": earlier.model} if is_default else {})
+
+
 def inherited_settings(settings: TrainSettings) -> TrainSettings:
     """Fill in the settings that give the earlier weights their shapes and their meaning."""
     if not settings.init:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +24,15 @@ from gramshard.storage.paths import AnyPath, StrPath, as_path
 from gramshard.trainer.distributed.devices import choose_device, usable_gpus
 from gramshard.trainer.distributed.process_group import join_group, launched_ranks
 from gramshard.trainer.models import model_class
+from gramshard.trainer.models.bert import Bert
+from gramshard.trainer.models.warm_start import earlier_model, inherited_keywords
 from gramshard.trainer.training.checkpointer import migrate_checkpoint
 from gramshard.trainer.training.job import TrainJob
 from gramshard.trainer.training.loop import run_rank
 from gramshard.trainer.training.setup import check_fits_in_memory, fill_defaults
 from gramshard.trainer.training.spawn import spawn_ranks
 
-_ROWS_PER_GPU = 32
+_ROWS_PER_GPU, _TOKENS_PER_GPU = 32, 4_096
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,13 @@ def _train(
     **keywords: Any,
 ) -> TrainResult:
     keywords = with_recipe(recipe, "train", keywords)
-    launch, chosen = LaunchSettings.take_from(keywords), TrainSettings.take_from(keywords)
+    if keywords.get("init"):
+        keywords = inherited_keywords(str(keywords["init"])) | keywords
+    launch, given = LaunchSettings.take_from(keywords), TrainSettings.take_from(keywords)
     cache_dir = launch.cache_dir
     manifest = Dataset(dataset, cache_dir).manifest
-    remarks = list(_unused_settings(chosen, manifest, as_path(dataset), cache_dir))
-    chosen = fill_defaults(chosen, manifest)
+    remarks = list(_unused_settings(given, manifest, as_path(dataset), cache_dir))
+    chosen = fill_defaults(given, manifest)
     gains = model_class(chosen.model).gains_from_gpu(chosen, manifest)
     encoder_files = _encoder_files(chosen, manifest)
     job = TrainJob(
@@ -85,6 +89,11 @@ def _train(
         if group.run_on_main(lambda: job.key) != job.key:
             message = f"Rank {group.rank} has another dataset or other settings than rank 0."
             raise GramshardError(message)
+        if chosen.model_entry.needs_encoder and not chosen.init:
+            released = job.model_copy(update={"settings": _as_released(given, chosen)})
+            root, is_older = as_path(output), not released.settings.pooling
+            if is_older and group.run_on_main(lambda: _began(released, root, overwrite)):
+                job = released
 
         def claim_output() -> str | None:
             """Lock the output folder, or return the summary of the up-to-date model in it."""
@@ -95,8 +104,7 @@ def _train(
             lock.enter_context(target.locked())
             job = job.model_copy(update={"output": target})
             if encoder_files:  # a checkpoint from 0.3.0 has a key without them
-                earlier = job.model_copy(update={"sources": list(_sources(chosen))})
-                migrate_checkpoint(data_folders(target.root, earlier.key)[0], target.data)
+                migrate_checkpoint(data_folders(target.root, _oldest_key(job))[0], target.data)
             return None
 
         if finished := group.run_on_main(claim_output):
@@ -158,6 +166,30 @@ def train(  # type: ignore[empty-body]
     """
 
 
+def _as_released(given: TrainSettings, chosen: TrainSettings) -> TrainSettings:
+    """Return the settings that an encoder got from the same flags before it had `pooling`."""
+    kind = model_class(given.model)
+    assert issubclass(kind, Bert)
+    filled = {n: x for n, x in kind.fixed_defaults(given).items() if getattr(given, n) is None}
+    filled |= {n: getattr(given, n) or None for n in ("head_lr", "warmup", "max_grad_norm")}
+    pooling = None if given.pooling == "cls" else given.pooling
+    precision = "fp32" if given.precision == "auto" else given.precision
+    return replace(given, **filled, patience=chosen.patience, pooling=pooling, precision=precision)
+
+
+def _began(job: TrainJob, root: AnyPath, overwrite: bool) -> str | None:
+    """Return the job's key if `root` holds its checkpoint, or its model and that is to be kept."""
+    folders = (x for key in (job.key, _oldest_key(job)) for x in data_folders(root, key))
+    is_kept = not overwrite and ModelManifest.exists_in(root)
+    if is_kept and ModelManifest.load(root).key == job.key:
+        return job.key
+    return job.key if any((x / "checkpoint.safetensors").is_file() for x in folders) else None
+
+
+def _oldest_key(job: TrainJob) -> str:
+    return job.model_copy(update={"sources": list(_sources(job.settings))}).key
+
+
 def _unused_settings(
     settings: TrainSettings, manifest: Manifest, root: AnyPath, cache_dir: StrPath | None
 ) -> Iterator[str]:
@@ -176,20 +208,23 @@ def _useful_ranks(job: TrainJob) -> int:
     settings = job.settings
     if not model_class(settings.model).SCALES_OVER_GPUS or job.device == "cpu" or launched_ranks():
         return 1
-    return max(1, min(usable_gpus(), (settings.batch_size or 0) // _ROWS_PER_GPU))
+    by_rows = (settings.batch_size or 0) // _ROWS_PER_GPU
+    return max(1, min(usable_gpus(), by_rows or (settings.max_tokens or 0) // _TOKENS_PER_GPU))
 
 
 def _sources(settings: TrainSettings) -> Iterator[str]:
-    """Yield checksums of the model's code and vectors, as each machine may have its own copy."""
+    """Yield checksums of the files that the settings name, as each machine may have its own."""
     if settings.model not in MODELS:
         yield checksum(Path(settings.model.rpartition(":")[0]).read_bytes())
     if settings.vectors:
         yield _digest(as_path(settings.vectors))
+    if settings.init:
+        yield earlier_model(settings.init).weights.checksum
 
 
 def _encoder_files(settings: TrainSettings, manifest: Manifest) -> list[str]:
     """Return checksums of a local encoder's weights and config. One on the hub has only a name."""
-    if not settings.model_entry.needs_encoder:
+    if settings.init or not settings.model_entry.needs_encoder:
         return []
     folder = Path(str(manifest.settings.pretrained))
     return list(map(_digest, sorted([*folder.glob("*.safetensors"), *folder.glob("config.json")])))

@@ -1,4 +1,4 @@
-"""`--precision`: when to use bf16, and autocast without the two things that cuDNN does badly under it."""
+"""`--precision`: when to use bf16, and autocast that avoids what cuDNN does badly under it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
