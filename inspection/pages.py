@@ -74,7 +74,7 @@ def write_evaluation_page(
     """
     model, by_class = ModelManifest.load(root), scores_table(scores.get("classes", {}))
     mistakes = [
-        [x["label"], x["answer"], f"{x['probability']:.2%}", x["text"], x["place"]]
+        [x["label"], x["answer"], f"{x['probability']:.2%}", x["text"], _source(x["place"], x)]
         for x in scores.get("mistakes", ())
     ]
     header = ["label", "predicted", "confidence", "text", "source"]
@@ -151,10 +151,13 @@ def _largest_note(labels: int, shown: int = _CHARTED_LABELS) -> str:
 
 
 def _sample_cells(row: dict[str, Any]) -> list[str]:
-    tokens, extras = row["tokens"], (text[:_SAMPLE_VALUE_CHARS] for text in extra_texts(row))
-    source = ", ".join([row["file"], f"row {row['record']}", *extras])
+    tokens, source = row["tokens"], _source(f"{row['file']}, row {row['record']}", row)
     text = " ".join(tokens[:_SAMPLE_TOKENS]) + (" …" if len(tokens) > _SAMPLE_TOKENS else "")
     return [row["split"], f"{row['row']:,}", label_text(row), text, source]
+
+
+def _source(place: str, row: dict[str, Any]) -> str:
+    return ", ".join([place, *(text[:_SAMPLE_VALUE_CHARS] for text in extra_texts(row))])
 
 
 def _write(path: AnyPath, **content: Any) -> None:

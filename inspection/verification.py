@@ -235,7 +235,7 @@ def _out_of_range(
         "a bigram id": (bigrams.values, first_bigram, manifest.vocab.size),
         "a length": (tokens.lengths, shortest, split.buckets[bucket].max_length + 1),
     }
-    for name, least in (("target", np.finfo(np.float32).min), ("weight", 0)):
+    for name, least in (("target", float(np.finfo(np.float32).min)), ("weight", 0)):
         if name in block.schema.names:
             ranges[f"a {name}"] = block[name].to_numpy(), least, np.inf
     return [what for what, (x, low, stop) in ranges.items() if not ((low <= x) & (x < stop)).all()]

@@ -23,7 +23,7 @@ LABEL_PADDING = _WHITESPACE + "\u200b\u200e\u200f\ufeff\0\x1a"
 LABEL_JOINER = "\x1f"  # separates the labels of a multi-label row
 NO_LABEL = "unlabelled"  # the label of every row in a dataset that is built without labels
 _NULL_WORDS = ("n/a", "nan", "none", "null", "unknown", NO_LABEL, "unlabeled")
-_PLACEHOLDERS = ("-1", "-100", "?", "-", *_NULL_WORDS)
+PLACEHOLDERS = ("-1", "-100", "?", "-", *_NULL_WORDS)
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # as a CJK keyboard types ASCII
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)")
 
@@ -86,7 +86,7 @@ def refuse_placeholder(source: str, spellings: Iterable[str], known: Container[s
     `known` holds the keys of the training labels.
     """
     keys = set(map(label_key, spellings))
-    if len(keys) == 1 and (key := keys.pop()) in _PLACEHOLDERS and key not in known:
+    if len(keys) == 1 and (key := keys.pop()) in PLACEHOLDERS and key not in known:
         raise GramshardError(
             f'{source} is unlabelled: every row has the label "{key}", which training never has. '
             "Leave it out of the build and of eval, and label it with predict --file."

@@ -7,6 +7,7 @@ import typer
 
 from gramshard.cli import flags
 from gramshard.cli.terminal import note, say_json
+from gramshard.runtime.errors import require
 from gramshard.runtime.messages import counted
 from gramshard.schemas.settings import ReadSettings, TransformSettings
 
@@ -40,6 +41,10 @@ def evaluate(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier file of mistakes.")
     ] = False,
+    keep_column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="A file's column to list with each mistake. Repeatable."),
+    ] = None,
     code: flags.CodeOption = None,
     device: flags.DeviceOption = "auto",
     json: flags.JsonOption = False,
@@ -47,9 +52,11 @@ def evaluate(
     **given: Any,
 ) -> None:
     """Score a model: accuracy, precision, recall and F1 by class, and a confusion matrix."""
+    require(mistakes or html or not keep_column, "--keep-column is for --mistakes or --html.")
     options: dict[str, Any] = {"top_k": top_k, "threshold": threshold, "code": code}
     options |= {"target_precision": target_precision, "mistakes": mistakes, "overwrite": overwrite}
     options |= {"device": device} | flags.keywords_of(given, ReadSettings, TransformSettings)
+    options["keep_column"] = keep_column or ()
     if html is None:
         report_evaluation(model, data, split, json, options)
         return

@@ -15,7 +15,7 @@ from gramshard.inference.classifier import BaseClassifier, Classifier, load_mode
 from gramshard.inference.evaluation.evaluators import EvalBatch, EvalSource
 from gramshard.inference.evaluation.id_mapping import IdMapping
 from gramshard.inference.evaluation.metrics import AnyEvaluation, MaskEvaluation
-from gramshard.inference.evaluation.mistakes import Quote
+from gramshard.inference.evaluation.mistakes import Quote, with_kept_types
 from gramshard.inference.evaluation.original_texts import spelled_out, with_original_texts
 from gramshard.inference.thresholds import threshold_for
 from gramshard.inference.writers.prediction_files import mistakes_file
@@ -24,9 +24,11 @@ from gramshard.readers.files.partitions import labelled_path
 from gramshard.readers.inputs import expand
 from gramshard.readers.label_sets import check_not_joined
 from gramshard.readers.labels import split_labels
+from gramshard.readers.layout import ExtraColumns
 from gramshard.readers.rejects import EXAMPLES, check_rejected, count_malformed, is_malformed
-from gramshard.readers.rows import read_rows
+from gramshard.readers.rows import RowBatch, read_rows
 from gramshard.readers.transform import Transform, TransformReader
+from gramshard.readers.values.kept import KeptTypes, kept_in
 from gramshard.runtime.errors import (
     GramshardError,
     UsageError,
@@ -40,7 +42,7 @@ from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.keywords import implemented_by
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.settings import ReadSettings
+from gramshard.schemas.settings import ReadSettings, column_names
 from gramshard.schemas.shards.loaded_rows import LoadedRows
 from gramshard.schemas.train_settings import Device
 from gramshard.schemas.vocabulary import Vocabulary
@@ -65,6 +67,7 @@ def _evaluate(
     code: str | None = None,
     device: str = "auto",
     transform: Transform = None,
+    keep_column: str | int | Sequence[str | int] = (),
     **reading: Any,
 ) -> AnyEvaluation:
     require_at_least("--top-k", top_k, 1)
@@ -74,7 +77,8 @@ def _evaluate(
         require(threshold is None, "Give --threshold or --target-precision, but not both.")
     label, path = labelled_path(data)
     if is_dataset := (path / Manifest.FILE_NAME).exists():
-        require_unset(reading | {"transform": transform}, f"is for a file, and {path} is a dataset")
+        given = reading | {"transform": transform, "keep_column": keep_column or None}
+        require_unset(given, f"is for a file, and {path} is a dataset")
     classifier = load_model(model, code, device, "none" if is_dataset else transform)
     classifier.check_threshold(threshold)
     if not classifier.multi_label:
@@ -85,7 +89,7 @@ def _evaluate(
         require_unset(given, "is for a model that predicts labels")
     if target_precision is not None:
         threshold = threshold_for(target_precision, classifier.precisions, classifier.root)
-    inputs = [] if is_dataset else expand(path)
+    inputs, kept = [] if is_dataset else expand(path), KeptTypes()
     writing = (
         nullcontext() if mistakes is None else mistakes_file(as_path(mistakes), inputs, overwrite)
     )
@@ -97,14 +101,18 @@ def _evaluate(
             require(split is None, f"--split is for a dataset, and {path} is not one.")
             defaults: dict[str, Any] = {"label_separator": classifier.label_separator}
             settings = ReadSettings(**defaults | reading)
-            source = _file_source(classifier, path, inputs, label, settings, bars)
+            extras = ExtraColumns(keep=column_names(keep_column))
+            source = _file_source(classifier, path, inputs, label, settings, extras, kept, bars)
         source = source._replace(keeps_all_mistakes=write is not None)
         result = classifier.evaluate(source, top_k or _TOP_K, threshold)
+        types = dataset.manifest.kept_columns if is_dataset else kept.narrowest
+        if types and not is_dataset and not isinstance(result, MaskEvaluation):
+            result = replace(result, mistakes=with_kept_types(result.mistakes, types))
         if write and not isinstance(result, MaskEvaluation):
             if is_dataset:
                 found = with_original_texts(result.mistakes, own, dataset)
                 result = replace(result, mistakes=found)
-            write(result.mistakes)
+            write(result.mistakes, types)
     if is_dataset and result.source == "valid" and split is None:
         _logger.warning("There is no test split, so this reports on the validation rows.")
     if is_dataset and result.source == "valid" and target_precision is not None:
@@ -141,6 +149,7 @@ def evaluate(  # type: ignore[empty-body]
     target_precision: float | None = None,
     mistakes: StrPath | None = None,
     overwrite: bool = False,
+    keep_column: str | int | Sequence[str | int] = (),
     code: str | None = None,
     device: Device = "auto",
     transform: str | Callable[[Any], Any] | None = None,
@@ -165,7 +174,8 @@ def evaluate(  # type: ignore[empty-body]
     whose confidence reaches it, and the accuracy on those rows. `target_precision` takes the
     lowest threshold that reached that precision on the validation rows.
 
-    `mistakes` names a file for every wrong prediction, which `overwrite` lets it replace.
+    `mistakes` names a file for every wrong prediction, which `overwrite` lets it replace. Each
+    mistake has a dataset's kept columns, or the columns of a file that `keep_column` names.
 
         result = evaluate("model", "test.csv")
         print(result.accuracy, result.macro_f1, result.classes["pos"].recall)
@@ -202,10 +212,13 @@ def _file_source(
     files: list[AnyPath],
     label: str | None,
     settings: ReadSettings,
+    extras: ExtraColumns,
+    kept: KeptTypes,
     progress: Progress,
 ) -> EvalSource:
+    """Return the files' rows. `kept` collects the types of their kept columns as they are read."""
     mode = "none" if not classifier.needs_labels else "several" if classifier.multi_label else "one"
-    layouts = detect_layouts(files, settings, classifier.columns, None, mode, label)
+    layouts = detect_layouts(files, settings, classifier.columns, None, mode, label, extras)
     progress.start("Evaluate", None, "rows")
     rejects: Counter[str] = Counter()
 
@@ -217,7 +230,8 @@ def _file_source(
             labels, label_rows = split_labels(rows.batch["label"], mode == "several")
             if mode == "several" and not settings.label_separator:
                 check_not_joined(str(file), labels.unique().to_pylist(), classifier.known_labels)
-            quote = partial(_quote_read, file, rows.texts, rows.batch["record"])
+            quote = partial(_quote_read, file, rows)
+            kept.add(KeptTypes.of(rows.batch))
             numbers = done + np.arange(len(rows.batch))
             yield EvalBatch(numbers, ids, labels.to_pylist(), label_rows, quote)
             done += len(numbers)
@@ -243,12 +257,14 @@ def _quote_stored(
 ) -> Quote:
     row, file, record = (rows[name][at].as_py() for name in ("row", "file", "record"))
     (text,) = spelled_out(vocabulary, tokens.slice(at, at + 1))
-    return Quote(text, f"{split} row {row}", manifest.inputs[file].path, record)
+    columns = rows["columns"][at].as_py() if manifest.kept_columns else {}
+    return Quote(text, f"{split} row {row}", manifest.inputs[file].path, record, columns)
 
 
-def _quote_read(file: AnyPath, texts: list[pa.Array], records: pa.Array, at: int) -> Quote:
-    text, record = " ".join(field[at].as_py() for field in texts), records[at].as_py()
-    return Quote(text, f"{file}, row {record}", as_unicode(str(file)), record)
+def _quote_read(file: AnyPath, rows: RowBatch, at: int) -> Quote:
+    text, record = " ".join(x[at].as_py() for x in rows.texts), rows.batch["record"][at].as_py()
+    columns = {name: x[at]["text"].as_py() for name, x in kept_in(rows.batch).items()}
+    return Quote(text, f"{file}, row {record}", as_unicode(str(file)), record, columns)
 
 
 def _held_out_split(dataset: Dataset) -> str:
@@ -276,6 +292,10 @@ def _check_same_ids(classifier: Classifier, dataset: Dataset) -> None:
         raise GramshardError(
             f"{classifier.root} was trained on text that {own.transform.name} rewrote, and "
             f"{dataset.root} was built without it. Build that again with --transform."
+        )
+    if classifier.needs_labels and other.settings.task != getattr(own, "task", "classification"):
+        raise GramshardError(
+            f"{dataset.root} was built for {other.settings.task}, and {classifier.root} was not."
         )
     mode = other.settings.labels
     if classifier.needs_labels and mode not in ("one", own.labels_to_a_row):

@@ -1,10 +1,11 @@
 """A model's mistakes, ranked by its confidence. The first ones are often wrong labels."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from gramshard.runtime.ragged import Array
 
@@ -18,6 +19,7 @@ class Quote(NamedTuple):
     place: str
     file: str
     record: int
+    columns: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Mistake:
 
     With a multi-label model, the labels are joined by "; ", and `probability` is the model's
     confidence in its worst error: a false label's probability, or one minus a missed label's.
+    `columns` holds the row's values in the columns that `keep_column` named.
     """
 
     label: str
@@ -35,6 +38,14 @@ class Mistake:
     place: str
     file: str
     record: int
+    columns: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+
+def with_kept_types(mistakes: Sequence[Mistake], types: Mapping[str, str]) -> list[Mistake]:
+    """Give the mistakes' kept columns, which a file's reader leaves as text, these types."""
+    texts = pa.struct(dict.fromkeys(types, pa.string()))
+    columns = pa.array([x.columns for x in mistakes], texts).cast(pa.struct(list(types.items())))
+    return [replace(x, columns=own) for x, own in zip(mistakes, columns.to_pylist(), strict=True)]
 
 
 def shown_mistakes(ranked: Sequence[Mistake]) -> list[Mistake]:
@@ -60,8 +71,8 @@ class MistakeLog:
         if len(self._found) == self._limit:  # quoting is slow, and most rows would be dropped
             wrong = wrong[confidence[wrong] > self._found[-1].probability]
         for at in wrong[np.argsort(-confidence[wrong], kind="stable")[: self._limit]].tolist():
-            (text, place, file, record), probability = quote(at), float(confidence[at])
-            self._found.append(Mistake(*labels_of(at), probability, text, place, file, record))
+            label, answer = labels_of(at)
+            self._found.append(Mistake(label, answer, float(confidence[at]), *quote(at)))
         if self._limit:
             self._found = shown_mistakes(self.ranked())
 

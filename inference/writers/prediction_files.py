@@ -3,7 +3,7 @@
 import bz2
 import gzip
 import lzma
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import chain
@@ -14,7 +14,14 @@ import pyarrow as pa
 from gramshard.inference.base_classifier import BATCH_ROWS, BaseClassifier
 from gramshard.inference.evaluation.mistakes import Mistake
 from gramshard.inference.predictions import Prediction, reaches
-from gramshard.inference.writers.tables import WRITERS, OutputBatch, Writer, common_type, write_csv
+from gramshard.inference.writers.tables import (
+    WRITERS,
+    OutputBatch,
+    Types,
+    Writer,
+    common_type,
+    write_csv,
+)
 from gramshard.readers import originals
 from gramshard.readers.cells import string_array
 from gramshard.readers.files.streams import open_bytes, open_seekable, suffix_of
@@ -81,22 +88,33 @@ def write_predictions(
 @contextmanager
 def mistakes_file(
     output: AnyPath, inputs: Iterable[AnyPath], overwrite: bool
-) -> Iterator[Callable[[Sequence[Mistake]], None]]:
-    """Check and open the file before the mistakes are known, and yield a function to write them."""
-    write = _writer_for(output, "--mistakes")
-    types = {ColumnKey(name, 0): kind for name, kind in _MISTAKE_TYPES.items()}
+) -> Iterator[Callable[[Sequence[Mistake], Mapping[str, str]], None]]:
+    """Check and open the file before the mistakes are known, and yield a function to write them.
 
-    def batches(mistakes: Sequence[Mistake]) -> Iterator[OutputBatch]:
-        for at in range(0, len(mistakes), BATCH_ROWS):
-            rows = mistakes[at : at + BATCH_ROWS]
-            cells = (
-                (x.text, x.label, x.answer, round(x.probability, 6), x.file, x.record) for x in rows
-            )
-            (key, texts), *others = zip(types, map(list, zip(*cells, strict=True)), strict=True)
-            yield OriginalRows([string_array(texts)], {key: texts}), dict(others)
+    That function also takes the name and the type of each kept column.
+    """
+    write = _writer_for(output, "--mistakes")
+
+    def write_mistakes(mistakes: Sequence[Mistake], kept: Mapping[str, str]) -> None:
+        types = {ColumnKey(name): kind for name, kind in _MISTAKE_TYPES.items()}
+        for name, kind in kept.items():
+            types[ColumnKey(name, int(name in _MISTAKE_TYPES))] = pa.type_for_alias(kind)
+        write(sink, types, _mistake_batches(mistakes, types))
 
     with _open_output(output, "--mistakes", inputs, overwrite) as sink:
-        yield lambda mistakes: write(sink, types, batches(mistakes))
+        yield write_mistakes
+
+
+def _mistake_batches(mistakes: Sequence[Mistake], types: Types) -> Iterator[OutputBatch]:
+    for at in range(0, len(mistakes), BATCH_ROWS):
+        cells = map(_mistake_cells, mistakes[at : at + BATCH_ROWS])
+        (key, texts), *others = zip(types, map(list, zip(*cells, strict=True)), strict=True)
+        yield OriginalRows([string_array(texts)], {key: texts}), dict(others)
+
+
+def _mistake_cells(x: Mistake) -> list[Any]:
+    prediction = x.answer, round(x.probability, 6)
+    return [x.text, x.label, *prediction, x.file, x.record, *x.columns.values()]
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from gramshard.pipelines.job import BuildJob
 from gramshard.readers.labels import refuse_placeholder
-from gramshard.readers.values.kept import ANY_TYPE, best_type, kept_in, shared_types, typed_columns
+from gramshard.readers.values.kept import KeptTypes, typed_columns
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.ragged import Array
 from gramshard.schemas.manifest import KeptType
@@ -61,29 +61,28 @@ class ExtraTotals(BaseModel):
     """A running summary of the extra columns of some rows."""
 
     numbers: dict[str, Moments] = {}  # of the target and the weight
-    kept_types: dict[str, int] = {}  # for each kept column, the bits of the types that can hold it
+    kept_types: KeptTypes = KeptTypes()
     target_bins: list[int] = [0] * _TARGET_BINS
 
     @classmethod
     def of_part(cls, rows: pa.RecordBatch) -> Self:
         """Summarize rows as they were read."""
-        types = {name: shared_types(values) for name, values in kept_in(rows).items()}
-        return cls(numbers=_moments(rows), kept_types=types)
+        return cls(numbers=_moments(rows), kept_types=KeptTypes.of(rows))
 
     @classmethod
     def of_shard(cls, rows: pa.RecordBatch, plan: "ExtraPlan") -> Self:
         """Summarize a shard's rows. Unlike parts, shards do not depend on how files were read."""
         if not plan.target_edges:
             return cls(numbers=_moments(rows))
-        bins = np.searchsorted(np.float32(plan.target_edges[1:]), rows["target"], side="right")
+        edges = np.array(plan.target_edges[1:], np.float32)
+        bins = np.searchsorted(edges, rows["target"], side="right")
         counts = np.bincount(bins, minlength=_TARGET_BINS).tolist()
         return cls(numbers=_moments(rows), target_bins=counts)
 
     def add(self, other: "ExtraTotals") -> None:
         for name, moments in other.numbers.items():
             self.numbers[name] = self.numbers[name] + moments if name in self.numbers else moments
-        for name, types in other.kept_types.items():
-            self.kept_types[name] = self.kept_types.get(name, ANY_TYPE) & types
+        self.kept_types.add(other.kept_types)
         self.target_bins = np.add(self.target_bins, other.target_bins).tolist()
 
     def describe_targets(self, plan: "ExtraPlan") -> Targets:
@@ -108,8 +107,7 @@ def plan_extras(job: BuildJob, splits: Mapping[str, ExtraTotals]) -> ExtraPlan:
         _check_targets(job, {split: x.numbers["target"] for split, x in splits.items()})
         starts = np.linspace(targets.lowest, targets.highest, _TARGET_BINS, endpoint=False)
         edges = [float(str(start)) for start in starts.astype(np.float32)]
-    types = {name: best_type(total.kept_types[name]) for name in job.columns.kept}
-    return ExtraPlan(kept_types=types, target_edges=edges)
+    return ExtraPlan(kept_types=total.kept_types.narrowest, target_edges=edges)
 
 
 def check_weights(split: str, totals: ExtraTotals) -> None:

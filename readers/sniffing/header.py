@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from gramshard.readers.labels import is_number, label_key
+from gramshard.readers.labels import PLACEHOLDERS, is_number, label_key
 from gramshard.readers.layout import ReadRequest
 from gramshard.readers.limits import check_width
 from gramshard.readers.sniffing.sample import (
@@ -64,7 +64,8 @@ def _find_header_over_numbers(records: list[list[str]]) -> int | None:
     above = [cell for cell, column in pairs if column.has_numbers]
     if _numbers_its_columns(records[at]):
         return at
-    is_row = any(map(is_numeric, above)) or any(_is_sentence(*pair) for pair in pairs)
+    has_value = any(is_numeric(cell) or label_key(cell) in PLACEHOLDERS for cell in above)
+    is_row = has_value or any(_is_sentence(*pair) for pair in pairs)
     return at if any(above) and not is_row else None
 
 

@@ -8,18 +8,19 @@ import base64
 import json
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import BaseModel
 
 from gramshard.readers.arrow_values import as_json, to_plain_types
 from gramshard.schemas.manifest import KeptType
 
 _TYPES: tuple[KeptType, ...] = get_args(KeptType)
 _BOOL, _INT, _UINT, _FLOAT, _STRING = (1 << at for at in range(len(_TYPES)))
-ANY_TYPE = (1 << len(_TYPES)) - 1  # as a null has
+_ANY = (1 << len(_TYPES)) - 1  # as a null has
 _RANGES = {_INT: (-(2**63), 2**63 - 1), _UINT: (0, 2**64 - 1), _FLOAT: (-(2**53), 2**53)}
 _LONGEST_NUMBER = 100
 
@@ -41,7 +42,8 @@ def kept_from_arrow(column: pa.Array) -> pa.StructArray:
         return kept_from_python(column.to_pylist())
     column = to_plain_types(column)
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        return _kept(column.cast(pa.string()), np.where(column.is_null(), ANY_TYPE, _STRING))
+        column.validate(full=True)  # this checks that they are UTF-8
+        return _kept(column.cast(pa.string()), np.where(column.is_null(), _ANY, _STRING))
     return kept_from_python(column.to_pylist())
 
 
@@ -52,14 +54,25 @@ def kept_from_python(values: Sequence[Any]) -> pa.StructArray:
     return _kept(pa.array(texts, pa.string()), [types for _, types in found])
 
 
-def shared_types(kept: pa.StructArray) -> int:
-    """Return the bits of the types that can hold all these values."""
-    return int(np.bitwise_and.reduce(kept.field("types").to_numpy(), initial=ANY_TYPE))
+class KeptTypes(BaseModel):
+    """For each kept column, the bits of the types that can hold all its values so far."""
 
+    bits: dict[str, int] = {}
 
-def best_type(types: int) -> KeptType:
-    """Return the narrowest of the types with these bits. A column of nulls is text."""
-    return "string" if types == ANY_TYPE else _TYPES[(types & -types).bit_length() - 1]
+    @classmethod
+    def of(cls, rows: pa.RecordBatch) -> Self:
+        columns = {name: kept.field("types").to_numpy() for name, kept in kept_in(rows).items()}
+        return cls(bits={name: int(np.bitwise_and.reduce(x)) for name, x in columns.items()})
+
+    def add(self, other: "KeptTypes") -> None:
+        for name, bits in other.bits.items():
+            self.bits[name] = self.bits.get(name, _ANY) & bits
+
+    @property
+    def narrowest(self) -> dict[str, KeptType]:
+        """Each column's type. A column of nulls is text."""
+        bits = {name: _STRING if x == _ANY else x for name, x in self.bits.items()}
+        return {name: _TYPES[(x & -x).bit_length() - 1] for name, x in bits.items()}
 
 
 def typed_columns(rows: pa.RecordBatch, types: Mapping[str, str]) -> pa.StructArray:
@@ -91,7 +104,7 @@ def _text_and_types(value: Any) -> tuple[str | None, int]:
         case float() if math.isfinite(value):
             return repr(value), _FLOAT | _STRING
         case None | float():  # JSON, and so a WebDataset shard, has no NaN or infinity
-            return None, ANY_TYPE
+            return None, _ANY
         case JsonNumber():
             text, types = _text_and_types(_with_numbers(value))
             return str(value), types if text else _STRING

@@ -34,7 +34,7 @@ TAKE_MORE_TYPES |= {"vectors", "cache_dir", "init"}
             evaluate,
             [ReadSettings, TransformSettings],
             "model data split progress top_k threshold code device "
-            "target_precision mistakes overwrite",
+            "target_precision mistakes overwrite keep_column",
         ),
         (score, SCORE_GROUPS, "model inputs output code device overwrite progress"),
     ],
