@@ -29,8 +29,10 @@ MODELS = {
     "fasttext, hierarchical": ({"loss": "hierarchical"}, ROWS, ROWS),
     "bag": ({"model": "bag"}, ROWS, ROWS),
     "bilstm": ({"model": "bilstm"}, 8_192, 1_024),
-    "bert": ({"model": "bert"}, 2_048, 64),
+    "bert, fp32": ({"model": "bert", "precision": "fp32"}, 2_048, 64),
     "bert, bf16": ({"model": "bert", "precision": "bf16"}, 2_048, 0),
+    "bert, bf16, budget": ({"model": "bert", "precision": "bf16", "max_tokens": 8_192}, 8_192, 0),
+    "bert, frozen": ({"model": "bert", "freeze": True}, 8_192, 0),
     "fill-mask, bf16": ({"model": "fill-mask", "precision": "bf16"}, 2_048, 0),
 }
 

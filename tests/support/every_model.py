@@ -22,9 +22,9 @@ MODELS = {
     "bag": ("words", {"model": "bag"}),
     "bilstm": ("words", {"model": "bilstm", "dim": 16, "width": 16, "lr": 0.02}),
     "own": ("words", {"model": OWN, "dim": 8, "lr": 0.02}),
-    "bert": ("pieces", {"model": "bert", "lr": 2e-3}),
+    "bert": ("pieces", {"model": "bert", "lr": 2e-3, "precision": "fp32"}),
     "frozen bert": ("pieces", {"model": "bert", "freeze": True, "lr": 0.02}),
-    "fill-mask": ("pieces", {"model": "fill-mask", "lr": 2e-3}),
+    "fill-mask": ("pieces", {"model": "fill-mask", "lr": 2e-3, "precision": "fp32"}),
 }
 TEXTS = ["soup and [MASK] bread", "", "[MASK] goal " * 200, "the unheardofword keyboards [MASK]"]
 

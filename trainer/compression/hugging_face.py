@@ -134,12 +134,12 @@ def _write_tokenizer(model: Bert, manifest: ModelManifest, folder: Path) -> None
     """Write the stored tokenizer, under the class that runs its definition as it is."""
     rules, config = model.rules, model.encoder.config
     ids = {"pad": config.pad_token_id or 0, "unk": rules.unknown, "mask": rules.mask}
+    segments = ["token_type_ids"] if model.reads_segments else []
     text_of = model.spec.vocabulary.text_of
     options = {f"{name}_token": text_of(at) for name, at in ids.items() if at is not None} | {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_max_length": min(manifest.text.max_length or model.longest, model.longest),
-        "model_input_names": ["input_ids", *["token_type_ids"] * model.reads_segments]
-        + ["attention_mask"],
+        "model_input_names": ["input_ids", *segments, "attention_mask"],
         "split_special_tokens": bool(rules.pair),
     }
     (folder / "tokenizer_config.json").write_text(json.dumps(options, indent=2), "utf-8")

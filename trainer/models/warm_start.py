@@ -76,8 +76,11 @@ def warm_start(model: Model, dataset: Dataset) -> list[str]:
     stored = StoredModel.load(as_path(init))
     weights, vocabulary = stored.weights(safetensors.torch.load), model.spec.vocabulary
     if model.spec.settings.model_entry.needs_encoder:
+        families = {
+            (x or {}).get("model_type") for x in (model.spec.config, stored.manifest.config)
+        }
         require(
-            stored.vocabulary.tokens.equals(vocabulary.tokens),
+            len(families) == 1 and stored.vocabulary.tokens.equals(vocabulary.tokens),
             f"{init} has another encoder. Build with --tokenizer {stored.manifest.text.tokenizer}.",
         )
     ids = _earlier_ids(vocabulary, stored.vocabulary)
