@@ -1,36 +1,52 @@
 """Length buckets. A batch takes its rows from one bucket, so that little of it is padding."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
 
+from gramshard.runtime.ragged import offsets_of
 from gramshard.schemas.statistics import Lengths
 
-_FIRST_BOUND = 8
-_GROWTH = 1.25  # about 10% padding
-_MIN_SHARE = 0.005
-_MIN_ROWS = 256
+# A bucket costs a shard, and a short batch in each epoch. So it must save this many padded tokens,
+# and this share of the split's tokens. A tiny corpus then stays in one bucket, and is mixed freely.
+_MIN_SAVING = 2_048
+_MIN_SAVED_SHARE = 0.01
+_BOUND_SPACING = 1.02  # the search tries bounds this far apart, so a few hundred at most
+_PADDING_BATCH_SIZE = 64
 _BINS = 12
 _PERCENTILES = (0, 25, 50, 75, 95, 99, 100)
 
 
 def automatic_bounds(rows_by_length: Mapping[int, int]) -> list[int]:
-    """Return upper bounds that grow geometrically. A bucket with few rows joins the next."""
-    total = sum(rows_by_length.values())
-    min_rows = max(_MIN_ROWS, _MIN_SHARE * total)
-    bounds = []
-    bound, in_bucket, left = _FIRST_BOUND, 0, total
-    for length, rows in sorted(rows_by_length.items()):
-        if length > bound and min(in_bucket, left) >= min_rows:
-            bounds.append(bound)
-            in_bucket = 0
-        while length > bound:
-            bound = math.ceil(bound * _GROWTH)
-        in_bucket += rows
-        left -= rows
-    return bounds
+    """Return the upper bounds that minimize padding plus a price for each bucket.
+
+    The last bucket's bound is left out. Dynamic programming finds the best buckets for the rows up
+    to each candidate bound in turn, with each row padded to its bucket's bound.
+    """
+    tokens = sum(length * rows for length, rows in rows_by_length.items())
+    price = max(_MIN_SAVING, int(_MIN_SAVED_SHARE * tokens))
+    candidates, rows = zip(*_merge_close_lengths(rows_by_length), strict=True)
+    rows_before = offsets_of(np.array(rows))
+    costs, starts = np.zeros((2, len(candidates) + 1), np.int64)
+    for end, bound in enumerate(candidates, 1):
+        by_start = costs[:end] + (rows_before[end] - rows_before[:end]) * bound + price
+        costs[end], starts[end] = by_start.min(), by_start.argmin()
+    bounds, end = [], len(candidates)
+    while end := int(starts[end]):
+        bounds.append(max(1, candidates[end - 1]))
+    return sorted(set(bounds))
+
+
+def _merge_close_lengths(rows_by_length: Mapping[int, int]) -> list[tuple[int, int]]:
+    """Return ascending pairs of a length and a row count, which includes slightly shorter rows."""
+    merged: Counter[int] = Counter()
+    longest = max(rows_by_length)
+    for length in sorted(rows_by_length, reverse=True):
+        if length * _BOUND_SPACING < longest:
+            longest = length
+        merged[longest] += rows_by_length[length]
+    return sorted(merged.items())
 
 
 def describe_lengths(by_length: Mapping[int, int], buckets: list[Counter[int]]) -> Lengths:
@@ -52,7 +68,20 @@ def describe_lengths(by_length: Mapping[int, int], buckets: list[Counter[int]]) 
 
 
 def padding_fraction(buckets: list[Counter[int]]) -> float:
-    """Return the share that is padding when each row is padded to the longest in its bucket."""
-    padded = sum(max(bucket, default=0) * bucket.total() for bucket in buckets)
+    """Return the share of padding in an average epoch's batches of 64 rows."""
+    padded = 0.0
+    for bucket in filter(Counter.total, buckets):
+        full, rest = divmod(bucket.total(), _PADDING_BATCH_SIZE)
+        for batches, size in ((full, _PADDING_BATCH_SIZE), (1, rest)):
+            padded += batches * size * _expected_longest(bucket, min(size, bucket.total()))
     tokens = sum(length * rows for bucket in buckets for length, rows in bucket.items())
-    return 1 - tokens / padded if padded else 0.0
+    return round(1 - tokens / padded, 6) if padded else 0.0
+
+
+def _expected_longest(bucket: Counter[int], drawn: int) -> float:
+    """Return the mean length of the longest of `drawn` rows, sampled without replacement."""
+    lengths, rows = np.array(sorted(bucket.items())).T
+    no_longer, earlier = np.cumsum(rows)[:, None], np.arange(drawn)
+    # For each length, the probability that no row that is drawn is longer.
+    within = np.prod(np.maximum(no_longer - earlier, 0) / (rows.sum() - earlier), axis=1)
+    return float(lengths[-1] - (np.diff(lengths) * within[:-1]).sum())
