@@ -1,4 +1,4 @@
-"""Tests that need a GPU. `make gpu-check` runs this file alone, so it uses no conftest.py."""
+"""Tests that need a GPU. `make gpu-check` runs them without conftest.py."""
 
 import json
 import os
@@ -22,6 +22,7 @@ from every_model import (
     stopped_at,
 )
 from helpers import new_model, wait_until
+from torch.utils.data import DataLoader
 
 from gramshard.runtime.errors import GramshardError
 from gramshard.trainer import ShardStream, evaluate, load_model, train
@@ -148,6 +149,30 @@ def test_a_model_that_predicted_on_a_gpu_can_be_copied_or_sent(trained, way):
     assert {classifier.model.device.type for classifier in classifiers.values()} == {"cuda"}
     found = after_travel(classifiers, way)
     assert found == {name: pytest.approx(x, abs=1e-3) for name, x in expected.items()}
+
+
+def tensors_of(batch):
+    return [*batch.padded(), batch.rows, batch.labels, batch.weights, batch.files, batch.records]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_dataloader_pins_batches_which_then_move_to_the_gpu(datasets, workers):
+    stream = ShardStream(datasets["words"].root, max_tokens=2_000)
+    stream.set_epoch(0)
+    expected = list(stream)
+    loader = DataLoader(stream, batch_size=None, num_workers=workers, pin_memory=True)
+    for pinned, plain in zip(loader, expected, strict=True):
+        assert all(tensor.is_pinned() for tensor in tensors_of(pinned))
+        moved = pinned.to("cuda", non_blocking=True)
+        assert all(tensor.is_cuda for tensor in tensors_of(moved))
+        assert all(map(torch.equal, tensors_of(moved.to("cpu")), tensors_of(plain)))
+        assert moved.state == plain.state
+
+
+def test_an_empty_share_pins_and_moves(datasets):
+    batch = next(iter(ShardStream(datasets["words"].root, batch_size=1, rank=0, world_size=2)))
+    moved = batch.pin_memory().to("cuda", non_blocking=True)
+    assert all(tensor.is_cuda and not len(tensor) for tensor in tensors_of(moved))
 
 
 def test_a_full_gpu_is_an_error_with_advice(datasets, tmp_path):

@@ -1,21 +1,28 @@
 import json
+import math
 import pickle
 import random
 import shutil
 import threading
 from itertools import islice
+from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pytest
+import torch
+from accelerate.utils import send_to_device
 from helpers import build_directly, flip_bit, stored_rows, topic_rows, wait_until, write_csv
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lightning.fabric.utilities import move_data_to_device
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from gramshard.runtime.errors import DamagedFileError, GramshardError
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.shards import files as shard_files
-from gramshard.trainer import ShardStream
+from gramshard.trainer import Batch, ShardStream
 from gramshard.trainer.data import sampler
 from gramshard.trainer.data.batch import LoadedRows
 from gramshard.trainer.data.stream_state import Pass
@@ -27,7 +34,7 @@ def rows_of(batches):
     return [batch.rows.tolist() for batch in batches]
 
 
-def global_batches(root, world_size, epoch=0, state=None, **chosen):
+def global_batches(root, world_size, epoch=0, state=None, check=lambda _: None, **chosen):
     """Each step's rows, joined over the ranks."""
     shares = []
     for rank in range(world_size):
@@ -41,6 +48,8 @@ def global_batches(root, world_size, epoch=0, state=None, **chosen):
         sizes = [len(batch.rows) for batch in step]
         assert {batch.global_rows for batch in step} == {sum(sizes)}
         assert max(sizes) - min(sizes) <= 1
+        for batch in step:
+            check(batch)
         joined.append([row for batch in step for row in batch.rows.tolist()])
     return joined
 
@@ -71,15 +80,17 @@ def bytes_read(monkeypatch):
     return counts
 
 
-@settings(max_examples=40)
+@settings(max_examples=50)
 @given(
-    lengths=st.lists(st.integers(2, 20), min_size=2, max_size=150),
+    lengths=st.lists(st.integers(2, 20) | st.integers(2, 300), min_size=2, max_size=150),
     buckets=st.sets(st.integers(1, 20), max_size=4).map(sorted),
     shard_bytes=st.sampled_from([300, 2_000, 10**6]),
     block_bytes=st.sampled_from([64, 500, 10**5]),
     window_blocks=st.sampled_from([1, 7, 512]),
     shard_format=st.sampled_from(["arrow", "webdataset"]),
-    batch_size=st.sampled_from([1, 3, 8, 70]),
+    size=st.sampled_from([{"batch_size": n} for n in (1, 3, 8, 70)])
+    | st.sampled_from([{"max_tokens": n} for n in (15, 100, 700, 9_000)]),
+    has_columns=st.booleans(),
     world_sizes=st.lists(st.sampled_from([2, 3, 4, 8]), min_size=2, max_size=2),
     data=st.data(),
 )
@@ -91,21 +102,31 @@ def test_guarantees_hold_for_any_shape(
     block_bytes,
     window_blocks,
     shard_format,
-    batch_size,
+    size,
+    has_columns,
     world_sizes,
     data,
 ):
     folder = tmp_path_factory.mktemp("shape")
-    file = write_csv(folder / "a.csv", [("w " * n, "xy"[at % 2]) for at, n in enumerate(lengths)])
-    chosen = {"batch_size": batch_size, "seed": data.draw(st.integers(0, 3))}
+    rows = [("w " * n, "xy"[at % 2], f"id-{at}", 1 + at / 4) for at, n in enumerate(lengths)]
+    file = write_csv(folder / "a.csv", rows, ("text", "label", "id", "weight"))
+    built = {"text": ["text"], "label": "label", "buckets": buckets or None, "format": shard_format}
+    built |= {"keep_column": ["id"], "weight": "weight"} if has_columns else {}
+    chosen = size | {"seed": data.draw(st.integers(0, 3))}
+
+    def check(batch):
+        own = batch.rows.tolist()
+        assert batch.padded()[1].tolist() == [lengths[row] for row in own]
+        assert batch.weights.tolist() == [rows[row][3] if has_columns else 1 for row in own]
+        kept = {name: values.tolist() for name, values in batch.columns.items()}
+        assert kept == ({"id": [rows[row][2] for row in own]} if has_columns else {})
+
     epoch = data.draw(st.integers(0, 3))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shard_files, "BLOCK_BYTES", block_bytes)
         patch.setattr(sampler, "WINDOW_BLOCKS", window_blocks)
         sizes = {"shard_bytes": shard_bytes}
-        root = build_directly(
-            folder / "out", file, sizes=sizes, buckets=buckets, format=shard_format
-        ).root
+        root = build_directly(folder / "out", file, sizes=sizes, **built).root
         stream = ShardStream(root, **chosen)
         stream.set_epoch(epoch)
         batches = list(stream)
@@ -115,12 +136,13 @@ def test_guarantees_hold_for_any_shape(
         assert len(alone) == len(stream)
         for batch in batches:
             own = [lengths[row] for row in batch.rows]
-            assert batch.padded()[1].tolist() == own
+            check(batch)
             assert len({sum(length > bound for bound in buckets) for length in own}) == 1
-            assert 1 <= len(own) <= batch_size
-        assert global_batches(root, world_sizes[0], epoch, **chosen) == alone
+            assert 1 <= len(own) <= size.get("batch_size", len(lengths))
+            assert len(own) == 1 or len(own) * max(own) <= size.get("max_tokens", math.inf)
+        assert global_batches(root, world_sizes[0], epoch, check=check, **chosen) == alone
         stop = data.draw(st.integers(0, len(alone) - 1))
-        resumed = global_batches(root, world_sizes[1], epoch, batches[stop].state, **chosen)
+        resumed = global_batches(root, world_sizes[1], epoch, batches[stop].state, check, **chosen)
         assert resumed == alone[stop + 1 :]
 
         stride = data.draw(st.integers(2, 5))  # as DataLoader workers divide the steps
@@ -146,6 +168,46 @@ def test_the_order_is_pinned(tmp_path):
     """A saved position means these batches. If they change, old checkpoints repeat rows."""
     dataset = build_directly(tmp_path / "out", write_csv(tmp_path / "a.csv", topic_rows(10)))
     assert rows_of(ShardStream(dataset.root, batch_size=4)) == [[5, 2, 8, 3], [7, 4, 9, 6], [1, 0]]
+
+
+def test_the_order_under_a_budget_is_pinned(tmp_path):
+    file = write_csv(tmp_path / "a.csv", topic_rows(10))
+    stream = ShardStream(build_directly(tmp_path / "out", file, buckets=[99]).root, max_tokens=60)
+    assert rows_of(stream) == [[8, 6, 7], [2, 9, 3], [5], [0], [4], [1]]
+
+
+@pytest.mark.parametrize("buckets", [None, [8], [8, 10**6]])
+def test_steps_fill_the_budget_despite_a_long_tail(tmp_path, buckets):
+    rng = random.Random(0)
+    lengths = [*(int(rng.lognormvariate(3, 0.8)) + 1 for _ in range(4_000)), 1_000, 5_000]
+    file = write_csv(tmp_path / "a.csv", [("w " * n, "xy"[n % 2]) for n in lengths])
+    dataset = build_directly(tmp_path / "out", file, buckets=buckets, valid_fraction=0)
+    shapes = [batch.padded()[0].shape for batch in ShardStream(dataset.root, max_tokens=1_024)]
+    assert [shape for shape in shapes if shape.numel() > 1_024] == [(1, 5_000)]
+    assert sum(min(length, 1_024) for length in lengths) / len(shapes) > 0.8 * 1_024
+
+
+@pytest.mark.parametrize("release", ["v1", "v2"])
+def test_a_released_dataset_streams_under_a_budget(release):
+    root = Path(__file__).parents[1] / "released" / release / "dataset"
+    stream = ShardStream(root, max_tokens=100)
+    assert all(batch.padded()[0].numel() <= 100 for batch in stream)
+    rows = sorted(row for batch in global_batches(root, 3, max_tokens=100) for row in batch)
+    assert rows == list(range(stream.dataset.split("train").rows))
+
+
+@pytest.mark.parametrize(
+    ("chosen", "message"),
+    [
+        ({"batch_size": 512, "max_tokens": 99}, "not both"),
+        ({"max_tokens": 0}, "max_tokens must be 1 or more"),
+        ({"max_tokens": 1e4}, "as an integer"),
+        ({"batch_size": 0}, "batch_size must be 1 or more"),
+    ],
+)
+def test_a_wrong_size_is_refused(dataset, chosen, message):
+    with pytest.raises(GramshardError, match=message):
+        ShardStream(dataset.root, **chosen)
 
 
 def test_epochs_and_seeds_give_other_batch_mates(dataset):
@@ -264,6 +326,55 @@ def test_spawned_workers_give_the_same_batches(dataset):
     assert [b.padded()[0].tolist() for b in loader] == [b.padded()[0].tolist() for b in stream]
 
 
+def write_json_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+@pytest.mark.parametrize("shard_format", ["arrow", "webdataset"])
+def test_rows_keep_their_identity_in_workers_and_when_moved(tmp_path, shard_format):
+    rows = [
+        {"text": f"row {'w ' * n}", "score": n / 4, "id": 2**60 + n if n % 5 else None, "n": n}
+        for n in range(24)
+    ]
+    files = [write_json_lines(tmp_path / f"{n}.jsonl", rows[12 * n :][:12]) for n in (0, 1)]
+    settings = {"task": "regression", "label": "score", "keep_column": ["id", "n"]}
+    dataset = build_directly(
+        tmp_path / "out", files, text=["text"], format=shard_format, **settings
+    )
+    batches = list(ShardStream(dataset.root, max_tokens=40, rank=0, world_size=2))
+    assert {len(batch.rows) > 0 for batch in batches} == {False, True}
+    for batch in batches:
+        for copy in (batch, pickle.loads(pickle.dumps(batch.to("meta"))), batch.to("cpu")):
+            own = [rows[12 * x + y - 1] for x, y in zip(copy.files, copy.records, strict=True)]
+            assert copy.targets.tolist() == [row["score"] for row in own]
+            kept = {name: values.tolist() for name, values in copy.columns.items()}
+            assert kept == {name: [row[name] for row in own] for name in ("id", "n")}
+
+
+def test_vectors_are_float32_rows(dataset):
+    block = next(dataset.read_blocks("train", dataset.blocks("train")))[:4]
+    vectors = pa.FixedSizeListArray.from_arrays(np.arange(12, dtype=np.float16), 3)
+    source = LoadedRows.from_blocks([block.append_column("vector", vectors)[1:]])
+    batch = Batch(source, np.array([2, 0]), 2, {})
+    for copy in (batch, pickle.loads(pickle.dumps(batch)), batch.to("cpu")):
+        torch.testing.assert_close(copy.vectors, torch.tensor([[9.0, 10, 11], [3, 4, 5]]))
+    assert Batch(source, np.arange(0), 2, {}).vectors.shape == (0, 3)
+
+
+@pytest.mark.parametrize("move", [move_data_to_device, send_to_device])
+def test_lightning_and_accelerate_move_every_tensor_of_a_copy(dataset, move):
+    batch = next(iter(ShardStream(dataset.root)))
+    moved = move(batch, "meta")
+    for each, device in ((batch, "cpu"), (moved, "meta")):
+        tensors = [*each.padded(), each.rows, each.labels, each.weights, each.files, each.records]
+        assert {tensor.device.type for tensor in tensors} == {device}
+    assert (moved.state, moved.global_rows) == (batch.state, batch.global_rows)
+    for missing in ("targets", "vectors"):
+        with pytest.raises(GramshardError, match=f"has no {missing}"):
+            getattr(moved, missing)
+
+
 def test_a_batch_leaves_a_worker_without_its_window(dataset):
     batch = next(iter(ShardStream(dataset.root, batch_size=2)))
     assert len(pickle.dumps(batch)) < 2_000
@@ -299,7 +410,9 @@ def test_state_dict_follows_the_batches_yielded(dataset):
     assert len(list(other)) == len(other)
 
 
-@pytest.mark.parametrize("chosen", [{"split": "test"}, {"batch_size": 9}, {"seed": 1}])
+@pytest.mark.parametrize(
+    "chosen", [{"split": "test"}, {"batch_size": 9}, {"seed": 1}, {"max_tokens": 512}]
+)
 def test_state_of_another_stream_is_refused(dataset, chosen):
     with pytest.raises(GramshardError, match=f"another {next(iter(chosen))}"):
         ShardStream(dataset.root, **chosen).load_state_dict(ShardStream(dataset.root).state_dict())

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import torch.distributed as dist
 from torch.utils.data import IterableDataset
@@ -147,12 +148,16 @@ class ShardStream(IterableDataset[Batch]):
     def _batches(self, own: Pass) -> Iterator[Batch]:
         epoch, steps = own.epoch, own.steps
         sampler = Sampler(self._buckets, self.seed, epoch)
+        no_rows = pa.RecordBatch.from_pylist([], self.dataset.schema)  # an empty share's columns
 
         def load(visit: tuple[int, Array]) -> tuple[LoadedRows, deque[Array]]:
             """Read this rank's part of a window, and split it into one share for each step."""
             selection = sampler.select(*visit, self.rank, self.world_size)
             blocks = self.dataset.read_blocks(self.split, self._index[selection.blocks])
-            source, chosen = LoadedRows.from_blocks(list(blocks)), selection.rows.values
+            source, chosen = (
+                LoadedRows.from_blocks(list(blocks) or [no_rows]),
+                selection.rows.values,
+            )
             if (bucket := self._buckets[sampler.windows[visit[0]].bucket]).shares_blocks:
                 lengths = source.tokens.lengths
                 is_own = (bucket.shortest <= lengths) & (lengths <= bucket.longest)
