@@ -47,7 +47,7 @@ test-oldest: $(READY) .venv/seaweedfs
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(call quote,$(PYTHON)) .venv/oldest
 	$(BIN)/uv pip compile --quiet --python .venv/oldest --resolution lowest-direct --no-deps \
-		--extra bert --extra dask setup.py --output-file .venv/oldest/lowest.txt
+		--extra bert --extra dask --extra lightning setup.py --output-file .venv/oldest/lowest.txt
 	$(BIN)/uv pip install --quiet --python .venv/oldest --constraint .venv/oldest/lowest.txt \
 		--editable '.[dev]'
 	PATH="$$PWD/.venv/seaweedfs/bin:$$PATH" OMP_NUM_THREADS=1 \

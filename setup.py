@@ -6,10 +6,11 @@ from setuptools import find_packages, setup
 
 FOLDERS = [
     *("runtime", "storage", "schemas", "readers", "text"),
-    *("inference", "trainer", "inspection", "pipelines", "cli"),
+    *("inference", "trainer", "inspection", "pipelines", "integrations", "cli"),
 ]
 PACKAGES = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
 BERT = ["transformers>=5.3,<6"]
+LIGHTNING = ["lightning>=2.6,<3"]
 DASK = ["dask[distributed]>=2024.4.2"]
 
 setup(
@@ -46,10 +47,11 @@ setup(
         "dev": [
             *("build", "import-linter", "mypy", "ruff", "types-openpyxl"),
             *("gcp-storage-emulator", "hypothesis", "playwright", "psutil", "pytest"),
-            *("pytest-xdist", "torchdata", "webdataset", *BERT, *DASK),
+            *("accelerate", "pytest-xdist", "torchdata", "webdataset", *BERT, *DASK, *LIGHTNING),
         ],
         "bert": BERT,
         "dask": DASK,
+        "lightning": LIGHTNING,
         "bench": ["datasets", "fasttext==0.9.3", "orjson", "scikit-learn", "webdataset"],
     },
     entry_points={"console_scripts": ["gramshard = gramshard.cli.main:main"]},

@@ -1,0 +1,1 @@
+"""Adapters for other frameworks. Each module imports its own framework, which is an extra."""
