@@ -189,7 +189,7 @@ def test_steps_fill_the_budget_despite_a_long_tail(tmp_path, buckets):
 
 @pytest.mark.parametrize("release", ["v1", "v2"])
 def test_a_released_dataset_streams_under_a_budget(release):
-    root = Path(__file__).parents[1] / "released" / release / "dataset"
+    root = Path(__file__).parents[2] / "released" / release / "dataset"
     stream = ShardStream(root, max_tokens=100)
     assert all(batch.padded()[0].numel() <= 100 for batch in stream)
     rows = sorted(row for batch in global_batches(root, 3, max_tokens=100) for row in batch)
