@@ -25,9 +25,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "CHANGELOG.md"]
 
 
-def run_example(page, number=0):
+def run_example(page, number=0, **names):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
-    names = {}
     exec(examples[number], names)
     return names
 
@@ -56,6 +55,14 @@ def test_a_users_own_loop_learns(number, shards):
 def test_the_resuming_example():
     build()
     assert run_example("docs/streaming.md", 1)["state"]["step"] == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_lightning_example():
+    manifest = build().manifest
+    example = runpy.run_path(str(ROOT / "examples/lightning_classifier.py"))
+    model = example["BagOfWords"](manifest.vocab.size, len(manifest.labels))
+    assert run_example("docs/streaming.md", 3, model=model)["data"].state_dict()["epoch"] == 2
 
 
 def test_the_building_and_training_examples(capsys):
