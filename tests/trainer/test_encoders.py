@@ -15,7 +15,7 @@ from gramshard.runtime.errors import GramshardError, UsageError
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.schemas.recipes import with_recipe
 from gramshard.schemas.train_settings import TrainSettings
-from gramshard.trainer import export, load_model, train
+from gramshard.trainer import ShardStream, export, load_model, train
 from gramshard.trainer.models.encoders import plain_config
 from gramshard.trainer.training import api
 from gramshard.trainer.training.precision import uses_bf16
@@ -131,6 +131,22 @@ def test_a_decoder_is_refused(tmp_path, family, config):
     dataset = build_directly(tmp_path / "dataset", file, tokenizer=tokenizer)
     with pytest.raises(GramshardError, match="not a text encoder"):
         train(dataset.root, tmp_path / "model", model="bert")
+
+
+def test_weights_that_an_encoder_lacks_are_remarked_on(tmp_path):
+    dataset, config = build_family(tmp_path, "bert"), tmp_path / "encoder/config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"num_hidden_layers": 3}))
+    (remark,) = train(dataset.root, tmp_path / "model", **QUICK).summary.remarks
+    assert "started at random: encoder.layer.2." in remark
+
+
+def test_parameters_that_text_never_reaches_are_frozen_for_ddp(tmp_path):
+    tokenizer = write_family(tmp_path / "encoder", "luke", entity_vocab_size=9, entity_emb_size=8)
+    file = write_csv(tmp_path / "a.csv", topic_rows(9))
+    model = new_model(build_directly(tmp_path / "d", file, tokenizer=tokenizer), model="bert")
+    model(*model.example(next(iter(ShardStream(tmp_path / "d"))), 0)).backward()
+    assert all(x.requires_grad == (x.grad is not None) for x in model.parameters())
+    assert not model.encoder.entity_embeddings.entity_embeddings.weight.requires_grad
 
 
 def test_a_stored_config_names_no_code():

@@ -29,7 +29,8 @@ def candidates(
     config = copy.deepcopy(encoder.config)
     config.update(options)
     if hasattr(config, "classifier_pooling"):
-        config.classifier_pooling, is_mean = "mean" if is_mean else "cls", False
+        start = "bos" if config.model_type == "eurobert" else "cls"
+        config.classifier_pooling, is_mean = "mean" if is_mean else start, False
     config.num_hidden_layers += is_mean
     stock = transformers.AutoModelForSequenceClassification.from_config(
         config, trust_remote_code=False

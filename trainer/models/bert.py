@@ -10,6 +10,7 @@ from torch.nn.functional import embedding_bag
 
 from gramshard.inference.bags import mean_bags
 from gramshard.runtime.errors import GramshardError, require
+from gramshard.runtime.messages import listed
 from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
@@ -82,23 +83,30 @@ class Bert(Model):
 
     def initialize(self, dataset: Dataset) -> list[str]:
         name = str(dataset.manifest.settings.pretrained)
-        if not self.spec.settings.init:
-            self._load_pretrained(name)
+        remarks = [] if self.spec.settings.init else self._load_pretrained(name)
         if self.spec.vocabulary.first_bigram > self.encoder.config.vocab_size:
             raise GramshardError(f"The tokenizer of {name} has pieces that its encoder lacks.")
         if not self.spec.settings.freeze:
             encoders.freeze_unused(self.encoder)
-        if dataset.split("train").buckets[-1].max_length <= self.longest:
-            return []
-        return [f"the encoder reads no more than {self.longest} pieces of a row, in predict too"]
+        if dataset.split("train").buckets[-1].max_length > self.longest:
+            limit = f"the encoder reads no more than {self.longest} pieces of a row"
+            remarks.append(f"{limit}, in predict too")
+        return remarks
 
-    def _load_pretrained(self, name: str) -> None:
+    def _load_pretrained(self, name: str) -> list[str]:
         with fetching(name) as transformers:
-            pretrained = transformers.AutoModel.from_pretrained(
-                name, config=self.encoder.config, use_safetensors=True, trust_remote_code=False
+            pretrained, report = transformers.AutoModel.from_pretrained(
+                name,
+                config=self.encoder.config,
+                use_safetensors=True,
+                output_loading_info=True,
+                trust_remote_code=False,
             )
-        weights = pretrained.state_dict()
-        self.encoder.load_state_dict({key: weights[key] for key in self.encoder.state_dict()})
+        weights, own = pretrained.state_dict(), self.encoder.state_dict().keys()
+        self.encoder.load_state_dict({key: weights[key] for key in own})
+        if missing := sorted(own & report["missing_keys"]):
+            return [f"{name} lacks weights, which started at random: {listed(missing)}"]
+        return []
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

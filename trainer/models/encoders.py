@@ -14,6 +14,7 @@ from gramshard.runtime.errors import GramshardError
 _LIKE_BERT = ("bert", "roberta", "xlm-roberta", "camembert")
 # These hand a four-dimensional mask to the attention as it is, and are known to ignore padding.
 _PLAIN = (*_LIKE_BERT, "distilbert", "electra", "albert")
+_ROUNDING = 2e-5  # of the largest state, which is far from 1 in some untrained encoders
 _USUAL_LENGTH = 512  # for an encoder whose config sets no limit
 
 
@@ -66,6 +67,7 @@ def build_encoder(transformers: Any, stored: dict[str, Any]) -> Any:
     """Return an encoder with random weights, and without a pooler if it runs without one."""
     config = transformers.AutoConfig.for_model(**plain_config(transformers, stored))
     kind = _encoder_class(transformers, config.model_type)
+    config.architectures = [kind.__name__]  # which chooses among a family's several classes
     attention = "sdpa" if kind._supports_sdpa else "eager"
     encoder = transformers.AutoModel.from_config(
         config, attn_implementation=attention, trust_remote_code=False
@@ -123,7 +125,7 @@ def ignores_padding(encoder: Any) -> bool:
         return True
     try:
         padded, alone = (x(encoder.eval(), *_probe()) for x in (padded_states, unpadded_states))
-        return torch.allclose(padded[:, :9], alone[:, :9], atol=2e-5)
+        return bool((padded - alone)[:, :9].abs().max() <= _ROUNDING * alone.abs().max())
     except Exception as error:  # each family fails in its own way, for lack of another input
         family = encoder.config.model_type
         raise GramshardError(f"A {family} encoder cannot run on text alone: {error}") from error
@@ -132,7 +134,7 @@ def ignores_padding(encoder: Any) -> bool:
 def freeze_unused(encoder: Any) -> None:
     """Freeze the parameters that text never reaches, for whose gradients DDP would wait."""
     if encoder.config.model_type not in _PLAIN:
-        padded_states(encoder.eval(), *_probe()).sum().backward()  # type: ignore[no-untyped-call]
+        padded_states(encoder.eval(), *_probe()).sum().backward()
         for parameter in encoder.parameters():
             parameter.requires_grad_(parameter.grad is not None)
         encoder.zero_grad()

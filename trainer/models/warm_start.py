@@ -88,6 +88,8 @@ def warm_start(model: Model, dataset: Dataset) -> list[str]:
     known = np.count_nonzero(ids[vocabulary.reserved : len(vocabulary)] != ABSENT)
     total = len(vocabulary) - vocabulary.reserved
     remarks = [f"started from {init}, which knew {known:,} of these {total:,} tokens and n-grams"]
+    if lost := len(stored.vocabulary) - stored.vocabulary.reserved - known:
+        remarks.append(f"{lost:,} of its own are not in this dataset, and were dropped")
     if dataset.manifest.settings.text_settings != stored.manifest.text:
         remarks.append("that model had other text settings, so only equal tokens were matched")
     return remarks + _copy_head(model, stored.manifest, weights, dataset)
