@@ -24,6 +24,7 @@ class SampleTable:
     names: list[str] | None
     rows: Sequence[Sequence[Any]]  # only the first rows
     width: int
+    whole: "SampleTable | None" = None  # the table before `without`, whose names messages use
 
     @cached_property
     def columns(self) -> list[ColumnSample]:
@@ -42,6 +43,8 @@ class SampleTable:
 
     def name_of(self, at: int) -> str:
         """Return the column's name for use in a flag, or its position if the name is unusable."""
+        if self.whole:
+            return self.whole.name_of(at)
         name = self.names[at] if self.names else ""
         return name if len(name) <= 40 and self.named(name) == [at] and name else str(at + 1)
 
@@ -86,4 +89,4 @@ class SampleTable:
         if not hidden:
             return self
         names = self.names and blanked(self.names)
-        return replace(self, names=names, rows=list(map(blanked, self.rows)))
+        return replace(self, names=names, rows=list(map(blanked, self.rows)), whole=self)

@@ -60,6 +60,8 @@ def _number(cell: str, mark: str, what: str) -> tuple[float, str]:
 def _readings(cell: str) -> dict[str, float]:
     """Return the cell's value under each decimal mark that fits it. `1,234` has two values."""
     text = unicodedata.normalize("NFKC", cell.strip(LABEL_PADDING)).translate(_SPELLINGS)
+    if negative := re.fullmatch(r"\((.*)\)|(.*)-", text):  # as accountants write it
+        text = f"-{negative[1] or negative[2]}"
     if len(text) > _LONGEST or not (written := _WRITTEN.fullmatch(text.removeprefix("__label__"))):
         return {}
     sign, digits, exponent, unit = written.groups("")

@@ -155,7 +155,7 @@ def test_bad_targets_and_weights_are_rejected_with_their_reasons(tmp_path):
         ({"task": "regression", "labels": "several"}, "leave out --labels"),
         ({"task": "regression", "label_separator": "|"}, "is for classes"),
         ({"keep_column": "nr"}, 'has no column "nr". It has: text, label, zero, n'),
-        ({"keep_column": "text"}, "no column looks like the text"),
+        ({"keep_column": "text"}, "no column looks like the text.*: text, label, zero, n"),
         ({"task": "regression", "label": "n", "test": "hidden.csv"}, "test split is unlabelled"),
         ({"weight": "n", "more": "plain.csv"}, 'plain.csv lacks "n", which --weight takes'),
     ],
