@@ -81,7 +81,7 @@ class ShardDataModule(LightningDataModule):
         if not (self._position and self.trainer) or self._is_restored:
             return self._position
         # A checkpoint that is saved on an exception comes in the middle of a batch.
-        batches = self.trainer.fit_loop.epoch_loop.batch_progress.current
+        batches: Any = self.trainer.fit_loop.epoch_loop.batch_progress.current
         return self._position | {"step": self._position["step"] - batches.ready + batches.processed}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -107,9 +107,16 @@ class _Loader:
 
     def __init__(self, data: ShardDataModule, split: str) -> None:
         trainer, self._data = data.trainer, data
-        ranks = (trainer.global_rank, trainer.world_size) if trainer else (None, None)
+        rank, ranks = (trainer.global_rank, trainer.world_size) if trainer else (None, None)
         self.stream = ShardStream(
-            data.dataset, split, data.batch_size, data.seed, *ranks, data.cache_dir, data.max_tokens
+            data.dataset,
+            split,
+            data.batch_size,
+            data.seed,
+            rank,
+            ranks,
+            data.cache_dir,
+            data.max_tokens,
         )
         self.stream.set_epoch(0)
 
