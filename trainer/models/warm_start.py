@@ -89,7 +89,10 @@ def warm_start(model: Model, dataset: Dataset) -> list[str]:
     total = len(vocabulary) - vocabulary.reserved
     remarks = [f"started from {init}, which knew {known:,} of these {total:,} tokens and n-grams"]
     if lost := len(stored.vocabulary) - stored.vocabulary.reserved - known:
-        remarks.append(f"{lost:,} of its own are not in this dataset, and were dropped")
+        remarks.append(
+            f"{lost:,} of its own are not in this dataset, and were dropped: a build with "
+            "--vocab-from keeps them all, but adds no new ones"
+        )
     if dataset.manifest.settings.text_settings != stored.manifest.text:
         remarks.append("that model had other text settings, so only equal tokens were matched")
     return remarks + _copy_head(model, stored.manifest, weights, dataset)
