@@ -56,7 +56,7 @@ VERBOSE = inspect.Parameter(
 )
 _LENGTH_FORMS = {
     "buckets": "auto, or increasing lengths such as 64,128,467",
-    "char_ngrams": "two lengths such as 3,6",
+    "char_ngrams": "auto, off, or two lengths such as 2,5",
 }
 
 
@@ -106,7 +106,9 @@ def _flag(setting: Setting, panel: str | None) -> inspect.Parameter:
     return inspect.Parameter(setting.name, _KEYWORD, default=None, annotation=annotation)
 
 
-def _parse_lengths(name: str, text: str) -> tuple[int, ...] | None:
+def _parse_lengths(name: str, text: str) -> tuple[int, ...] | str | None:
+    if (name, text) == ("char_ngrams", "off"):
+        return text
     try:
         return None if text == "auto" else tuple(map(int, re.split("[,-]", text)))
     except ValueError as error:

@@ -29,6 +29,7 @@ def describe_vocabulary(manifest: Manifest) -> str:
     size = f"{counted(vocab.tokens, 'token')} and {counted(vocab.bigrams, 'bigram')}"
     size += f", with {counted(vocab.trigrams, 'trigram')}" if vocab.trigrams else ""
     size += f", with {vocab.subwords:,} ids for character n-grams" if vocab.subwords else ""
+    size += f" (since {vocab.subwords_reason})" if vocab.subwords_reason else ""
     return f"vocabulary: {size}, by the tokenizer {manifest.settings.tokenizer}"
 
 

@@ -124,7 +124,7 @@ def build(  # type: ignore[empty-body]
     lowercase: bool | None = None,
     ngrams: Literal[1, 2, 3] = 2,
     max_length: int | None = None,
-    char_ngrams: Sequence[int] | None = None,
+    char_ngrams: Sequence[int] | str | None = None,
     pair: bool = False,
     valid_fraction: float | None = None,
     test_fraction: float = 0.0,

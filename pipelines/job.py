@@ -14,7 +14,7 @@ from gramshard.text.tokenizers.spacy.rules import installed_rules
 
 _DATA_FILE = re.compile(
     r"(train|valid|test)-(b\d+-\d+\.(arrow|tar)|index\.arrow)"
-    rf"|(tokenizer|statistics)\.json|vocab\.arrow|rejects\.jsonl|{UNFINISHED}"
+    rf"|(tokenizer|statistics)\.json|(vocab|folds)\.arrow|rejects\.jsonl|{UNFINISHED}"
 )
 
 

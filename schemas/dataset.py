@@ -43,6 +43,11 @@ class Dataset:
     def rules(self) -> TokenizerRules:
         return TokenizerRules.model_validate_json(read_stored(self.root, self.manifest.tokenizer))
 
+    def folds(self) -> Array:
+        """Return each training row's cross-validation fold, by row number."""
+        assert self.manifest.folds
+        return np.asarray(table_from_bytes(read_stored(self.root, self.manifest.folds))["fold"])
+
     def blocks(self, split: str) -> Array:
         """Return the split's index as a structured array: one entry per block, in shard order."""
         index = table_from_bytes(read_stored(self.root, self.split(split).index))

@@ -12,6 +12,7 @@ from gramshard.storage.files import PathText, StoredFile, Struct
 
 EMPTY_LABEL_SETS = "empty-label-sets"
 REWRITTEN_TEXT = "rewritten-text"
+CHARACTER_RUNS = "character-runs"
 # Each of these settings, when it is not at its default, makes a dataset use a feature.
 FEATURE_OF_SETTING = {
     "task": "regression",
@@ -20,7 +21,8 @@ FEATURE_OF_SETTING = {
     "pair": "sentence-pairs",
 }
 # The features of format version 3 that this release can read.
-FEATURES = (EMPTY_LABEL_SETS, REWRITTEN_TEXT, *FEATURE_OF_SETTING.values())
+FEATURES = (EMPTY_LABEL_SETS, REWRITTEN_TEXT, CHARACTER_RUNS, *FEATURE_OF_SETTING.values())
+FOLDS, MOST_FOLDED_ROWS = 5, 100_000
 KeptType = Literal["bool", "int64", "uint64", "float64", "string"]
 
 
@@ -145,10 +147,18 @@ class VocabularyFile(StoredFile):
     bigrams: int
     trigrams: int = 0
     subwords: int = 0
+    subwords_reason: str | None = None  # why the build added them, if it was not told to
 
     @property
     def first_bigram(self) -> int:
         return self.size - self.bigrams - self.trigrams - self.subwords
+
+
+class FoldsFile(StoredFile):
+    """`folds.arrow`: each training row's cross-validation fold. Near-duplicates share theirs."""
+
+    # False if the user gave or asked for validation rows, which a model must then never train on.
+    may_refit: bool
 
 
 def version_needed(text: TextSettings, labels: str) -> int:
@@ -178,6 +188,7 @@ class Manifest(Document):
     vocab: VocabularyFile
     rejects: StoredFile
     statistics: StoredFile | None = None
+    folds: FoldsFile | None = None  # if there are at most `MOST_FOLDED_ROWS` training rows
     splits: dict[str, Split]
 
     @field_validator("features")
@@ -195,7 +206,12 @@ class Manifest(Document):
         return self.labels[: last + 1]
 
     def files(self) -> list[StoredFile]:
-        files = [self.tokenizer, self.vocab, self.rejects, *filter(None, [self.statistics])]
+        files = [
+            self.tokenizer,
+            self.vocab,
+            self.rejects,
+            *filter(None, [self.statistics, self.folds]),
+        ]
         for split in self.splits.values():
             files += [split.index, *split.shards]
         return files

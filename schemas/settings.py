@@ -84,8 +84,11 @@ class TextSettings(Settings):
     max_length: int | None = setting(
         None, "N", "Truncate rows to this many tokens, when predicting too.", least=1
     )
-    char_ngrams: Sequence[int] | None = setting(
-        None, "MIN,MAX", "Add character n-grams of these lengths, such as 3,6.", optional=True
+    char_ngrams: Sequence[int] | str | None = setting(
+        None,
+        "MIN,MAX",
+        "The lengths of character n-grams, such as 2,5, or auto or off.",
+        optional=True,
     )
     pair: bool = setting(False, None, "Encode two text columns as a sentence pair.", optional=True)
 
@@ -98,11 +101,14 @@ class TextSettings(Settings):
         require(not self.pair or self.pretrained, "--pair needs --tokenizer hf:NAME.")
         if self.pretrained:  # it adds a special token at each end
             require_at_least("--max-length", self.max_length, 3)
-        if (lengths := self.char_ngrams) is not None:
-            self._normalize("char_ngrams", tuple(lengths))
+        if self.char_ngrams == "auto":
+            self._normalize("char_ngrams", None)
+        if (given := self.char_ngrams) is not None and given != "off":
+            lengths = () if isinstance(given, str) else tuple(given)
+            self._normalize("char_ngrams", lengths)
             require(
                 len(lengths) == 2 and 1 <= lengths[0] <= lengths[1] <= 10,
-                "--char-ngrams must be two lengths from 1 to 10, such as 3,6.",
+                "--char-ngrams must be auto, off, or two lengths from 1 to 10, such as 2,5.",
             )
             require(not self.pretrained, "An hf: tokenizer splits rare words. Omit --char-ngrams.")
 

@@ -40,6 +40,7 @@ class Subwords(NamedTuple):
     shortest: int
     longest: int
     buckets: int
+    span_tokens: bool = False  # whether they also run over adjacent one-character tokens
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,11 @@ class Vocabulary:
     @property
     def subwords(self) -> Subwords | None:
         return Subwords(*self._metadata["subwords"]) if "subwords" in self._metadata else None
+
+    @property
+    def subwords_reason(self) -> str | None:
+        """Why the build added character n-grams, if it was not told to."""
+        return self._metadata.get("subwords_reason")
 
     @property
     def trigrams(self) -> int:

@@ -10,7 +10,7 @@ from gramshard.text.kernels.id_rows import drop_absent, expand, translate
 from gramshard.text.kernels.key_table import ABSENT, KeyTable
 from gramshard.text.kernels.spans import Spans
 from gramshard.text.kernels.string_table import StringTable
-from gramshard.text.subwords import subword_ids
+from gramshard.text.subwords import run_ids, subword_ids
 from gramshard.text.tokenizers.base import TokenRows
 
 
@@ -31,8 +31,8 @@ class Encoder:
     def encode(self, rows: TokenRows) -> tuple[Ragged, Ragged]:
         """Return each row's token ids, and the ids of its other features.
 
-        Those are its bigrams, its trigrams and the character n-grams of its unknown tokens, as far
-        as the vocabulary has them.
+        Those are its bigrams, its trigrams, and the character n-grams of its unknown tokens and of
+        its runs of one-character tokens, as far as the vocabulary has them.
         """
         tokens, first = self.token_ids(rows), self.vocabulary.first_bigram
         extras = Ragged.empty(len(tokens), np.int32)
@@ -46,6 +46,8 @@ class Encoder:
                 )
         if self.vocabulary.subwords:
             extras = extras.joined(self._unknown_subwords(rows, tokens))
+            if self.vocabulary.subwords.span_tokens:
+                extras = extras.joined(run_ids(rows.dictionary, rows.ids, self.vocabulary))
         return tokens, extras
 
     def token_ids(self, rows: TokenRows) -> Ragged:

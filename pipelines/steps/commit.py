@@ -14,14 +14,16 @@ from gramshard.pipelines.steps.plan_shards import load_shard_plan
 from gramshard.pipelines.steps.plan_splits import Reads, load_plan, load_reads
 from gramshard.pipelines.steps.read import rejects_file
 from gramshard.pipelines.steps.statistics import gather_statistics
-from gramshard.pipelines.steps.tokenize import dropped_file
+from gramshard.pipelines.steps.tokenize import dropped_file, folds_file
 from gramshard.pipelines.steps.vocabulary.rank import store_vocabulary
 from gramshard.pipelines.steps.write_shards import WrittenShard, shard_entry
 from gramshard.runtime.errors import GramshardError, RetryableError
 from gramshard.schemas.manifest import (
+    CHARACTER_RUNS,
     EMPTY_LABEL_SETS,
     FEATURE_OF_SETTING,
     REWRITTEN_TEXT,
+    FoldsFile,
     Manifest,
     Split,
     TransformInfo,
@@ -45,15 +47,19 @@ def _write_manifest(job: BuildJob) -> None:
     tokenizer = store(job.data, "tokenizer.json", job.load_bytes(RULES_FILE))
     vocabulary, vocab = store_vocabulary(job)
     statistics = gather_statistics(job, vocabulary, extras).model_dump_json()
-    settings = replace(job.settings, tokenizer=plan.tokenizer)
+    subwords, folds = vocabulary.subwords, _store_folds(job) if plan.has_folds else None
+    settings = replace(
+        job.settings, tokenizer=plan.tokenizer, char_ngrams=subwords and subwords[:2]
+    )
     content = [
         settings.identity(),
         plan.labels.names,
-        [tokenizer.checksum, vocab.checksum],
+        [file.checksum for file in (tokenizer, vocab, folds) if file],
         {name: [shard.checksum for shard in split.shards] for name, split in splits.items()},
     ]
     features = [EMPTY_LABEL_SETS] if any(x.rows_without_labels for x in splits.values()) else []
     features += [REWRITTEN_TEXT] if reads.rewrote_text else []
+    features += [CHARACTER_RUNS] if subwords and subwords.span_tokens else []
     features += (x for name, x in FEATURE_OF_SETTING.items() if name in settings.identity())
     transform = job.transform and TransformInfo(
         name=job.transform.name, checksum=job.transform.checksum, rewrote_text=reads.rewrote_text
@@ -74,11 +80,20 @@ def _write_manifest(job: BuildJob) -> None:
         vocab=vocab,
         rejects=store_pieces(job.data, "rejects.jsonl", _reject_lines(job, reads)),
         statistics=store(job.data, "statistics.json", statistics.encode()),
+        folds=folds,
         splits=splits,
     )
     if damaged := damaged_files(job.output.root, manifest):
         raise RetryableError(f"{damaged[0]} was deleted or damaged during the build. Run it again.")
     job.output.commit(manifest)
+
+
+def _store_folds(job: BuildJob) -> FoldsFile:
+    parts = load_plan(job).parts
+    folds = pa.concat_batches([job.load_batch(folds_file(part)) for part in range(len(parts))])
+    file = store(job.data, "folds.arrow", table_to_bytes(pa.table(folds)))
+    is_given = job.settings.valid_fraction or any(part.split == "valid" for part in parts)
+    return FoldsFile(**file.model_dump(), may_refit=not is_given)
 
 
 def _reject_lines(job: BuildJob, reads: Reads) -> Iterator[bytes]:

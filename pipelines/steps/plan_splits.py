@@ -19,7 +19,7 @@ from gramshard.readers.rejects import EXAMPLES, NONE_APPLIES, check_rejected, co
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.messages import counted
 from gramshard.runtime.ragged import Array, offsets_of
-from gramshard.schemas.manifest import InputFile
+from gramshard.schemas.manifest import MOST_FOLDED_ROWS, InputFile
 from gramshard.storage.files import Struct
 from gramshard.text.tokenizers.spacy.rules import installed_rules
 
@@ -64,6 +64,10 @@ class SplitPlan(Struct):
     def first_rows(self) -> Array:
         """The number of each part's first row among all rows, followed by their total."""
         return offsets_of(np.array([part.rows for part in self.parts]))
+
+    @property
+    def has_folds(self) -> bool:
+        return self.train_rows <= MOST_FOLDED_ROWS
 
     def row_numbers(self, places: Array) -> Array:
         return np.asarray(self.first_rows[places >> 32] + (places & POSITION))

@@ -12,7 +12,9 @@ from gramshard.pipelines.steps.parts import part_file
 from gramshard.pipelines.steps.plan_splits import SplitPlan, load_plan, load_reads
 from gramshard.readers.labels import split_labels
 from gramshard.readers.rows import RowBatch
+from gramshard.runtime.hashing import splitmix64
 from gramshard.runtime.ragged import Array, Ragged, offsets_of
+from gramshard.schemas.manifest import FOLDS
 from gramshard.schemas.settings import SPLITS
 from gramshard.schemas.vocabulary import pack_pairs
 
@@ -24,8 +26,8 @@ def load_part(
 ) -> tuple[list[pa.StringArray], pa.RecordBatch]:
     """Return a part's text fields and its rows' metadata.
 
-    The metadata has the columns `split`, `label`, `labels`, `file`, `record` and `hash`, and then
-    the shards' extra columns. A row whose text hash is in `repeated` goes to train.
+    The metadata has the columns `split`, `label`, `labels`, `file`, `record`, `hash` and `fold`,
+    and then the shards' extra columns. A row whose text hash is in `repeated` goes to train.
     """
     plan = load_plan(job)
     planned = plan.parts[part]
@@ -40,6 +42,7 @@ def load_part(
         "file": plan.file_numbers[rows["input"].to_numpy()],
         "record": rows["record"].to_numpy() + planned.record_shift,
         "hash": rows["hash"],
+        "fold": (splitmix64(rows["hash"].to_numpy().view(np.uint64)) % FOLDS).astype(np.int8),
         **final_extras(job, plan.extras, rows),
     }
     return RowBatch(rows).texts, pa.record_batch(metadata)

@@ -18,13 +18,14 @@ from gramshard.pipelines.steps.near_duplicates.groups import GROUPS
 from gramshard.pipelines.steps.parts import joined_fields
 from gramshard.pipelines.steps.plan_splits import list_parts, load_plan, load_reads, shuffle_shape
 from gramshard.pipelines.steps.row_metadata import DROPPED, TRAIN, named_rows
-from gramshard.pipelines.steps.vocabulary.aggregate import combine, count_multi_label, count_ngrams
+from gramshard.pipelines.steps.vocabulary.aggregate import combine
 from gramshard.readers.rejects import Reject
 from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.settings import SPLITS
 from gramshard.schemas.shards.files import extra_fields, value_bytes
 from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.storage.files import Struct
+from gramshard.text.ngram_counts import count_multi_label, count_ngrams
 from gramshard.text.tokenizers.base import Tokenizer, TokenRows, load_tokenizer
 
 
@@ -62,6 +63,10 @@ def part_summary_file(part: int) -> str:
     return f"tokens/{part}.json"
 
 
+def folds_file(part: int) -> str:
+    return f"rejects/folds-{part}.arrow"  # that folder stays until the job ends
+
+
 def dropped_file(part: int) -> str:
     return f"rejects/dropped-{part}.jsonl"
 
@@ -79,6 +84,9 @@ def _tokenize_part(job: BuildJob, part: int) -> None:
         ranges = np.fromiter(hashes, np.uint64) % load_plan(job).ranges
         count_shuffle("token").scatter(job, part, counted, ranges)
     counts = _count_rows(job, tokens, metadata, dropped)
+    if load_plan(job).has_folds:
+        is_train = metadata["split"].to_numpy() == TRAIN
+        job.save_batch(folds_file(part), metadata.select(["fold"]).filter(is_train))
     job.save(part_summary_file(part), PartSummary(splits=counts))
 
 

@@ -20,6 +20,7 @@ from gramshard.pipelines.steps.plan_splits import MOST_HELD_OUT_COPIES, load_pla
 from gramshard.pipelines.steps.row_metadata import TEST, TRAIN, VALID, must_stay
 from gramshard.runtime.hashing import splitmix64
 from gramshard.runtime.ragged import Array, Ragged
+from gramshard.schemas.manifest import FOLDS
 from gramshard.storage.paths import fetch_each
 
 STATES, LINKS, GROUPS = "states", "links", "groups"
@@ -48,13 +49,14 @@ def save_links(job: BuildJob, task: int, first: Array, second: Array, is_duplica
 
 
 def with_groups(job: BuildJob, part: int, metadata: pa.RecordBatch) -> pa.RecordBatch:
-    """Return a part's metadata with its final splits, and with a `cluster` column."""
+    """Return a part's metadata with its final splits and folds, and with a `cluster` column."""
     groups = job.load_batch(f"{GROUPS}/{part}.arrow")
-    splits, clusters = metadata["split"].to_numpy().copy(), np.full(len(metadata), ALONE)
-    positions = groups["position"].to_numpy()
-    splits[positions], clusters[positions] = groups["split"], groups["cluster"]
-    metadata = metadata.set_column(0, "split", pa.array(splits))
-    return metadata.append_column("cluster", pa.array(clusters))
+    metadata = metadata.append_column("cluster", pa.array(np.full(len(metadata), ALONE)))
+    for name in ("split", "fold", "cluster"):
+        values = metadata[name].to_numpy().copy()
+        values[groups["position"].to_numpy()] = groups[name]
+        metadata = metadata.set_column(metadata.schema.names.index(name), name, pa.array(values))
+    return metadata
 
 
 def _group_rows(job: BuildJob) -> None:
@@ -91,8 +93,10 @@ def _save_groups(job: BuildJob, part: int, clusters: Forest, groups: Forest) -> 
         splits = np.where(_fits(job, states, _split_of(states)), _split_of(states), TRAIN)
         chosen = np.flatnonzero(is_clustered | (states & LARGEST > 1))
     else:
-        splits, chosen = _split_of(_load_states(job, part)), np.flatnonzero(is_clustered)
+        states = _load_states(job, part)
+        splits, chosen = _split_of(states), np.flatnonzero(is_clustered)
     columns = {"position": chosen, "split": splits[chosen].astype(np.int8)}
+    columns["fold"] = (_lot_of(states[chosen]) % FOLDS).astype(np.int8)
     columns["cluster"] = np.where(is_clustered, roots, ALONE)[chosen]
     job.save_batch(f"{GROUPS}/{part}.arrow", pa.record_batch(columns))
     return np.bincount(splits, minlength=TEST + 1)
@@ -102,12 +106,16 @@ def _split_of(states: Array) -> Array:
     return states >> SIZE_BITS & 3
 
 
+def _lot_of(states: Array) -> Array:
+    return states >> (SIZE_BITS + 2)
+
+
 def _fits(job: BuildJob, states: Array, splits: Array | int) -> Array:
     """Return whether each group may be held out in its split, without swamping it."""
     valid_fraction = job.settings.valid_fraction or 0.0  # an automatic split takes no large group
     asked = np.array([0, valid_fraction, job.settings.test_fraction]) * load_plan(job).train_rows
     limits = np.clip(_LARGEST_SHARE * asked, MOST_HELD_OUT_COPIES, LARGEST - 1)
-    is_free = states >> (SIZE_BITS + 2) != _STAYING_LOT
+    is_free = _lot_of(states) != _STAYING_LOT
     return np.asarray(is_free & (states & LARGEST <= limits[splits]))
 
 

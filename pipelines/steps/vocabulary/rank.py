@@ -11,6 +11,7 @@ from gramshard.pipelines.planning.base_vocabulary import VOCABULARY_FILE
 from gramshard.pipelines.steps.plan_splits import load_plan
 from gramshard.pipelines.steps.tokenize import job_tokenizer
 from gramshard.pipelines.steps.vocabulary.aggregate import most_common
+from gramshard.pipelines.steps.vocabulary.subwords import subword_metadata
 from gramshard.runtime.errors import GramshardError
 from gramshard.schemas.manifest import VocabularyFile
 from gramshard.schemas.tables import table_from_bytes, table_to_bytes
@@ -18,7 +19,6 @@ from gramshard.schemas.vocabulary import RESERVED, STATISTICS, Vocabulary
 from gramshard.storage.files import store
 
 KINDS = ("token", "bigram", "trigram")
-_BUCKETS_PER_TOKEN, _MOST_BUCKETS = 8, 2_000_000  # for character n-grams
 
 
 def totals_file(kind: str, hash_range: int) -> str:
@@ -29,7 +29,7 @@ def rank_ngrams(kind: str, job: BuildJob) -> None:
     """Save the commonest n-grams of one kind, in order."""
     ranked = _commonest(job, kind)
     if kind == "token":
-        if not len(ranked):
+        if not len(ranked) and not subword_metadata(job, ranked, 0):
             raise GramshardError(
                 f"No token occurs {job.settings.min_count} times in the training rows, so nothing "
                 "could be learned. Add rows, or lower --min-count."
@@ -41,7 +41,7 @@ def rank_ngrams(kind: str, job: BuildJob) -> None:
 
 def vocabulary_so_far(job: BuildJob, longest: int) -> Vocabulary:
     """Return a vocabulary of the ranked n-grams up to length `longest`, before the final cap."""
-    return Vocabulary.from_ranked(*_ranked(job, longest), **_metadata(job, 0))
+    return Vocabulary.from_ranked(*_ranked(job, longest), **_metadata(job))
 
 
 def write_vocabulary(job: BuildJob) -> None:
@@ -60,7 +60,8 @@ def write_vocabulary(job: BuildJob) -> None:
     if len(truncated) == 3:  # the bigrams' ids fall by the number of tokens that were dropped
         shifted = pc.subtract(truncated[2]["ngram"], (len(tables[0]) - len(truncated[0])) << 32)
         truncated[2] = truncated[2].set_column(0, "ngram", shifted)
-    vocabulary = Vocabulary.from_ranked(*truncated, **_metadata(job, len(truncated[0])))
+    metadata = _metadata(job) | subword_metadata(job, truncated[0], len(kept))
+    vocabulary = Vocabulary.from_ranked(*truncated, **metadata)
     job.save_bytes(VOCABULARY_FILE, table_to_bytes(vocabulary.table))
 
 
@@ -75,16 +76,12 @@ def store_vocabulary(job: BuildJob) -> tuple[Vocabulary, VocabularyFile]:
         bigrams=len(vocabulary) - vocabulary.first_bigram - vocabulary.trigrams,
         trigrams=vocabulary.trigrams,
         subwords=vocabulary.size - len(vocabulary),
+        subwords_reason=vocabulary.subwords_reason,
     )
 
 
-def _metadata(job: BuildJob, tokens: int) -> dict[str, Any]:
-    if job.settings.pretrained:
-        return {"word_pieces": True}
-    if job.settings.char_ngrams and tokens:
-        buckets = min(_BUCKETS_PER_TOKEN * max(tokens, 1_000), _MOST_BUCKETS)
-        return {"subwords": [*job.settings.char_ngrams, buckets]}
-    return {}
+def _metadata(job: BuildJob) -> dict[str, Any]:
+    return {"word_pieces": True} if job.settings.pretrained else {}
 
 
 def _ranked(job: BuildJob, longest: int) -> list[pa.Table]:

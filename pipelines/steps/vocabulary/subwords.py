@@ -1,0 +1,45 @@
+"""Decides whether a vocabulary gets character n-grams, and into how many ids they are hashed."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from gramshard.pipelines.job import BuildJob
+from gramshard.pipelines.steps.plan_shards import load_shard_plan
+from gramshard.pipelines.steps.plan_splits import load_plan
+from gramshard.schemas.vocabulary import RESERVED
+
+_LENGTHS = (2, 5)
+_IDS_PER_WORD, _FEWEST_IDS, _MOST_IDS = 8, 8_000, 2_000_000
+# Character n-grams make training about five times as slow. These say where they are worth that.
+_SMALL_CORPUS_TOKENS = 3_000_000
+_SHORT_ROW_TOKENS, _LONG_ROW_TOKENS = 32, 128
+_RARE_SHARE = 0.03
+
+
+def subword_metadata(job: BuildJob, tokens: pa.Table, ngrams: int) -> dict[str, Any]:
+    """Return the vocabulary's metadata on character n-grams, which is empty if it has none.
+
+    `tokens` are those that the vocabulary keeps, and `ngrams` counts them with the longer ones.
+    """
+    settings, train = job.settings, load_shard_plan(job).splits["train"]
+    unknown = train.tokens - int(tokens["count"].to_numpy().sum())
+    ids = min(max(_IDS_PER_WORD * (len(tokens) + unknown), _FEWEST_IDS), _MOST_IDS)
+    # Under that tokenizer a token is one character, so longer n-grams must span tokens.
+    spans = [True] if load_plan(job).tokenizer == "characters" else []
+    if settings.char_ngrams is not None:
+        is_off = settings.char_ngrams == "off"
+        return {} if is_off else {"subwords": [*settings.char_ngrams, ids, *spans]}
+    ids = min(ids, settings.max_vocab - len(RESERVED) - ngrams)
+    if settings.pretrained or settings.ngrams == 1 or ids < _FEWEST_IDS or not train.tokens:
+        return {}
+    reason = _reason(train.first_rows[-1], train.tokens, unknown)
+    return {"subwords": [*_LENGTHS, ids, *spans], "subwords_reason": reason} if reason else {}
+
+
+def _reason(rows: int, tokens: int, unknown: int) -> str | None:
+    if unknown >= _RARE_SHARE * tokens and tokens <= _LONG_ROW_TOKENS * rows:
+        return "many words are rare"
+    if tokens <= _SHORT_ROW_TOKENS * rows:
+        return "the texts are short"
+    return "the corpus is small" if tokens <= _SMALL_CORPUS_TOKENS else None
