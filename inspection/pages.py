@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from gramshard.inspection import charts
 from gramshard.inspection.findings import find_problems, unknown_share
+from gramshard.inspection.padding import load_with_real_padding
 from gramshard.inspection.rows import extra_texts, label_text, sample_rows
 from gramshard.inspection.tables import (
     ReportTable,
@@ -25,7 +26,7 @@ from gramshard.runtime.messages import printable
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.model_manifest import ModelManifest
-from gramshard.schemas.statistics import Statistics, load_statistics
+from gramshard.schemas.statistics import Statistics
 from gramshard.storage.files import read_stored
 from gramshard.storage.output_guard import guarded_file, version_of
 from gramshard.storage.paths import AnyPath
@@ -49,8 +50,7 @@ def check_page_path(path: AnyPath) -> None:
 
 
 def write_dataset_page(dataset: Dataset, path: AnyPath) -> None:
-    manifest = dataset.manifest
-    statistics = load_statistics(dataset.root, manifest)
+    manifest, statistics = load_with_real_padding(dataset.root)
     header = ["split", "row", "label" if manifest.labels else "target", "tokens", "source"]
     sample = list(map(_sample_cells, sample_rows(dataset, _SAMPLE_ROWS)))
     _write(

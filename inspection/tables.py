@@ -107,7 +107,11 @@ def dataset_tables(manifest: Manifest, statistics: Statistics | None) -> list[Re
     ]
     kept = [[name, kind] for name, kind in manifest.kept_columns.items()]
     tables = [
-        ReportTable("Splits", [*header, "size"], [_split_row(*each) for each in splits.items()]),
+        ReportTable(
+            "Splits, with padding in batches of 64",
+            [*header, "size"],
+            [_split_row(*each) for each in splits.items()],
+        ),
         ReportTable("Classes", ["label", *splits, "share of train"], list(_class_rows(manifest))),
         ReportTable("Targets", ["split", "mean", "std", "lowest", "highest"], targets),
         ReportTable("Weights", ["split", "sum", "mean"], weights),
@@ -130,7 +134,7 @@ def _split_row(name: str, split: Split) -> list[str]:
         name,
         *(f"{n:,}" for n in (split.rows, split.rejected, split.truncated, split.tokens)),
         f"{unknown_share(split):.1%}",
-        f"{split.padding_fraction:.1%}",
+        f"{'' if split.padding_batch_size else '≤ '}{split.padding_fraction:.1%}",
         f"{len(split.shards):,}",
         decimal(sum(shard.bytes for shard in split.shards)),
     ]

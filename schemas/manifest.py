@@ -134,6 +134,7 @@ class Split(Struct):
     target_std: float | None = None
     weight_sum: float | None = None
     padding_fraction: float
+    padding_batch_size: int | None = None  # if None, `padding_fraction` is only an upper bound
     buckets: list[Bucket]
     shards: list[Shard]
     index: StoredFile

@@ -56,11 +56,9 @@ def inspect(
 def _inspect_dataset(root: "AnyPath", json: bool, page: "AnyPath | None") -> None:
     from gramshard.cli.reports.datasets import print_dataset
     from gramshard.inspection.findings import find_problems
-    from gramshard.schemas.manifest import Manifest
-    from gramshard.schemas.statistics import load_statistics
+    from gramshard.inspection.padding import load_with_real_padding
 
-    manifest = Manifest.load(root)
-    statistics = load_statistics(root, manifest)
+    manifest, statistics = load_with_real_padding(root)
     if statistics is None:
         note("The dataset has no statistics, so duplicates are unknown. Rebuild with --overwrite.")
     if page:

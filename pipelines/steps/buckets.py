@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from gramshard.runtime.ragged import offsets_of
+from gramshard.schemas.padding import padding_fraction
 from gramshard.schemas.statistics import Lengths
 
 # A bucket costs a shard, and a short batch in each epoch. So it must save this many padded tokens,
@@ -13,7 +14,6 @@ from gramshard.schemas.statistics import Lengths
 _MIN_SAVING = 2_048
 _MIN_SAVED_SHARE = 0.01
 _BOUND_SPACING = 1.02  # the search tries bounds this far apart, so a few hundred at most
-_PADDING_BATCH_SIZE = 64
 _BINS = 12
 _PERCENTILES = (0, 25, 50, 75, 95, 99, 100)
 
@@ -65,23 +65,3 @@ def describe_lengths(by_length: Mapping[int, int], buckets: list[Counter[int]]) 
         percentiles=percentiles,
         bucket_padding=[padding_fraction([bucket]) for bucket in buckets],
     )
-
-
-def padding_fraction(buckets: list[Counter[int]]) -> float:
-    """Return the share of padding in an average epoch's batches of 64 rows."""
-    padded = 0.0
-    for bucket in filter(Counter.total, buckets):
-        full, rest = divmod(bucket.total(), _PADDING_BATCH_SIZE)
-        for batches, size in ((full, _PADDING_BATCH_SIZE), (1, rest)):
-            padded += batches * size * _expected_longest(bucket, min(size, bucket.total()))
-    tokens = sum(length * rows for bucket in buckets for length, rows in bucket.items())
-    return round(1 - tokens / padded, 6) if padded else 0.0
-
-
-def _expected_longest(bucket: Counter[int], drawn: int) -> float:
-    """Return the mean length of the longest of `drawn` rows, sampled without replacement."""
-    lengths, rows = np.array(sorted(bucket.items())).T
-    no_longer, earlier = np.cumsum(rows)[:, None], np.arange(drawn)
-    # For each length, the probability that no row that is drawn is longer.
-    within = np.prod(np.maximum(no_longer - earlier, 0) / (rows.sum() - earlier), axis=1)
-    return float(lengths[-1] - (np.diff(lengths) * within[:-1]).sum())

@@ -29,6 +29,7 @@ from gramshard.schemas.manifest import (
     TransformInfo,
     version_needed,
 )
+from gramshard.schemas.padding import PADDING_BATCH_SIZE
 from gramshard.schemas.shards.files import INDEX_SCHEMA
 from gramshard.schemas.tables import table_to_bytes
 from gramshard.storage.files import checksum, store, store_pieces
@@ -136,6 +137,7 @@ def _describe_split(job: BuildJob, reads: Reads, name: str, extras: ExtraTotals)
         target_std=target.std if target else None,
         weight_sum=weight.total if weight else None,
         padding_fraction=counted.padding_fraction,
+        padding_batch_size=PADDING_BATCH_SIZE,
         buckets=counted.buckets,
         shards=shards,
         index=store(job.data, f"{name}-index.arrow", table_to_bytes(pa.concat_tables(blocks))),

@@ -11,12 +11,13 @@ import numpy as np
 from gramshard.pipelines.engine.job import cached_for_stage
 from gramshard.pipelines.engine.stages import Step
 from gramshard.pipelines.job import BuildJob
-from gramshard.pipelines.steps.buckets import automatic_bounds, describe_lengths, padding_fraction
+from gramshard.pipelines.steps.buckets import automatic_bounds, describe_lengths
 from gramshard.pipelines.steps.plan_splits import SplitPlan, load_plan
 from gramshard.pipelines.steps.tokenize import PartSummary, RowCounts, part_summary_file
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.ragged import offsets_of
 from gramshard.schemas.manifest import Bucket
+from gramshard.schemas.padding import padding_fraction
 from gramshard.schemas.settings import SPLITS
 from gramshard.schemas.shards.files import ID_BYTES, ROW_BYTES
 from gramshard.schemas.shards.tar_rows import OVERHEAD_PER_ROW

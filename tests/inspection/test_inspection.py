@@ -135,7 +135,8 @@ def test_statistics_match_a_plain_count(cli, clean):
         np.cumsum(rows).tolist() == [(lengths <= bound).sum() for bound in bounds]
         and sum(rows) == 300
     )
-    assert found["bucket_padding"][0] == pytest.approx(1 - lengths[lengths <= 15].mean() / 15)
+    to_the_bound = 1 - lengths[lengths <= 15].mean() / 15  # a short batch may have no longest row
+    assert to_the_bound - 0.01 < found["bucket_padding"][0] <= to_the_bound
     for label, words in TOPICS.items():
         documents = Counter(x for t, y in TRAIN if y == label for x in set(reference.ngrams(t)))
         commonest = report["ngrams"][label]["commonest"]

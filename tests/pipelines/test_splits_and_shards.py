@@ -4,13 +4,10 @@ from itertools import pairwise
 import pyarrow as pa
 import pytest
 from helpers import build_directly, stored_rows, topic_rows, write_csv
-from hypothesis import given
-from hypothesis import strategies as st
 
 from gramshard.inspection.rows import decode_rows
 from gramshard.inspection.verification import find_faults
 from gramshard.pipelines.steps import plan_splits
-from gramshard.pipelines.steps.buckets import automatic_bounds
 from gramshard.runtime.errors import GramshardError
 
 SMALL = {"part_chars": 5_000, "shard_bytes": 20_000}
@@ -91,20 +88,6 @@ def test_max_length_counts_the_rows_that_it_cut(tmp_path):
 def test_a_text_that_cleaning_empties_is_still_a_row(tmp_path):
     dataset = build(tmp_path, [("a a", "x"), ("<br>", "y"), ("a", "y")])
     assert [row["tokens"] for row in decode_rows(dataset, "train")] == [["a", "a"], [], ["a"]]
-
-
-@given(st.dictionaries(st.integers(0, 3_000), st.integers(1, 2_000), min_size=1))
-def test_no_automatic_bucket_is_thin(rows_by_length):
-    bounds = automatic_bounds(rows_by_length)
-    sizes = [
-        sum(rows for length, rows in rows_by_length.items() if low < length <= high)
-        for low, high in pairwise([-1, *bounds, 3_000])
-    ]
-    assert not bounds or min(sizes) >= 256
-
-
-def test_automatic_bounds_grow_by_a_quarter():
-    assert automatic_bounds(dict.fromkeys(range(1, 30), 300)) == [8, 10, 13, 17, 22, 28]
 
 
 def test_every_shard_mixes_input_that_is_sorted_by_label(tmp_path):

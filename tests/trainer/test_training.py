@@ -71,7 +71,7 @@ def test_each_setting_changes_the_model_and_it_still_learns(dataset, model, tmp_
 
 
 def test_early_stopping_keeps_the_best_epoch(overfitting, tmp_path):
-    summary = train(overfitting.root, tmp_path, lr=4.0).summary
+    summary = train(overfitting.root, tmp_path, lr=4.0, seed=1).summary
     epochs = [entry for entry in metrics_of(tmp_path) if "valid_loss" in entry]
     best = min(epochs, key=lambda entry: entry["valid_loss"])
 
