@@ -7,6 +7,7 @@ from itertools import chain, islice
 from types import MappingProxyType
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from gramshard.inference.evaluation.evaluators import EvalSource, score_label_sets, score_labels
@@ -22,6 +23,7 @@ from gramshard.runtime.threads import map_ahead, usable_cores
 from gramshard.runtime.user_code import UserFunction
 from gramshard.schemas.keywords import naming_keywords
 from gramshard.schemas.manifest import Columns
+from gramshard.schemas.model_manifest import DecisionRule
 from gramshard.storage.paths import AnyPath
 
 T = TypeVar("T")
@@ -39,7 +41,8 @@ class BaseClassifier(ABC):
         root: The folder or the file that it was loaded from.
         labels: The labels, in output order.
         multi_label: Whether a text can have several labels.
-        threshold: The probability from which a multi-label model predicts a label.
+        threshold: The probability from which a multi-label model predicts a typical label.
+        decision: Its class weights or its threshold for each label, if it has any.
         precisions: The precision that some thresholds had on the validation rows.
         needs_labels: Whether it predicts labels, which a fill-mask model does not.
         columns: The columns of its first training file, if they are known.
@@ -52,6 +55,7 @@ class BaseClassifier(ABC):
     multi_label: bool
     threshold: float = 0.5
     precisions: Mapping[float, float] = MappingProxyType({})
+    decision: DecisionRule = DecisionRule()
     needs_labels: bool = True
     columns: Columns | None = None
     label_separator: str | None = None
@@ -108,14 +112,32 @@ class BaseClassifier(ABC):
         self.check_threshold(threshold)
         pieces = self.field_probabilities(fields)
         if self.multi_label:
-            threshold = self.threshold if threshold is None else threshold
-            return [x for part in pieces for x in label_sets(part, self.labels, top_k, threshold)]
-        return [x for part in pieces for x in top_predictions(part, self.labels, top_k, threshold)]
+            sets = (label_sets(x, self.labels, top_k, self.decide(x, threshold)) for x in pieces)
+            return list(chain.from_iterable(sets))
+        tops = (
+            top_predictions(x, self.labels, top_k, threshold, self.class_weights) for x in pieces
+        )
+        return list(chain.from_iterable(tops))
+
+    def decide(self, probabilities: Array, threshold: float | None) -> Array:
+        """Return whether a multi-label model predicts each label, by `threshold` if given."""
+        if threshold is not None:
+            return np.asarray(probabilities >= np.float64(threshold))
+        is_predicted: Array = probabilities >= np.array(self.decision.thresholds or self.threshold)
+        if self.decision.at_least_one:
+            rows = np.flatnonzero(~is_predicted.any(axis=1))
+            is_predicted[rows, probabilities[rows].argmax(axis=1)] = True
+        return is_predicted
+
+    @cached_property
+    def class_weights(self) -> Array | None:
+        """The weights by which a single-label model ranks its labels' probabilities, if any."""
+        weights = self.decision.class_weights
+        return np.array(weights, np.float32) if weights else None
 
     def evaluate(self, source: EvalSource, top_k: int, threshold: float | None) -> AnyEvaluation:
         """Score the model on encoded rows. Programs call `gramshard.trainer.evaluate` instead."""
         if self.multi_label:
-            threshold = self.threshold if threshold is None else threshold
             return score_label_sets(self, source, top_k, threshold)
         return score_labels(self, source, threshold)
 

@@ -50,7 +50,7 @@ class Classifier(BaseClassifier):
         self.needs_labels = self.manifest.settings.model_entry.needs_labels
         self.multi_label, self.columns = stored.multi_label, self.manifest.columns
         self.label_separator = self.manifest.label_separator
-        self.precisions = self.manifest.precisions
+        self.precisions, self.decision = self.manifest.precisions, self.manifest.decision
         self.threshold = self.manifest.training.threshold or self.threshold
         if self.multi_label and self.needs_labels:
             self.prediction_type = LabelSet

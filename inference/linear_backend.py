@@ -28,13 +28,15 @@ class LinearBackend:
         self.weights = weights = stored.weights(safetensors.numpy.load)
         settings = stored.manifest.settings
         ids, dim = stored.vocabulary.size, settings.dim
-        self.outputs, self._is_multi_label = len(stored.manifest.labels), stored.multi_label
+        self.outputs, self._is_multi_label = stored.manifest.outputs, stored.multi_label
         shapes = {
             "feature_weights": (ids,),
             "table.weight": (ids, dim),
             "head.weight": (self.outputs, dim),
             "head.bias": (self.outputs,),
         }
+        if stored.manifest.task == "regression":
+            shapes["head.moments"] = (2,)
         if {name: x.shape for name, x in weights.items() if x.dtype == np.float32} != shapes:
             raise DamagedFileError(f"The weights in {stored.root} do not fit its settings.")
         self.bags = Features(stored.vocabulary, settings, weights["feature_weights"]).bags
@@ -63,6 +65,8 @@ class LinearBackend:
 
     def probabilities(self, encoded: Array) -> Array:
         logits = encoded @ self._layers[1] + self.weights["head.bias"]
+        if (moments := self.weights.get("head.moments")) is not None:  # regression
+            return np.asarray(logits * moments[1] + moments[0])
         if self._is_multi_label:
             return np.asarray(np.exp(-np.logaddexp(0, -logits)))
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))

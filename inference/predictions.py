@@ -73,14 +73,20 @@ class FilledText(Prediction):
         return [self.text], self.top if len(self.top) > 1 else []
 
 
-def top_outputs(probabilities: Array, top_k: int) -> tuple[Array, Array]:
-    """Return the likeliest outputs in order, and their probabilities, each as [rows, top_k]."""
+def top_outputs(
+    probabilities: Array, top_k: int, class_weights: Array | None = None
+) -> tuple[Array, Array]:
+    """Return the likeliest outputs in order, and their probabilities, each as [rows, top_k].
+
+    With class weights, the order is by weighted probability.
+    """
+    scores = probabilities if class_weights is None else probabilities * class_weights
     if top_k == 1:
-        ids = probabilities.argmax(axis=1)[:, None]
+        ids = scores.argmax(axis=1)[:, None]
     else:
-        top_k = min(top_k, probabilities.shape[1])
-        ids = np.sort(np.argpartition(-probabilities, top_k - 1)[:, :top_k])
-        order = np.argsort(-np.take_along_axis(probabilities, ids, 1), kind="stable")
+        top_k = min(top_k, scores.shape[1])
+        ids = np.sort(np.argpartition(-scores, top_k - 1)[:, :top_k])
+        order = np.argsort(-np.take_along_axis(scores, ids, 1), kind="stable")
         ids = np.take_along_axis(ids, order, 1)
     return ids, probabilities[np.arange(len(ids))[:, None], ids]
 
@@ -90,10 +96,14 @@ def reaches(probability: float, threshold: float | None) -> bool:
 
 
 def top_predictions(
-    probabilities: Array, names: Sequence[str], top_k: int, threshold: float | None = None
+    probabilities: Array,
+    names: Sequence[str],
+    top_k: int,
+    threshold: float | None = None,
+    class_weights: Array | None = None,
 ) -> list[Prediction]:
-    predictions = []
-    for ids, values in zip(*(x.tolist() for x in top_outputs(probabilities, top_k)), strict=True):
+    predictions, ranked = [], top_outputs(probabilities, top_k, class_weights)
+    for ids, values in zip(*(x.tolist() for x in ranked), strict=True):
         top = [Choice(names[at], value) for at, value in zip(ids, values, strict=True)]
         label = top[0].label if reaches(values[0], threshold) else None
         predictions.append(Prediction(label, values[0], top))
@@ -101,11 +111,9 @@ def top_predictions(
 
 
 def label_sets(
-    probabilities: Array, names: Sequence[str], top_k: int, threshold: float
+    probabilities: Array, names: Sequence[str], top_k: int, is_predicted: Array
 ) -> list[Prediction]:
-    counts = (probabilities >= np.float64(threshold)).sum(axis=1).tolist()
-    ranked = top_predictions(probabilities, names, max(top_k, *counts))
-    return [
-        LabelSet(x.label, x.probability, x.top[:top_k], x.top[:count])
-        for x, count in zip(ranked, counts, strict=True)
-    ]
+    counts = is_predicted.sum(axis=1).tolist()
+    chosen = top_predictions(np.where(is_predicted, probabilities, -1), names, max(1, *counts))
+    rows = zip(top_predictions(probabilities, names, top_k), chosen, counts, strict=True)
+    return [LabelSet(x.label, x.probability, x.top, y.top[:count]) for x, y, count in rows]

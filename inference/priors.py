@@ -1,16 +1,9 @@
-"""Class priors, which are the prediction for a text that has no known feature."""
+"""The rows that have no known feature, for which a model predicts the class priors."""
 
 import numpy as np
 
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.tokenizer_rules import TokenizerRules
-
-
-def label_priors(label_rows: Array, class_weights: Array, rows: int, several_labels: bool) -> Array:
-    """Return the class priors, shifted by the class weights as every other probability is."""
-    weighted = label_rows * class_weights.astype(np.float64)
-    total = weighted + rows - label_rows if several_labels else weighted.sum()
-    return np.asarray(weighted / total)
 
 
 def featureless_rows(tokens: Ragged, extras: Ragged, rules: TokenizerRules) -> Array:

@@ -8,7 +8,7 @@ from rich.filesize import decimal
 from gramshard.inspection.findings import unknown_share
 from gramshard.runtime.messages import counted, listed
 from gramshard.schemas.manifest import Manifest, Split
-from gramshard.schemas.model_manifest import ModelManifest
+from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
 from gramshard.schemas.setting_fields import Settings
 from gramshard.schemas.statistics import Statistics
 
@@ -48,7 +48,7 @@ def describe_dataset(manifest: Manifest) -> list[str]:
 
 
 def describe_model(model: ModelManifest) -> list[str]:
-    summary, score = model.training, model.training.valid_accuracy
+    summary = model.training
     kind = f"quantized {model.settings.model}" if model.quantized else model.settings.model
     size = decimal(sum(file.bytes for file in model.files()))
     return [
@@ -57,15 +57,28 @@ def describe_model(model: ModelManifest) -> list[str]:
         f"{counted(len(model.labels), 'label')}: {listed(model.labels)}",
         f"text settings: {_settings(model.text)}",
         f"training settings: {_settings(model.settings)}",
-        f"kept epoch {summary.best_epoch} of {summary.epochs}"
-        + ("" if score is None else f", with {score:.2%} validation accuracy"),
-        *(
-            [f"predicts labels from a probability of {summary.threshold:g}"]
-            if summary.threshold
-            else ()
-        ),
+        *describe_validation(summary),
         *summary.remarks,
     ]
+
+
+def describe_validation(summary: TrainingSummary) -> Iterator[str]:
+    """Yield what the held-out rows showed, and what was chosen on them."""
+    figure = _figure(summary.valid_accuracy, summary.valid_rmse, "validation ")
+    yield f"kept epoch {summary.best_epoch} of {summary.epochs}{figure}"
+    if (refit := summary.refit) and refit.folds:
+        held_out = f"{counted(refit.folds, 'fold')} and {counted(refit.held_out_rows, 'row')}"
+        yield f"cross-validated on {held_out}{_figure(refit.accuracy, refit.rmse, '')}"
+    if refit and figure:
+        yield f"then trained again on all {refit.rows:,} training and validation rows"
+    if summary.threshold:
+        yield f"predicts labels from a probability of {summary.threshold:g}, or less for rare ones"
+
+
+def _figure(accuracy: float | None, rmse: float | None, rows: str) -> str:
+    if rmse is not None:
+        return f", with a {rows}RMSE of {rmse:.4g}"
+    return "" if accuracy is None else f", with {accuracy:.2%} {rows}accuracy"
 
 
 def scores_table(

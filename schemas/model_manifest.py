@@ -12,6 +12,24 @@ from gramshard.storage.document import Document
 from gramshard.storage.files import PathText, StoredFile, Struct
 
 
+class Refit(Struct):
+    """The cross-validation that came before a model was trained again, on all rows."""
+
+    rows: int  # that the final model trained on
+    folds: int  # of the training rows that were held out in turn, besides the validation rows
+    held_out_rows: int
+    accuracy: float | None = None  # on those, each scored by a model that did not train on it
+    rmse: float | None = None
+
+
+class DecisionRule(Struct):
+    """How a model's probabilities become its predicted labels."""
+
+    class_weights: list[float] | None = None  # single-label: the largest weighted probability wins
+    thresholds: list[float] | None = None  # multi-label: one for each label
+    at_least_one: bool = False  # multi-label: if no label reaches its threshold, take the likeliest
+
+
 class TrainingSummary(Struct):
     """How the training run went."""
 
@@ -22,7 +40,9 @@ class TrainingSummary(Struct):
     seconds: float
     best_epoch: int  # the epoch whose weights were kept, counted from 1
     valid_accuracy: float | None
-    threshold: float | None = None  # of a multi-label model, chosen on the validation rows
+    valid_rmse: float | None = None  # in regression
+    threshold: float | None = None  # of a multi-label model, for a label of typical frequency
+    refit: Refit | None = None
     device: str
     nproc: int
     remarks: Sequence[PathText] = ()  # such as how many words the pretrained vectors cover
@@ -39,7 +59,7 @@ class ModelManifest(Document):
 
     KIND: ClassVar[str] = "model"
     FILE_NAME: ClassVar[str] = "model.json"
-    VERSION: ClassVar[int] = 4
+    VERSION: ClassVar[int] = 5
 
     format: Literal["gramshard-model"] = "gramshard-model"
     dataset_fingerprint: str
@@ -50,6 +70,8 @@ class ModelManifest(Document):
     label_values: list[list[str]]
     base_rates: list[float] | None = None  # class priors, predicted if no feature is known
     precisions: dict[float, float] = Field(default_factory=dict)  # in validation, by threshold
+    decision: DecisionRule = DecisionRule()
+    task: str = "classification"
     labels_to_a_row: str = "one"
     label_separator: str | None = None
     transform: TransformInfo | None = None
@@ -58,8 +80,13 @@ class ModelManifest(Document):
     tokenizer: StoredFile
     vocab: StoredFile
     weights: StoredFile
+    held_out: StoredFile | None = None  # predictions for the validation rows, from before a refit
     metrics: list[StoredFile]
     training: TrainingSummary
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.task == "regression" else len(self.labels)
 
     def needs_torch(self, device: str) -> bool:
         """Return whether predicting needs torch. NumPy is enough for fastText's linear layer."""
@@ -67,4 +94,10 @@ class ModelManifest(Document):
         return device == "cuda" or not is_linear
 
     def files(self) -> list[StoredFile]:
-        return [self.tokenizer, self.vocab, self.weights, *self.metrics]
+        return [
+            self.tokenizer,
+            self.vocab,
+            self.weights,
+            *filter(None, [self.held_out]),
+            *self.metrics,
+        ]

@@ -70,6 +70,21 @@ class TrainSettings(Settings):
     feature_weights: bool | None = setting(
         None, None, "fasttext: whether to weight the features.", off="--plain-mean", optional=True
     )
+    margin: float | None = setting(
+        None,
+        "M",
+        "fasttext: the margin in the loss. 0 turns it off.",
+        least=0,
+        most=20,
+        optional=True,
+    )
+    refit: bool | None = setting(
+        None,
+        None,
+        "fasttext: whether to cross-validate, and then train on all rows.",
+        off="--no-refit",
+        optional=True,
+    )
     layers: int | None = setting(None, "N", "bilstm: layers.", least=1, most=8_192, optional=True)
     width: int | None = setting(
         None, "N", "bilstm: the hidden size in each direction.", least=1, most=8_192, optional=True
@@ -111,6 +126,11 @@ class TrainSettings(Settings):
             self._normalize("precision", "fp32")
         for flag, value in (("--lr", self.lr), ("--clip", self.clip)):
             require(value is None or 0 < value <= 1e38, f"{flag} must be above 0 and at most 1e38.")
+
+    @property
+    def keeps_last_epoch(self) -> bool:
+        """True if the last epoch is kept, and not the one with the lowest validation loss."""
+        return bool(self.margin or self.refit) and not self.patience
 
     @property
     def model_entry(self) -> ModelEntry:

@@ -14,7 +14,7 @@ from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.per_process import per_process
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.trainer.distributed.devices import choose_device, explaining_gpu_memory
-from gramshard.trainer.layers.heads import Sigmoids, Softmax
+from gramshard.trainer.layers.heads import LinearHead
 from gramshard.trainer.models import model_class
 from gramshard.trainer.models.base import Model, Spec, group_by_length
 
@@ -33,9 +33,17 @@ class TorchBackend:
         """Build the module. Pass its weights as `arrays` if they have already been read."""
         self._stored, self._code, self._device = stored, code, device
         manifest, vocabulary, rules = stored.manifest, stored.vocabulary, stored.rules
-        name, labels = code or manifest.settings.model, len(manifest.labels)
+        name, labels = code or manifest.settings.model, manifest.outputs
         multi_label = stored.multi_label
-        spec = Spec(manifest.settings, vocabulary, rules, labels, multi_label, manifest.config)
+        spec = Spec(
+            manifest.settings,
+            vocabulary,
+            rules,
+            labels,
+            multi_label,
+            manifest.config,
+            manifest.task,
+        )
         with torch.random.fork_rng([]):
             model = model_class(name)(spec)
         weights: dict[str, Any] = arrays or stored.weights(safetensors.torch.load)
@@ -88,7 +96,7 @@ class TorchBackend:
     def linear_terms(self, tokens: Ragged, extras: Ragged) -> LinearTerms | None:
         """Return the terms of one row's logits, or None if the model is not linear."""
         model = self._on_host
-        if not (model.IS_LINEAR and isinstance(model.head, Softmax | Sigmoids)):
+        if not (model.IS_LINEAR and isinstance(model.head, LinearHead)):
             return None
         ids, weights, _ = model.prepare(tokens, extras)
         vectors = model.get_parameter("table.weight")[ids] * weights[:, None]

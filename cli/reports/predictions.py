@@ -42,7 +42,9 @@ def prediction_lines(
 def _plain_lines(classifier: BaseClassifier, fields: Sequence[pa.StringArray]) -> Iterator[str]:
     """Yield `_as_line`'s output without `Prediction` objects, whose cost dominates short texts."""
     for piece in classifier.field_probabilities(fields):
-        ids, values = (column[:, 0].tolist() for column in top_outputs(piece, 1))
+        ids, values = (
+            column[:, 0].tolist() for column in top_outputs(piece, 1, classifier.class_weights)
+        )
         names = {at: printable(classifier.labels[at]) for at in set(ids)}
         yield from [f"{names[at]}\t{value:.4f}\n" for at, value in zip(ids, values, strict=True)]
 

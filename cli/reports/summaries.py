@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gramshard.inspection.findings import find_problems
-from gramshard.inspection.tables import describe_target, describe_vocabulary
+from gramshard.inspection.tables import describe_target, describe_validation, describe_vocabulary
 from gramshard.runtime.messages import counted, listed
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.model_manifest import TrainingSummary
@@ -44,11 +44,7 @@ def describe_training(root: AnyPath, summary: TrainingSummary) -> Iterator[str]:
     yield f"Trained {root} in {summary.seconds:.1f} s{resumed}, with {where}."
     length = f"{counted(summary.epochs, 'epoch')}, {counted(summary.steps, 'step')}"
     yield f"{length}, last training loss {summary.loss:.3f}"
-    if summary.valid_accuracy is not None:
-        accuracy = f"{summary.valid_accuracy:.2%} validation accuracy"
-        yield f"kept epoch {summary.best_epoch}, with {accuracy}"
-    if summary.threshold is not None:
-        yield f"predicts labels from a probability of {summary.threshold:g}, chosen in validation"
+    yield from describe_validation(summary)
     yield from summary.remarks
 
 

@@ -17,6 +17,7 @@ from gramshard.inference.evaluation.id_mapping import IdMapping
 from gramshard.inference.evaluation.metrics import AnyEvaluation, MaskEvaluation
 from gramshard.inference.evaluation.mistakes import Quote, with_kept_types
 from gramshard.inference.evaluation.original_texts import spelled_out, with_original_texts
+from gramshard.inference.held_out import HeldOut
 from gramshard.inference.thresholds import threshold_for
 from gramshard.inference.writers.prediction_files import mistakes_file
 from gramshard.readers.detection import detect_layouts, read_cells
@@ -46,7 +47,7 @@ from gramshard.schemas.settings import ReadSettings, column_names
 from gramshard.schemas.shards.loaded_rows import LoadedRows
 from gramshard.schemas.train_settings import Device
 from gramshard.schemas.vocabulary import Vocabulary
-from gramshard.storage.files import as_unicode
+from gramshard.storage.files import as_unicode, read_stored
 from gramshard.storage.paths import AnyPath, StrPath, as_path
 
 _BLOCKS_PER_BATCH = 8
@@ -203,7 +204,22 @@ def _split_source(
             yield EvalBatch(rows.numbers, ids, labels, rows.labels.value_rows(), quote)
             progress.advance(len(rows.numbers))
 
-    return EvalSource(name, batches(), Counter(dataset.split(name).rejected_by_reason))
+    rejects = Counter(dataset.split(name).rejected_by_reason)
+    held_out = _held_out(classifier, dataset) if name == "valid" else None
+    return EvalSource(name, batches(), rejects, held_out=held_out)
+
+
+def _held_out(classifier: Classifier, dataset: Dataset) -> HeldOut | None:
+    """Return the predictions for the validation rows, if the model has since trained on them."""
+    model = classifier.manifest
+    if model.held_out:
+        return HeldOut.from_bytes(read_stored(classifier.root, model.held_out))
+    if model.training.refit and model.dataset_fingerprint == dataset.manifest.fingerprint:
+        raise GramshardError(
+            f"{classifier.root} is a copy of a model that also trained on the validation rows, so "
+            "they cannot score it. Use test rows, or train the full model with --no-refit."
+        )
+    return None
 
 
 def _file_source(
@@ -293,7 +309,7 @@ def _check_same_ids(classifier: Classifier, dataset: Dataset) -> None:
             f"{classifier.root} was trained on text that {own.transform.name} rewrote, and "
             f"{dataset.root} was built without it. Build that again with --transform."
         )
-    if classifier.needs_labels and other.settings.task != getattr(own, "task", "classification"):
+    if classifier.needs_labels and other.settings.task != own.task:
         raise GramshardError(
             f"{dataset.root} was built for {other.settings.task}, and {classifier.root} was not."
         )

@@ -11,6 +11,7 @@ import numpy as np
 from gramshard.inference.evaluation import metrics
 from gramshard.inference.evaluation.mistakes import MistakeLog, Quote
 from gramshard.inference.evaluation.ranking import RankingCounts
+from gramshard.inference.held_out import HeldOut, hash_rows
 from gramshard.inference.predictions import top_outputs
 from gramshard.readers.labels import (
     label_key,
@@ -44,6 +45,14 @@ class EvalSource(NamedTuple):
     batches: Iterator[EvalBatch]
     rejects: Counter[str]  # complete only after all batches have been read
     keeps_all_mistakes: bool = False
+    held_out: HeldOut | None = None  # for validation rows that the model was also trained on
+
+    def probabilities(self, classifier: "BaseClassifier", rows: EvalBatch) -> Iterator[Array]:
+        """Yield the rows' probabilities in pieces, from a model that did not train on them."""
+        pieces = classifier.probabilities(*rows.encoded)
+        if not self.held_out:
+            return pieces
+        return self.held_out.replace_in(pieces, hash_rows(*rows.encoded[:2]))
 
 
 class _Piece(NamedTuple):
@@ -91,7 +100,9 @@ def score_labels(
     counts: Counter[tuple[str, int]] = Counter()  # by the source's label and the model's output
     diagnosis, covered, right = _Diagnosis(classifier, source), 0, 0
     for piece in _pieces(classifier, source):
-        outputs, confidence = (x[:, 0] for x in top_outputs(piece.probabilities, 1))
+        outputs, confidence = (
+            x[:, 0] for x in top_outputs(piece.probabilities, 1, classifier.class_weights)
+        )
         is_right = outputs == piece.true_outputs
         counts.update(zip(piece.spellings, outputs.tolist(), strict=True))
         is_covered = confidence >= np.float64(threshold or 0)
@@ -122,7 +133,7 @@ def _evaluation(
 
 
 def score_label_sets(
-    classifier: "BaseClassifier", source: EvalSource, top_k: int, threshold: float
+    classifier: "BaseClassifier", source: EvalSource, top_k: int, threshold: float | None
 ) -> metrics.LabelSetEvaluation:
     """Evaluate a multi-label model."""
     totals = _LabelSetTotals(classifier, source, top_k, threshold)
@@ -138,7 +149,7 @@ def score_label_sets(
         source=source.name,
         rows=total,
         rejected=source.rejects.total(),
-        threshold=threshold,
+        threshold=classifier.threshold if threshold is None else threshold,
         unseen_labels=unseen_labels,
         answered=totals.answered,
         exact_rows=sum(n for (right, size), n in totals.row_sizes.items() if 2 * right == size),
@@ -154,9 +165,9 @@ class _LabelSetTotals:
     """Accumulates what a `LabelSetEvaluation` is made of."""
 
     def __init__(
-        self, classifier: "BaseClassifier", source: EvalSource, top_k: int, threshold: float
+        self, classifier: "BaseClassifier", source: EvalSource, top_k: int, threshold: float | None
     ) -> None:
-        self._classifier, self._threshold = classifier, np.float64(threshold)
+        self._classifier, self._threshold = classifier, threshold
         labels = len(classifier.labels)
         self._hashes = random_ints(labels + 1, 0, "label sets")
         self.diagnosis, self.answered = _Diagnosis(classifier, source), 0
@@ -169,7 +180,8 @@ class _LabelSetTotals:
 
     def add(self, piece: _Piece) -> None:
         probabilities = piece.probabilities
-        (rows, labels), predicted = probabilities.shape, probabilities >= self._threshold
+        rows, labels = probabilities.shape
+        predicted = self._classifier.decide(probabilities, self._threshold)
         true = np.zeros((rows, labels + 1), bool)
         true[piece.true_rows, piece.true_outputs] = True
         known, has_unseen = true[:, :-1], true[:, -1]
@@ -208,7 +220,7 @@ def _pieces(classifier: "BaseClassifier", source: EvalSource) -> Iterator[_Piece
         true_rows = np.array([row for row, _ in distinct], np.int64)
         true = np.array([places.get(keys[x], len(outputs)) for x in spellings], np.int64)
         done = 0
-        for piece in classifier.probabilities(*rows.encoded):
+        for piece in source.probabilities(classifier, rows):
             own = slice(*np.searchsorted(true_rows, [done, done + len(piece)]))
             quote = partial(_quote_from, rows, done)
             yield _Piece(piece, true_rows[own] - done, true[own], spellings[own], quote)

@@ -42,7 +42,7 @@ class BaseVocabulary:
             if source.quantized:
                 raise UsageError(f"--vocab-from needs the full model. {root} is quantized.")
             text, mode, columns = source.text, source.labels_to_a_row, source.columns
-            task = getattr(source, "task", "classification")
+            task = source.task
         elif (root / Manifest.FILE_NAME).is_file():
             source = Manifest.load(root)
             text, mode = source.settings.text_settings, source.settings.labels

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gramshard.inference.predictions import top_outputs
 from gramshard.pipelines.planning.sources import FileState
 from gramshard.pipelines.scoring import results
 from gramshard.pipelines.scoring.formats.base import Block, CorpusFile, OutputRows, ParsedBlock
@@ -73,12 +74,13 @@ class Pass:
         if self.job.model.folder:  # as a build trims them, and fastText does not
             texts = list(map(pc.utf8_trim_whitespace, texts))
         if len(cells.records):
-            for found in load_classifier(self.job).field_probabilities(texts):
+            classifier = load_classifier(self.job)
+            for found in classifier.field_probabilities(texts):
                 # A damaged model may give NaN, and `--top` sorts by the bits.
                 found = np.abs(np.nan_to_num(found.astype(np.float32, copy=False)))
-                best = found.max(axis=1)
+                ids, best = (x[:, 0] for x in top_outputs(found, 1, classifier.class_weights))
                 score = best if self.job.keep is None else found[:, self.job.keep].copy()
-                pieces.append(Scores(found.argmax(axis=1).astype(np.int32), best, score))
+                pieces.append(Scores(ids.astype(np.int32), best, score))
         return Scores(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def _then_checked(self, pieces: Iterable[bytes]) -> Iterator[bytes]:

@@ -34,3 +34,12 @@ class LoadedRows:
             labels = Ragged(rows["label"].to_numpy(), np.arange(len(rows) + 1))
         others = rows.select([name for name in rows.schema.names if name not in _UNPACKED])
         return cls(rows["row"].to_numpy(), labels, tokens, bigrams, others)
+
+    def take(self, positions: Array) -> "LoadedRows":
+        """Return the rows at these positions."""
+        labels, tokens, bigrams = (
+            x.take(positions) for x in (self.labels, self.tokens, self.bigrams)
+        )
+        return LoadedRows(
+            self.numbers[positions], labels, tokens, bigrams, self.columns.take(positions)
+        )

@@ -10,7 +10,7 @@ from helpers import build_directly, stored_rows, topic_rows, write_csv
 from gramshard.inspection.verification import find_faults
 from gramshard.schemas.dataset import Dataset
 from gramshard.trainer import evaluate, load_model, train
-from gramshard.trainer.training.validation import Validation
+from gramshard.trainer.training.held_out.validation import Validation
 
 V1, V2 = (Path(__file__).parents[1] / "released" / name for name in ("v1", "v2"))
 SETTINGS = {"dim": 2, "epochs": 6, "batch_size": 16}

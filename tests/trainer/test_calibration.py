@@ -6,9 +6,10 @@ from helpers import build_directly, topic_rows, write_csv
 from gramshard.inference.evaluation.metrics import CalibrationError
 from gramshard.runtime.ragged import Ragged, offsets_of
 from gramshard.trainer import evaluate, load_model, train
-from gramshard.trainer.layers.heads import HierarchicalSoftmax, Sigmoids, Softmax
-from gramshard.trainer.training.calibration import calibrate
-from gramshard.trainer.training.validation import Validation
+from gramshard.trainer.layers.heads import Sigmoids, Softmax
+from gramshard.trainer.layers.hierarchical_softmax import HierarchicalSoftmax
+from gramshard.trainer.training.held_out.calibration import calibrate
+from gramshard.trainer.training.held_out.validation import Validation
 
 LABEL_ROWS = np.array([1_000, 300, 100, 30])
 

@@ -11,6 +11,7 @@ from every_model import stopped_at
 from helpers import build_directly, new_model, topic_rows, write_csv
 from tiny_encoders import FAMILIES, build_family, build_pairs, write_family
 
+from gramshard.readers.cells import string_array
 from gramshard.runtime.errors import GramshardError, UsageError
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.schemas.recipes import with_recipe
@@ -75,6 +76,8 @@ def test_an_export_gives_the_same_probabilities_or_is_refused(
 ):
     model, copy = tmp_path / "model", tmp_path / "copy"
     train(dataset_of(family).root, model, pooling=pooling, **QUICK)
+    default = fill_defaults(TrainSettings(model="bert"), dataset_of(family).manifest).pooling
+    assert default == ("cls" if family in INEXACT_MEAN else "mean")
     if pooling == "mean" and family in INEXACT_MEAN:
         with pytest.raises(GramshardError, match="cannot give the same probabilities"):
             export(model, copy, format="huggingface")
@@ -101,6 +104,17 @@ def test_pairs_are_trained_served_and_exported_with_their_segments(cli, tmp_path
     assert done.status == 2 and "reads two texts" in done.err
     with pytest.raises(UsageError, match="tuple of 2 strings"):
         load_model(model).predict([("a", "b"), "soup"])
+
+
+@pytest.mark.parametrize("pooling", ["mean", "cls"])
+def test_a_regression_export_gives_the_values_in_their_own_units(tmp_path, pooling):
+    rows = [(text, 5_000 + 100 * len(text)) for text, _ in topic_rows(48)]
+    dataset, model = build_family(tmp_path, "bert", rows, task="regression"), tmp_path / "model"
+    train(dataset.root, model, pooling=pooling, **QUICK)
+    export(model, tmp_path / "copy", format="huggingface")
+    values = np.concatenate(list(load_model(model).field_probabilities([string_array(TEXTS)])))
+    found = [x["value"] for x in their_probabilities(tmp_path / "copy", TEXTS)]
+    assert found == pytest.approx(values[:, 0], rel=1e-4)
 
 
 def test_a_multi_label_export_and_the_rules_of_its_folder(cli, tmp_path):

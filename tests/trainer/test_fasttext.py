@@ -15,7 +15,7 @@ from gramshard.runtime.errors import DamagedFileError
 from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.train_settings import TrainSettings
 from gramshard.trainer import ShardStream
-from gramshard.trainer.layers.heads import HierarchicalSoftmax
+from gramshard.trainer.layers.hierarchical_softmax import HierarchicalSoftmax
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding, TensorBags
 from gramshard.trainer.optim import fused_step
 from gramshard.trainer.optim.optimizers import clip_gradients, lr_factor

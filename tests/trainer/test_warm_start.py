@@ -5,6 +5,7 @@ import torch
 from helpers import build_directly, new_model, topic_rows, write_csv
 from tiny_encoders import build_family
 
+from gramshard.readers.cells import string_array
 from gramshard.runtime.errors import GramshardError, UsageError
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.trainer import export, load_model, train
@@ -61,6 +62,16 @@ def test_it_starts_where_the_earlier_model_ended(months, tmp_path, chosen):
     train(months[0].root, folders[1], init=folders[0], lr=1e-9, epochs=1)
     before, after = ([x.probability for x in load_model(f).predict(texts)] for f in folders)
     assert after == pytest.approx(before, abs=1e-5)
+
+
+def test_a_regression_starts_from_the_earlier_values_whatever_the_new_targets(tmp_path):
+    models, texts = [tmp_path / "a", tmp_path / "b"], [string_array(["soup", "a new laptop"])]
+    for scale, chosen in ((1, SMALL), (9, {"init": models[0], "lr": 1e-12, "epochs": 1})):
+        file = write_csv(tmp_path / "a.csv", [(x, scale * len(x)) for x, _ in topic_rows(60)])
+        dataset = build_directly(tmp_path / str(scale), file, task="regression", **TEXT)
+        train(dataset.root, models[scale > 1], model="bag", **chosen)
+    before, after = (next(load_model(x).field_probabilities(texts)) for x in models)
+    assert after == pytest.approx(before, rel=1e-4)
 
 
 def test_the_summary_and_the_key_follow_the_earlier_model(months, tmp_path):

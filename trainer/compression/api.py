@@ -117,6 +117,7 @@ def _write(stored: StoredModel, folder: AnyPath, key: str, max_vocab: int) -> Mo
         "tokenizer": store(folder, "tokenizer.json", read_stored(stored.root, full.tokenizer)),
         "vocab": store(folder, "vocab.arrow", table_to_bytes(vocabulary.table, _CODEC)),
         "weights": store(folder, "weights.safetensors.zst", _CODEC.compress(weights)),
+        "held_out": None,
         "metrics": [],
     }
     return full.model_copy(update=changes)

@@ -21,6 +21,7 @@ from gramshard.storage.output_guard import locked_folder
 from gramshard.storage.paths import AnyPath
 from gramshard.text.tokenizers.hugging_face import fetching
 from gramshard.trainer.compression.stock_classifier import candidates
+from gramshard.trainer.layers.heads import Head, LinearHead, Regression
 from gramshard.trainer.models.bert import Bert
 
 # The config is written last, and is what makes the folder a model.
@@ -91,19 +92,20 @@ def _write(transformers: Any, classifier: Classifier, folder: Path, key: str) ->
     texts = _probe_texts(tokenizer, bool(model.rules.pair))
     inputs = tokenizer(*texts, padding=True, truncation=True, return_tensors="pt")
     features = classifier.backend.features(*classifier.encode(list(map(string_array, texts))))
-    weight, bias = model.head.get_parameter("weight"), model.head.get_parameter("bias")
+    weight, bias = _linear_map(model.head)
     expected = torch.from_numpy(features) @ weight.T
+    unit = float(model.head.moments[1]) if isinstance(model.head, Regression) else 1.0
     is_mean = classifier.manifest.settings.pooling == "mean"
     options = _label_options(classifier) | {_KEY: key}
-    for stock, last in candidates(transformers, model.encoder, weight, is_mean, **options):
+    for stock, last in candidates(transformers, model.encoder, weight / unit, is_mean, **options):
         found = stock(**inputs).logits
         gain = _best_multiple(found, expected)
-        if _agree(gain * found, expected):
+        if _agree(gain * found, expected, unit):
             last.weight.mul_(gain)
             last.bias.copy_(bias)
             stock.save_pretrained(folder, max_shard_size=2**62)
             saved = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
-            if _agree(saved(**inputs).logits, expected + bias):
+            if _agree(saved(**inputs).logits, expected + bias, unit):
                 return
     advice = "Train with --pooling cls." if is_mean else "Use another encoder, such as BERT."
     raise GramshardError(
@@ -112,8 +114,15 @@ def _write(transformers: Any, classifier: Classifier, folder: Path, key: str) ->
     )
 
 
-def _agree(found: Tensor, expected: Tensor) -> bool:
-    return torch.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE)
+def _linear_map(head: Head) -> tuple[Tensor, Tensor]:
+    """Return the weight and the bias that give the logits or, in regression, the values."""
+    assert isinstance(head, LinearHead)
+    mean, std = head.moments.tolist() if isinstance(head, Regression) else (0.0, 1.0)
+    return head.weight * std, head.bias * std + mean
+
+
+def _agree(found: Tensor, expected: Tensor, unit: float) -> bool:
+    return torch.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE * unit)
 
 
 def _best_multiple(found: Tensor, expected: Tensor) -> float:
@@ -122,6 +131,8 @@ def _best_multiple(found: Tensor, expected: Tensor) -> float:
 
 
 def _label_options(classifier: Classifier) -> dict[str, Any]:
+    if classifier.manifest.task == "regression":
+        return {"id2label": {0: "value"}, "label2id": {"value": 0}, "problem_type": "regression"}
     kind = "multi" if classifier.multi_label else "single"
     return {
         "id2label": dict(enumerate(classifier.labels)),

@@ -1,11 +1,12 @@
 """Output layers, which turn a row's vector into its loss and its probabilities.
 
 Targets are tuples of tensors, built on the host. The first holds each row's label or labels. The
-second holds each row's weight in the loss, which is 0 for a label that training never saw.
+second holds each row's weight in the loss, which is 0 for a label that training never saw. Any
+others follow from those two.
 """
 
-import heapq
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,20 +14,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gramshard.runtime.ragged import Array, Ragged, offsets_of
-from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
+from gramshard.runtime.ragged import Array, Ragged
+from gramshard.trainer.data.batch import Batch
+from gramshard.trainer.distributed.collectives import all_gather_concat
 
 
 class Head(nn.Module):
     """The output layer of a model. `Spec.head` creates the right kind."""
 
+    class_weights: Tensor  # they bear on which label is predicted, and not on the probabilities
+
     def __init__(self, labels: int) -> None:
         super().__init__()
         self.labels = labels
-        self.class_weights = np.ones(labels, np.float32)
+        self.register_buffer("class_weights", torch.ones(labels), persistent=False)
 
     def learn_prior(self, label_rows: Array, rows: int) -> None:
         """Initialize the head before training, from each label's count of training rows."""
+
+    def set_margin(self, margin: float, label_rows: Array) -> None:
+        """Make training ask that a true label's logit lead by this much more."""
+        raise NotImplementedError
 
     def spread(self) -> None:
         """Give each output a direction of unit length, as far from the others as possible."""
@@ -36,7 +44,24 @@ class Head(nn.Module):
         """Return the targets for rows with these label ids."""
         is_known = (labels.values >= 0) & (labels.values < self.labels)
         known = np.where(is_known, labels.values, 0).astype(np.int64)
-        return torch.from_numpy(known), torch.from_numpy(self.class_weights[known] * is_known)
+        return self.completed(torch.from_numpy(known), torch.from_numpy(is_known).float())
+
+    def targets_of(self, batch: Batch) -> tuple[Tensor, ...]:
+        """Return the targets for a batch."""
+        return self.targets(batch.label_sets)
+
+    def completed(self, labels: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
+        """Return all the targets, given the first two."""
+        return labels, weights
+
+    def gather_targets(
+        self, parts: list[Tensor], targets: Sequence[Tensor], ranks: int
+    ) -> tuple[list[Tensor], tuple[Tensor, ...]]:
+        """Return flat `parts` and the targets, each joined over all ranks in one exchange."""
+        labels, weights = targets[:2]
+        flat = labels.flatten() if labels.is_floating_point() else labels.int()
+        *parts, flat, weights = all_gather_concat([*parts, flat, weights], ranks)
+        return parts, self.completed(flat.to(labels.dtype).view(-1, *labels.shape[1:]), weights)
 
     def logits(self, features: Tensor, *targets: Tensor) -> Tensor:
         """Return the logits that the loss on these targets needs."""
@@ -63,16 +88,21 @@ class Head(nn.Module):
         raise NotImplementedError
 
     def hits(self, features: Tensor, *targets: Tensor) -> Tensor:
-        """Return whether each row's most likely label is correct."""
-        return (self.probabilities(features).argmax(dim=1) == targets[0]) & (targets[1] > 0)
+        """Return whether each row's predicted label is correct."""
+        return (self.probabilities(features) * self.class_weights).argmax(dim=1) == targets[0]
 
 
-class _Linear(Head):
+class LinearHead(Head):
+    """A linear layer, whose subclasses differ in their loss."""
+
+    margins: Tensor  # in training, a true label's logit is lowered by its margin
+
     def __init__(self, width: int, labels: int) -> None:
         super().__init__(labels)
         bound = 1 / math.sqrt(width)
         self.weight = nn.Parameter(torch.empty(labels, width).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.zeros(labels))
+        self.register_buffer("margins", torch.zeros(labels), persistent=False)
 
     def spread(self) -> None:
         nn.init.orthogonal_(self.weight, math.sqrt(max(1, self.labels / self.weight.shape[1])))
@@ -87,10 +117,10 @@ class _Linear(Head):
     @torch.no_grad()
     def rescale(self, scale: float, shift: Tensor) -> None:
         self.weight.mul_(scale)
-        self.bias.mul_(scale).add_(shift)
+        self.bias.mul_(scale).add_(shift.to(self.bias.device))
 
 
-class Softmax(_Linear):
+class Softmax(LinearHead):
     """A linear layer and a softmax, for rows that have exactly one label."""
 
     @torch.no_grad()
@@ -99,8 +129,20 @@ class Softmax(_Linear):
 
         Otherwise common words would learn them, and a text without those would favour rare labels.
         """
-        odds = np.log1p(label_rows) + np.log(self.class_weights)
+        odds = np.log1p(label_rows)
         self.bias.copy_(torch.from_numpy(odds - odds.mean()))
+
+    def set_margin(self, margin: float, label_rows: Array) -> None:
+        """Give rarer labels a wider margin, since their few rows show less of where they lie."""
+        self.margins.copy_(
+            torch.from_numpy(margin + np.log((label_rows.max() + 1) / (label_rows + 1)))
+        )
+
+    def loss(self, features: Tensor, *targets: Tensor) -> Tensor:
+        logits, labels = self.logits(features), targets[0][:, None]
+        if self.training:
+            logits = logits.scatter_add(1, labels, -self.margins[labels].to(logits.dtype))
+        return self.loss_of(logits, *targets)
 
     def loss_of(self, logits: Tensor, *targets: Tensor) -> Tensor:
         labels, weights = targets
@@ -111,7 +153,7 @@ class Softmax(_Linear):
         return self.logits(features).softmax(dim=1)
 
 
-class Sigmoids(_Linear):
+class Sigmoids(LinearHead):
     """The multi-label head: a linear layer, and an independent sigmoid for each label."""
 
     @torch.no_grad()
@@ -123,14 +165,22 @@ class Sigmoids(_Linear):
         known = labels.keep_values(labels.values < self.labels)
         present = np.zeros((len(labels), self.labels), np.float32)
         present[known.value_rows(), known.values] = 1
-        class_weights = torch.from_numpy(self.class_weights)
-        return torch.from_numpy(present), torch.ones(len(labels)), class_weights
+        return torch.from_numpy(present), torch.ones(len(labels))
+
+    def set_margin(self, margin: float, label_rows: Array) -> None:
+        self.margins.fill_(margin)
+
+    def loss(self, features: Tensor, *targets: Tensor) -> Tensor:
+        logits = self.logits(features)
+        return self.loss_of(
+            logits - self.margins * targets[0] if self.training else logits, *targets
+        )
 
     def loss_of(self, logits: Tensor, *targets: Tensor) -> Tensor:
-        present, weights, class_weights = targets
+        present, weights = targets
         present = present.to(torch.promote_types(present.dtype, logits.dtype))
         return functional.binary_cross_entropy_with_logits(
-            logits, present, weights[:, None], pos_weight=class_weights, reduction="sum"
+            logits, present, weights[:, None], reduction="sum"
         )
 
     def shift_directions(self, label_rows: Array) -> Tensor:
@@ -144,85 +194,36 @@ class Sigmoids(_Linear):
         highest, likeliest = self.logits(features).max(dim=1, keepdim=True)
         has_labels = targets[0].sum(dim=1, keepdim=True) > 0
         is_right = torch.where(has_labels, targets[0].gather(1, likeliest) > 0, highest < 0)
-        return is_right[:, 0] & (targets[1] > 0)
+        return is_right[:, 0]
 
 
-class HierarchicalSoftmax(Head):
-    """A Huffman tree whose leaves are the labels. A row's loss uses only the turns on its path.
+class Regression(LinearHead):
+    """A linear layer with one output and a squared loss. It learns standardized targets."""
 
-    A turn is an edge: turns `2n` and `2n + 1` lead to the two children of node `n`. The last node
-    is the root.
-    """
+    moments: Tensor  # the training targets' mean and standard deviation
 
-    turns: Tensor  # the turn into each label, and then into each node except the root
+    def __init__(self, width: int) -> None:
+        super().__init__(width, 1)
+        self.register_buffer("moments", torch.tensor([0.0, 1.0]))
 
-    def __init__(self, width: int, labels: int) -> None:
-        super().__init__(labels)
-        self.nodes = SparseEmbedding(labels - 1, width)
-        self.register_buffer("turns", torch.zeros(2 * labels - 2, dtype=torch.int64))
-
-    def learn_prior(self, label_rows: Array, rows: int) -> None:
-        """Build the tree from each label's count of training rows."""
-        heap = sorted(zip(label_rows.tolist(), range(self.labels), strict=True))
-        turns = [0] * len(self.turns)
-        for node in range(self.labels - 1):
-            (left_rows, left), (right_rows, right) = heapq.heappop(heap), heapq.heappop(heap)
-            turns[left], turns[right] = 2 * node, 2 * node + 1
-            heapq.heappush(heap, (left_rows + right_rows, self.labels + node))
-        self.turns.copy_(torch.tensor(turns))
-        self.spread()
-
-    @torch.no_grad()
-    def spread(self) -> None:
-        self.nodes.weight.copy_(functional.normalize(torch.randn_like(self.nodes.weight)))
-
-    def targets(self, labels: Ragged) -> tuple[Tensor, ...]:
-        known, weights = super().targets(labels)
-        paths = self._paths.take(known.numpy())
-        turns, rows = paths.values.copy(), paths.value_rows()
-        return known, weights, torch.from_numpy(turns), torch.from_numpy(rows)
-
-    def logits(self, features: Tensor, *targets: Tensor) -> Tensor:
-        _, _, turns, rows = targets
-        logits: Tensor = (self.nodes(turns >> 1) * features.index_select(0, rows)).sum(dim=1)
-        return logits
-
-    @torch.no_grad()
-    def rescale(self, scale: float, shift: Tensor) -> None:
-        self.nodes.weight.mul_(scale)
+    def targets_of(self, batch: Batch) -> tuple[Tensor, ...]:
+        mean, std = self._moments_on_host
+        return ((batch.targets - mean) / std)[:, None], torch.ones(len(batch.targets))
 
     def loss_of(self, logits: Tensor, *targets: Tensor) -> Tensor:
-        _, weights, turns, rows = targets
-        return (functional.softplus(logits * (2 * (turns & 1) - 1)) * weights[rows]).sum()
+        values, weights = targets
+        return ((logits - values)[:, 0].square() * weights).sum() / 2
+
+    def shift_directions(self, label_rows: Array) -> Tensor:
+        return torch.ones(1, 1)
 
     def probabilities(self, features: Tensor) -> Tensor:
-        """Return the probability of reaching each leaf, computed level by level from the root."""
-        logits = self.nodes.weight @ features.T  # [nodes, rows]
-        reached = logits.new_ones(2 * self.labels - 1, len(features))  # the labels, then the nodes
-        for level in self._levels:
-            children = torch.from_numpy(level).to(logits.device)
-            turns = self.turns[children]
-            parents, signs = turns >> 1, 1 - 2 * (turns[:, None] & 1)
-            taken = logits.index_select(0, parents).mul_(signs).sigmoid_()
-            reached.index_copy_(0, children, taken * reached.index_select(0, self.labels + parents))
-        return reached[: self.labels].T
+        """Return the predicted values, in the targets' own units, shaped `[rows, 1]`."""
+        return self.logits(features) * self.moments[1] + self.moments[0]
+
+    def hits(self, features: Tensor, *targets: Tensor) -> Tensor:
+        return features.new_zeros(len(features), dtype=torch.bool)
 
     @cached_property
-    def _levels(self) -> list[Array]:
-        """The labels and nodes at each depth below the root."""
-        parents = self.labels + self.turns.cpu().numpy() // 2
-        levels = [np.array([len(parents)])]
-        while len(levels[-1]):
-            levels.append(np.flatnonzero(np.isin(parents, levels[-1])))
-        return levels[1:-1]
-
-    @cached_property
-    def _paths(self) -> Ragged:
-        """Each label's turns, from its leaf up."""
-        turns = np.append(self.turns.cpu().numpy(), -1)  # no turn leads to the root
-        steps, children = list[Array](), np.arange(self.labels)
-        while (step := turns[children]).max() >= 0 and len(steps) < self.labels:
-            steps.append(step)
-            children = np.where(step >= 0, self.labels + step // 2, children)
-        padded = np.stack(steps, axis=1)
-        return Ragged(padded[padded >= 0], offsets_of((padded >= 0).sum(axis=1)))
+    def _moments_on_host(self) -> list[float]:
+        return self.moments.tolist()

@@ -15,7 +15,8 @@ from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.schemas.train_settings import TrainSettings
 from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.trainer.data.batch import Batch
-from gramshard.trainer.layers.heads import Head, HierarchicalSoftmax, Sigmoids, Softmax
+from gramshard.trainer.layers.heads import Head, Regression, Sigmoids, Softmax
+from gramshard.trainer.layers.hierarchical_softmax import HierarchicalSoftmax
 from gramshard.trainer.optim.optimizers import Optimizer, TorchOptimizer
 
 Tensors = tuple[Tensor, ...]
@@ -37,6 +38,7 @@ class Spec:
         labels: The number of labels that the model predicts.
         several_labels: True if the dataset is multi-label.
         config: What `Model.configure` returned when the model was trained.
+        task: "classification", or "regression", in which `labels` is 1.
     """
 
     settings: TrainSettings
@@ -45,13 +47,16 @@ class Spec:
     labels: int
     several_labels: bool
     config: dict[str, Any] | None = None
+    task: str = "classification"
 
     def head(self, width: int) -> Head:
         """Create the output layer for vectors of `width` numbers. Assign it to `self.head`.
 
         It has a sigmoid for each label if the dataset is multi-label. Otherwise it is a softmax, or
-        a hierarchical softmax if the `loss` setting asks for one.
+        a hierarchical softmax if the `loss` setting asks for one. In regression it has one output.
         """
+        if self.task == "regression":
+            return Regression(width)
         if self.several_labels:
             return Sigmoids(width, self.labels)
         kind = HierarchicalSoftmax if self.settings.loss == "hierarchical" else Softmax
@@ -178,7 +183,7 @@ class Model(nn.Module):
         `epoch` counts from 0 in training steps, and is None elsewhere, such as in validation.
         Override this to augment or mask the training rows.
         """
-        return self.prepare(batch.tokens, batch.bigrams), self.head.targets(batch.label_sets)
+        return self.prepare(batch.tokens, batch.bigrams), self.head.targets_of(batch)
 
     @property
     def is_fixed(self) -> bool:

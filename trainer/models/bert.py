@@ -51,7 +51,9 @@ class Bert(Model):
         # A new head has the same distance to go, however few the updates are.
         head_lr = max(lr, float(f"{min(1 / (epochs * updates), 0.01):.1g}"))
         schedule = {"epochs": epochs, "lr": lr, "head_lr": head_lr, "warmup": 0.1}
-        return common | schedule | {"max_grad_norm": 1.0, "pooling": "cls"}
+        # The mean is more accurate on few rows. The first position is quicker, and exports plainly.
+        is_mean = is_small and not settings.pooling and _exports_mean(manifest)
+        return common | schedule | {"max_grad_norm": 1.0, "pooling": "mean" if is_mean else "cls"}
 
     @classmethod
     def fixed_defaults(cls, settings: TrainSettings) -> dict[str, Any]:
@@ -62,10 +64,7 @@ class Bert(Model):
 
     @classmethod
     def configure(cls, dataset: Dataset) -> dict[str, Any]:
-        name = str(dataset.manifest.settings.pretrained)
-        with fetching(name) as transformers:
-            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-            return encoders.plain_config(transformers, config.to_dict())
+        return _fetch_config(dataset.manifest)
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
@@ -165,6 +164,21 @@ class Bert(Model):
         if self._ignores_padding:
             return encoders.padded_states(self.encoder, *inputs)
         return encoders.unpadded_states(self.encoder, *inputs)
+
+
+def _fetch_config(manifest: Manifest) -> dict[str, Any]:
+    name = str(manifest.settings.pretrained)
+    with fetching(name) as transformers:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        return encoders.plain_config(transformers, config.to_dict())
+
+
+def _exports_mean(manifest: Manifest) -> bool:
+    """Return whether transformers' own classifier can express mean pooling for this dataset."""
+    config = _fetch_config(manifest)
+    width = config.get("hidden_size") or config.get("dim", 0)
+    has_room = 2 * max(len(manifest.trained_labels), 1) + 2 <= width
+    return config["model_type"] in encoders.EXPORTS_MEAN and has_room
 
 
 class _TwoRates(Optimizer):

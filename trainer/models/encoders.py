@@ -14,6 +14,8 @@ from gramshard.runtime.errors import GramshardError
 _LIKE_BERT = ("bert", "roberta", "xlm-roberta", "camembert")
 # These hand a four-dimensional mask to the attention as it is, and are known to ignore padding.
 _PLAIN = (*_LIKE_BERT, "distilbert", "electra", "albert")
+# One more layer of these can take a mean, or their stock classifier has that pooling.
+EXPORTS_MEAN = (*_LIKE_BERT, "distilbert", "electra", "deberta-v2", "modernbert")
 _ROUNDING = 2e-5  # of the largest state, which is far from 1 in some untrained encoders
 _USUAL_LENGTH = 512  # for an encoder whose config sets no limit
 

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from gramshard.inference.bags import Bags, add_scaled, add_to_bags, sum_bags
-from gramshard.runtime.jit import Floats, Longs, Matrix, OutFloats, OutInts, OutMatrix, compiled
-from gramshard.runtime.ragged import Array, Ragged, offsets_of
+from gramshard.runtime.jit import Floats, Longs, Matrix, OutInts, OutMatrix, compiled
+from gramshard.runtime.ragged import Array, offsets_of
 from gramshard.runtime.threads import ThreadTeam
-from gramshard.trainer.distributed.collectives import all_gather_concat
-from gramshard.trainer.layers.heads import Head, HierarchicalSoftmax, Softmax
+from gramshard.trainer.layers.heads import Head, LinearHead, Regression, Sigmoids, Softmax
+from gramshard.trainer.layers.hierarchical_softmax import HierarchicalSoftmax
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
 from gramshard.trainer.optim.sparse_sgd import head_lr
 
@@ -46,9 +46,9 @@ class FusedSGD:
         bags = Bags(*(tensor.numpy() for tensor in inputs))
         sums = self._sum(bags)
         if self._ranks > 1:
-            bags, sums, targets = self._gather_batch(inputs, sums, targets[0])
+            bags, sums, targets = self._gather_batch(inputs, sums, targets)
         arrays = [tensor.numpy() for tensor in targets]
-        step_head: Any = _step_softmax if isinstance(self._head, Softmax) else _step_tree
+        step_head: Any = _step_linear if isinstance(self._head, LinearHead) else _step_tree
         with np.errstate(all="ignore"):  # the monitor reports a run that diverges
             loss, gradients = step_head(self._head, sums, arrays, lr, decay)
             if self._damping:
@@ -82,36 +82,34 @@ class FusedSGD:
         self._team.run(add_rows, threads)
 
     def _gather_batch(
-        self, inputs: Sequence[Tensor], sums: Array, labels: Tensor
+        self, inputs: Sequence[Tensor], sums: Array, targets: Sequence[Tensor]
     ) -> tuple[Bags, Array, Sequence[Tensor]]:
         """Return the bags, sums and targets of all ranks, gathered in one exchange.
 
         Each rank then makes the whole update, as it must for the table anyway.
         """
-        own = [*inputs[:2], inputs[2].diff(), torch.from_numpy(sums).flatten(), labels.int()]
-        gathered = all_gather_concat(own, self._ranks)
-        ids, weights, lengths, all_sums, all_labels = (tensor.numpy() for tensor in gathered)
+        own = [*inputs[:2], inputs[2].diff(), torch.from_numpy(sums).flatten()]
+        gathered, targets = self._head.gather_targets(own, targets, self._ranks)
+        ids, weights, lengths, all_sums = (tensor.numpy() for tensor in gathered)
         bags = Bags(ids, weights, offsets_of(lengths).astype(np.int32))
-        targets = self._head.targets(Ragged(all_labels, np.arange(len(lengths) + 1)))
         return bags, all_sums.reshape(len(lengths), -1), targets
 
 
-def _step_softmax(
-    head: Softmax, sums: Array, targets: list[Array], lr: float, decay: float
+def _step_linear(
+    head: LinearHead, sums: Array, targets: list[Array], lr: float, decay: float
 ) -> tuple[float, Array]:
     """Update the head, and return the loss and its gradient with respect to `sums`.
 
-    One array, `scores`, holds in turn the logits, the odds and the gradients of the logits.
+    One array, `scores`, holds first the logits and then their gradients.
 
     The three matrix products go to BLAS, which beats any plain loop once there are many labels.
     NumPy's BLAS runs small products on the caller's thread, while torch's keeps a core spinning.
     """
     weight, bias = head.weight.detach().numpy(), head.bias.detach().numpy()
-    scores, bias_gradient = sums @ weight.T, np.zeros_like(bias)
-    loss = _to_log_odds(scores, bias, targets[0], targets[1])
-    np.exp(scores, out=scores)  # NumPy's exp is vectorized, and numba's is not
-    loss += _odds_to_gradients(scores, targets[0], targets[1], bias_gradient)
-    gradients, weight_gradient = scores @ weight, scores.T @ sums
+    scores = sums @ weight.T
+    scores += bias
+    loss = _TO_GRADIENTS[type(head)](scores, head.margins.numpy(), *targets)
+    gradients, weight_gradient, bias_gradient = scores @ weight, scores.T @ sums, scores.sum(axis=0)
     norm = math.hypot(_norm(weight_gradient.ravel()), _norm(bias_gradient))
     step_size = head_lr(lr, norm) * decay
     weight -= np.multiply(weight_gradient, step_size, out=weight_gradient)
@@ -119,10 +117,37 @@ def _step_softmax(
     return loss, gradients
 
 
+def _softmax(scores: Array, margins: Array, labels: Array, weights: Array) -> float:
+    loss = _to_log_odds(scores, margins, labels, weights)
+    np.exp(scores, out=scores)  # NumPy's exp is vectorized, and numba's is not
+    return loss + _odds_to_gradients(scores, labels, weights)
+
+
+def _sigmoids(scores: Array, margins: Array, present: Array, weights: Array) -> float:
+    scores -= margins * present
+    signs = 1 - 2 * present
+    scores *= signs  # the log-odds of being wrong
+    odds = np.exp(np.clip(scores, _NEGLIGIBLE, -_NEGLIGIBLE))
+    losses = np.maximum(np.log1p(odds), scores).sum(axis=1)
+    np.multiply(odds / (1 + odds), signs * weights[:, None], out=scores)
+    return float(losses @ weights)
+
+
+def _squares(scores: Array, margins: Array, values: Array, weights: Array) -> float:
+    scores -= values
+    loss = float(np.square(scores[:, 0]) @ weights) / 2
+    scores *= weights[:, None]
+    return loss
+
+
+# Each turns the logits into their gradients in place, and returns the loss.
+_TO_GRADIENTS = {Softmax: _softmax, Sigmoids: _sigmoids, Regression: _squares}
+
+
 def _step_tree(
     head: HierarchicalSoftmax, sums: Array, targets: list[Array], lr: float, decay: float
 ) -> tuple[float, Array]:
-    """Update a hierarchical head, and return the same values as `_step_softmax`."""
+    """Update a hierarchical head, and return the same values as `_step_linear`."""
     nodes, (_, row_weights, turns, rows) = head.nodes.weight.detach().numpy(), targets
     used, slots = np.empty(len(turns), np.int32), np.full(len(nodes), -1, np.int32)
     gradients = np.zeros_like(sums)
@@ -136,11 +161,11 @@ def _step_tree(
 
 
 @compiled
-def _to_log_odds(logits: OutMatrix, bias: Floats, labels: Longs, weights: Floats) -> float:
+def _to_log_odds(logits: OutMatrix, margins: Floats, labels: Longs, weights: Floats) -> float:
     """Turn logits into log-odds against the row's top label, and return their part of the loss."""
     loss = 0.0
     for row in range(len(logits)):
-        add_scaled(logits[row], bias, np.float32(1))
+        logits[row, labels[row]] -= margins[labels[row]]
         own, highest = logits[row], logits[row, 0]
         for logit in own:
             highest = max(highest, logit)
@@ -151,11 +176,8 @@ def _to_log_odds(logits: OutMatrix, bias: Floats, labels: Longs, weights: Floats
 
 
 @compiled
-def _odds_to_gradients(odds: OutMatrix, labels: Longs, weights: Floats, totals: OutFloats) -> float:
-    """Turn odds into the gradients of the logits, and return the rest of the loss.
-
-    The gradients are also added to `totals`, by label.
-    """
+def _odds_to_gradients(odds: OutMatrix, labels: Longs, weights: Floats) -> float:
+    """Turn odds into the gradients of the logits, and return the rest of the loss."""
     loss = 0.0
     for row in range(len(odds)):
         own, total = odds[row], np.float32(0)
@@ -166,7 +188,6 @@ def _odds_to_gradients(odds: OutMatrix, labels: Longs, weights: Floats, totals: 
         for at in range(len(own)):
             own[at] *= scale
         own[labels[row]] -= weights[row]
-        add_scaled(totals, own, np.float32(1))
     return loss
 
 

@@ -137,6 +137,8 @@ def train(  # type: ignore[empty-body]
     max_grad_norm: float | None = None,
     init: StrPath | None = None,
     feature_weights: bool | None = None,
+    margin: float | None = None,
+    refit: bool | None = None,
     layers: int | None = None,
     width: int | None = None,
     pooling: choices.Pooling | None = None,

@@ -7,16 +7,19 @@ from contextlib import suppress
 import safetensors.torch
 
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
+from gramshard.schemas.manifest import EMPTY_LABEL_SETS, REWRITTEN_TEXT, Manifest
+from gramshard.schemas.model_manifest import DecisionRule, ModelManifest, TrainingSummary
+from gramshard.schemas.train_settings import TrainSettings
 from gramshard.storage.files import StoredFile, atomic_file, read_stored, remove_unfinished, store
 from gramshard.storage.paths import AnyPath
 from gramshard.trainer.distributed.process_group import ProcessGroup
 from gramshard.trainer.models.base import Model
 from gramshard.trainer.optim.optimizers import Optimizer
 from gramshard.trainer.training.checkpoints import Checkpoint, RunState
+from gramshard.trainer.training.held_out.finish import Finished
 from gramshard.trainer.training.job import TrainJob
 from gramshard.trainer.training.metrics_log import LINES_FILE, MetricsLog
-from gramshard.trainer.training.setup import class_priors
+from gramshard.trainer.training.setup import base_rates
 
 _CHECKPOINT_FILE = "checkpoint.safetensors"
 
@@ -78,14 +81,15 @@ class Checkpointer:
             Checkpoint(state, *tensors).save(self._checkpoint)
             self._saved_at = time.monotonic()
 
-    def write_model(
-        self, dataset: Dataset, summary: TrainingSummary, precisions: dict[float, float]
-    ) -> None:
+    def write_model(self, dataset: Dataset, finished: Finished, summary: TrainingSummary) -> None:
         """Write and commit the finished model, and delete the checkpoint."""
         self._output.check_unchanged()
         job, data, source = self._job, self._output.data, dataset.manifest
-        labels, priors = source.trained_labels, class_priors(self._model, source)
-        tensors = {name: x.cpu().contiguous() for name, x in self._model.state_dict().items()}
+        labels, decision = source.trained_labels, finished.search.decision_rule()
+        tensors = {name: x.cpu().contiguous() for name, x in finished.model.state_dict().items()}
+        held_out = finished.held_out and store(
+            data, "held-out.safetensors", finished.held_out.to_bytes()
+        )
 
         def copy(name: str, file: StoredFile) -> StoredFile:
             return store(data, name, read_stored(dataset.root, file))
@@ -94,12 +98,9 @@ class Checkpointer:
             tokenizer = threads.submit(copy, "tokenizer.json", source.tokenizer)
             vocab = threads.submit(copy, "vocab.arrow", source.vocab)
             weights = store(data, "weights.safetensors", safetensors.torch.save(tensors))
-        optional = {x.name for x in job.settings.declared() if x.optional}
-        is_plain = job.settings.model == "fasttext" and optional.isdisjoint(job.settings.identity())
-        version = min(source.format_version, 2) if is_plain else 2
+        needs_labels = job.settings.model_entry.needs_labels
         manifest = ModelManifest(
-            # An earlier release would serve such a model without its transform.
-            format_version=4 if source.transform and source.transform.rewrote_text else version,
+            format_version=_version_needed(source, job.settings, decision),
             key=job.key,
             dataset_fingerprint=source.fingerprint,
             text=source.settings.text_settings,
@@ -107,8 +108,10 @@ class Checkpointer:
             columns=source.inputs[0].columns,
             labels=labels,
             label_values=source.label_values[: len(labels)],
-            base_rates=None if priors is None else priors.tolist(),
-            precisions=precisions,
+            base_rates=base_rates(source).tolist() if needs_labels else None,
+            precisions=finished.search.precisions(),
+            decision=decision,
+            task=source.settings.task,
             labels_to_a_row=source.settings.labels,
             label_separator=source.label_separator,
             transform=source.transform,
@@ -116,6 +119,7 @@ class Checkpointer:
             tokenizer=tokenizer.result(),
             vocab=vocab.result(),
             weights=weights,
+            held_out=held_out or None,
             metrics=self.metrics.finish(),
             training=summary,
         )
@@ -129,3 +133,16 @@ class Checkpointer:
             self.metrics.discard()
             with suppress(OSError):
                 self._output.data.rmdir()
+
+
+def _version_needed(source: Manifest, settings: TrainSettings, decision: DecisionRule) -> int:
+    """Return the lowest format version whose readers give this release's answers."""
+    features = {*source.features} - {EMPTY_LABEL_SETS, REWRITTEN_TEXT}
+    has_new_encoder = settings.model_entry.needs_encoder and settings.pooling
+    if features or has_new_encoder or settings.refit or decision != DecisionRule():
+        return 5
+    if REWRITTEN_TEXT in source.features:
+        return 4
+    optional = {x.name for x in settings.declared() if x.optional}
+    is_plain = settings.model == "fasttext" and optional.isdisjoint(settings.identity())
+    return min(source.format_version, 2) if is_plain else 2

@@ -18,7 +18,7 @@ VERSION = "1"
 
 class ValidationScore(Struct):
     loss: float
-    accuracy: float
+    accuracy: float | None
 
 
 class RunState(Struct):

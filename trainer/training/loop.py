@@ -3,12 +3,12 @@
 import inspect
 import time
 from itertools import islice
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from gramshard.inference.thresholds import ThresholdCounts
 from gramshard.runtime.progress import Progress
 from gramshard.runtime.ragged import Array
 from gramshard.runtime.signals import catch_stop_requests
@@ -22,14 +22,15 @@ from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
 from gramshard.trainer.models.base import Model
 from gramshard.trainer.optim.optimizers import Optimizer
 from gramshard.trainer.training.checkpointer import Checkpointer, open_checkpointer
-from gramshard.trainer.training.checkpoints import RunState, ValidationScore
+from gramshard.trainer.training.checkpoints import RunState
 from gramshard.trainer.training.encoder_cache import encode_split
+from gramshard.trainer.training.held_out.finish import finish
+from gramshard.trainer.training.held_out.validation import Validation
 from gramshard.trainer.training.job import TrainJob
 from gramshard.trainer.training.monitor import Monitor
-from gramshard.trainer.training.prefetch import prefetch, training_stream
+from gramshard.trainer.training.prefetch import mean_weight, prefetch, training_stream
 from gramshard.trainer.training.setup import untrained_model
 from gramshard.trainer.training.updates import Updater
-from gramshard.trainer.training.validation import Validation
 
 
 @explaining_gpu_memory("Lower --batch-size, or build with a lower --max-length.")
@@ -55,76 +56,64 @@ def _run(job: TrainJob, group: ProcessGroup, progress: Progress) -> TrainingSumm
         monitor = Monitor(job, group, restored, checkpointer, progress, stop)
         share_left = 1 - restored.step / (settings.epochs * len(stream))
         progress.start("Train", share_left * settings.epochs * dataset.split("train").rows, "rows")
-        validation = Validation(model, dataset, encoded.get("valid"), group)
-        _fit(optimizer, stream, encoded.get("train"), validation, monitor)
-        state, thresholds = monitor.state, ThresholdCounts()
-        score = state.best and _finalize(validation, checkpointer, state.best, thresholds)
-        summary = TrainingSummary(
-            steps=state.step,
-            epochs=state.epochs_done,
-            resumed_from_step=restored.step,
-            loss=state.last_loss,
-            seconds=time.monotonic() - started,
-            best_epoch=state.best_epoch,
-            valid_accuracy=score.accuracy if score else None,
-            threshold=thresholds.best_for_f1() if model.spec.several_labels else None,
-            device=group.device.type,
-            nproc=group.size,
-            remarks=[*remarks, *job.remarks],
-        )
-        group.run_on_main(
-            lambda: (
-                checkpointer.write_model(dataset, summary, thresholds.precisions())
-                if checkpointer
-                else None
-            )
-        )
+        valid = Validation.of_split(model, dataset, group, encoded.get("valid"))
+        _fit(model, optimizer, stream, encoded.get("train"), valid, monitor, group)
+    state = monitor.state
+    if state.best:
+        _restore_best(model, checkpointer, group)
+    finished = finish(model, dataset, valid, state.best_epoch, len(stream))
+    figures: dict[str, Any] = {"valid_accuracy": state.best and state.best.accuracy}
+    summary = TrainingSummary(
+        steps=state.step,
+        epochs=state.epochs_done,
+        resumed_from_step=restored.step,
+        loss=state.last_loss,
+        seconds=time.monotonic() - started,
+        best_epoch=state.best_epoch,
+        device=group.device.type,
+        nproc=group.size,
+        remarks=[*remarks, *job.remarks],
+        **figures | finished.figures,
+    )
+    group.run_on_main(
+        lambda: checkpointer.write_model(dataset, finished, summary) if checkpointer else None
+    )
     return summary
 
 
 def _fit(
+    model: Model,
     optimizer: Optimizer,
     stream: ShardStream,
     encoded: Array | None,
-    validation: Validation,
+    valid: Validation | None,
     monitor: Monitor,
+    group: ProcessGroup,
 ) -> None:
     """Run epochs until the last one, or until early stopping."""
-    model, settings = validation.model, validation.model.spec.settings
-    rows, epoch_steps = stream.dataset.split("train").rows, len(stream)
-    group = validation.group
+    settings, manifest = model.spec.settings, stream.dataset.manifest
+    rows, epoch_steps = manifest.splits["train"].rows, len(stream)
     replica = replicate(model, group.size) if group.size > 1 else model
     update = Updater(model, replica, optimizer, group, epoch_steps, rows, encoded is not None)
     while not _is_finished(monitor.state, settings):
         epoch, step = monitor.state.epochs_done, monitor.state.step
         stream.load_state_dict(stream.state_at(epoch, step - epoch * epoch_steps))
         model.train()
-        steps = monitor.timed(prefetch(stream, model, epoch, encoded))
+        steps = monitor.timed(prefetch(stream, model, epoch, encoded, mean_weight(manifest)))
         while batches := list(islice(steps, settings.accumulate or 1)):
             loss, lr = update(batches, step)
             monitor.end_update(loss, [x.batch.global_rows for x in batches], lr)
             step += len(batches)
         monitor.report()
-        monitor.end_epoch(rows, validation.score(), model.is_finite())
+        monitor.end_epoch(rows, valid.score() if valid else None, model.is_finite())
 
 
-def _finalize(
-    validation: Validation,
-    checkpointer: Checkpointer | None,
-    best: ValidationScore,
-    thresholds: ThresholdCounts,
-) -> ValidationScore | None:
-    """Restore the best epoch's weights, calibrate them, and return their new score."""
-    model, group = validation.model, validation.group
+def _restore_best(model: Model, checkpointer: Checkpointer | None, group: ProcessGroup) -> None:
     if checkpointer:
         checkpointer.restore_best()
-    if not model.spec.settings.model_entry.needs_labels:
-        return best
     if group.size > 1:
         for tensor in model.trained_state().values():
             dist.broadcast(tensor, src=0)
-    validation.calibrate()
-    return validation.score(thresholds)
 
 
 def _is_finished(state: RunState, settings: TrainSettings) -> bool:

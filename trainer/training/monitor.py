@@ -85,14 +85,17 @@ class Monitor:
         self._start_interval()
 
     def end_epoch(self, rows: int, score: ValidationScore | None, weights_are_finite: bool) -> None:
-        """Record a finished epoch. Without a validation score, the latest epoch counts as best."""
+        """Record a finished epoch. It counts as best if it has no validation score to go by."""
         self._check_loss(math.nan if not weights_are_finite else score.loss if score else 0)
         state, epoch = self.state, self.state.epochs_done + 1
         if score:
-            self._log(valid_loss=score.loss, valid_accuracy=score.accuracy)
-        if score is None or state.best is None or score.loss < state.best.loss:
+            values = score.model_dump(exclude_none=True)
+            self._log(**{f"valid_{name}": value for name, value in values.items()})
+        if score is None or self._job.settings.keeps_last_epoch:
+            self._update(best=None, best_epoch=epoch)
+        elif state.best is None or score.loss < state.best.loss:
             self._update(best=score, best_epoch=epoch)
-            if self._checkpointer and score:
+            if self._checkpointer:
                 self._checkpointer.keep_as_best()
         self._update(epochs_done=epoch, last_loss=state.loss_sum / rows, loss_sum=0.0)
         valid = f", validation loss {score.loss:.3f}" if score else ""

@@ -1,6 +1,6 @@
 """Prepare batches ahead of the step, and copy them to the device while it computes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +8,7 @@ import torch
 from gramshard.runtime.ragged import Array
 from gramshard.runtime.threads import map_ahead
 from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.train_settings import TrainSettings
 from gramshard.trainer.data.batch import Batch
 from gramshard.trainer.data.stream import ShardStream
@@ -52,13 +53,28 @@ def training_stream(dataset: Dataset, settings: TrainSettings, group: ProcessGro
     )
 
 
+def mean_weight(manifest: Manifest) -> float | None:
+    """Return the mean weight of the training rows, or None if rows have no weights."""
+    train = manifest.splits["train"]
+    return train.weight_sum and train.weight_sum / train.rows
+
+
 def prefetch(
-    stream: ShardStream, model: Model, epoch: int | None, encoded: Array | None = None
+    stream: Iterable[Batch],
+    model: Model,
+    epoch: int | None,
+    encoded: Array | None = None,
+    mean_weight: float | None = None,
 ) -> Iterator[PreparedBatch]:
-    """Yield the batches on the model's device. `encoded` row vectors, if given, are the inputs."""
+    """Yield the batches on the model's device. `encoded` row vectors, if given, are the inputs.
+
+    If the rows have weights, `mean_weight` is the one that counts as one row.
+    """
 
     def prepare(batch: Batch) -> PreparedBatch:
         inputs, targets = model.example(batch, epoch)
+        if mean_weight:
+            targets = targets[0], targets[1] * batch.weights / mean_weight, *targets[2:]
         if encoded is not None:
             inputs = (torch.tensor(encoded[batch.rows.numpy()]),)
         if device.type != "cuda":

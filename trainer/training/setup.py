@@ -7,17 +7,18 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from gramshard.inference.priors import label_priors
 from gramshard.readers.labels import label_key
 from gramshard.readers.word_vectors import vector_width
 from gramshard.runtime.errors import GramshardError, UsageError, require
 from gramshard.runtime.ragged import Array
 from gramshard.schemas.dataset import Dataset
-from gramshard.schemas.manifest import Manifest
+from gramshard.schemas.manifest import MOST_FOLDED_ROWS, Manifest
 from gramshard.schemas.train_settings import TrainSettings
 from gramshard.storage.paths import as_path
+from gramshard.trainer.layers.heads import Regression
 from gramshard.trainer.models import model_class
 from gramshard.trainer.models.base import Model, Spec
+from gramshard.trainer.models.warm_start import inherited_settings, warm_start
 
 _PATIENCE = 2
 # The optional settings that every model takes.
@@ -35,6 +36,7 @@ _COMMON = (
 
 def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
     """Fill in the defaults, and refuse settings that this model or dataset cannot take."""
+    settings = inherited_settings(settings)
     require(
         manifest.settings.pretrained or not settings.model_entry.needs_encoder,
         f"--model {settings.model} needs a dataset built with --tokenizer hf:NAME, which also "
@@ -46,14 +48,22 @@ def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
             is_unset = getattr(settings, field.name) is None
             require(is_unset, f"--model {settings.model} takes no {field.flag}.")
     _check_labels(settings, manifest)
+    require(
+        not settings.refit or (manifest.folds and manifest.folds.may_refit),
+        f"--refit needs a dataset of up to {MOST_FOLDED_ROWS:,} rows, built by this release "
+        "without --valid or --valid-fraction.",
+    )
     if settings.vectors:
         defaults["dim"] = width = vector_width(as_path(settings.vectors))
         require(settings.dim in (None, width), f"--dim must be {width}, as in {settings.vectors}.")
     if settings.max_tokens:
         require(not settings.batch_size, "Give --batch-size or --max-tokens, but not both.")
         defaults["batch_size"] = None
-    defaults["patience"] = None if settings.epochs else _PATIENCE
-    return replace(settings, **{n: x for n, x in defaults.items() if getattr(settings, n) is None})
+    filled = replace(
+        settings, **{n: x for n, x in defaults.items() if getattr(settings, n) is None}
+    )
+    stops_early = not (settings.epochs or settings.patience or filled.keeps_last_epoch)
+    return replace(filled, patience=_PATIENCE) if stops_early else filled
 
 
 def check_fits_in_memory(settings: TrainSettings, manifest: Manifest, ranks: int) -> None:
@@ -81,24 +91,35 @@ def check_fits_in_memory(settings: TrainSettings, manifest: Manifest, ranks: int
 
 def untrained_model(dataset: Dataset, settings: TrainSettings) -> tuple[Model, list[str]]:
     """Return a new model, identical on every rank, and its remarks. This reseeds torch."""
-    kind, manifest = model_class(settings.model), dataset.manifest
-    vocabulary, rules, labels = dataset.vocabulary(), dataset.rules(), len(manifest.trained_labels)
-    multi_label = manifest.settings.labels == "several"
-    spec = Spec(settings, vocabulary, rules, labels, multi_label, kind.configure(dataset))
+    manifest, config = dataset.manifest, model_class(settings.model).configure(dataset)
+    outputs = 1 if manifest.settings.is_regression else len(manifest.trained_labels)
+    several, task = manifest.settings.labels == "several", manifest.settings.task
+    spec = Spec(settings, dataset.vocabulary(), dataset.rules(), outputs, several, config, task)
+    model = blank_model(spec, manifest, label_rows(manifest), dataset.split("train").rows)
+    return model, [*model.initialize(dataset), *warm_start(model, dataset)]
+
+
+def blank_model(spec: Spec, manifest: Manifest, counts: Array, rows: int) -> Model:
+    """Return a model whose head is set up for `rows` rows, with these counts of each label."""
+    settings, train = spec.settings, manifest.splits["train"]
     torch.default_generator.manual_seed(settings.seed)
-    model = kind(spec)
-    if settings.model_entry.needs_labels:
-        model.head.class_weights = _class_weights(settings, manifest)
-        model.head.learn_prior(label_rows(manifest), dataset.split("train").rows)
-    return model, model.initialize(dataset)
+    model = model_class(settings.model)(spec)
+    if isinstance(model.head, Regression):
+        model.head.moments.copy_(torch.tensor([train.target_mean, train.target_std]))
+    elif settings.model_entry.needs_labels:
+        model.head.class_weights.copy_(torch.from_numpy(class_weights(settings, manifest)))
+        model.head.learn_prior(counts, rows)
+        if settings.margin:
+            model.head.set_margin(settings.margin, counts)
+    return model
 
 
-def class_priors(model: Model, manifest: Manifest) -> Array | None:
-    """Return each label's prior probability, or None for a model without labels."""
-    if not model.spec.settings.model_entry.needs_labels:
-        return None
-    rows, weights = manifest.splits["train"].rows, model.head.class_weights
-    return label_priors(label_rows(manifest), weights, rows, model.spec.several_labels)
+def base_rates(manifest: Manifest) -> Array:
+    """Return the prediction for a text with no known feature: the class priors, or the mean."""
+    train = manifest.splits["train"]
+    if manifest.settings.is_regression:
+        return np.array([train.target_mean])
+    return np.asarray(label_rows(manifest) / train.rows)
 
 
 def _check_labels(settings: TrainSettings, manifest: Manifest) -> None:
@@ -106,13 +127,24 @@ def _check_labels(settings: TrainSettings, manifest: Manifest) -> None:
     if not settings.model_entry.needs_labels:
         is_plain = settings.loss == "softmax" and not settings.class_weights
         require(is_plain, f"--model {settings.model} takes no --loss or --class-weights.")
+        require(not manifest.settings.weight, f"--model {settings.model} takes no row weights.")
+        return
+    if manifest.settings.is_regression:
+        is_plain = settings.loss == "softmax" and not (settings.class_weights or settings.margin)
+        require(is_plain, "Regression takes no --loss, --class-weights or --margin.")
+        if not manifest.splits["train"].target_std:
+            raise GramshardError("The training rows all have the same target, so nothing varies.")
         return
     require(mode != "none", "This dataset has no labels, so only --model fill-mask can learn it.")
     if settings.loss != "softmax":
         require(mode == "one", "This dataset is multi-label, so it cannot use --loss hierarchical.")
+        require(
+            not (settings.margin or settings.refit),
+            "--loss hierarchical takes no --margin or --refit.",
+        )
     if np.count_nonzero([*label_rows(manifest), manifest.splits["train"].rows_without_labels]) < 2:
         raise GramshardError("The training rows hold only one class, and a classifier needs two.")
-    _class_weights(settings, manifest)
+    class_weights(settings, manifest)
 
 
 def label_rows(manifest: Manifest) -> Array:
@@ -120,7 +152,8 @@ def label_rows(manifest: Manifest) -> Array:
     return np.array([manifest.splits["train"].label_counts[x] for x in manifest.trained_labels])
 
 
-def _class_weights(settings: TrainSettings, manifest: Manifest) -> Array:
+def class_weights(settings: TrainSettings, manifest: Manifest) -> Array:
+    """Return the weight that `--class-weights` gives each label."""
     rows = label_rows(manifest)
     weights = np.ones(len(rows), np.float32)
     if settings.class_weights == "balanced":

@@ -5,6 +5,7 @@ into the head's weights, so serving has nothing more to do.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,23 +17,43 @@ _PRIOR_STD = 0.5  # how far a head is expected to be off, tuned on held-out rows
 _MAX_STEPS, _TOLERANCE = 30, 1e-4
 
 
-def calibrate(head: Head, features: Tensor, targets: Sequence[Tensor], label_rows: Array) -> None:
-    """Rescale the head to fit these rows. `label_rows` is each label's count of training rows.
+class Sample(NamedTuple):
+    """A model's logits for rows that it did not train on, with their targets."""
+
+    logits: Tensor
+    targets: Sequence[Tensor]
+
+
+class Calibration(NamedTuple):
+    """The arguments of `Head.rescale`, and the mean loss that the samples have with them."""
+
+    scale: float
+    shift: Tensor
+    loss: float
+
+
+def fit_calibration(head: Head, samples: Sequence[Sample], label_rows: Array) -> Calibration:
+    """Return the calibration that fits these rows. `label_rows` is each label's count of rows.
 
     A penalty on the change keeps a few rows from moving the head much, and keeps rows that are all
     predicted correctly from moving it without limit.
     """
-    with torch.no_grad():
-        logits = head.logits(features, *targets).double()
-    directions = head.shift_directions(label_rows).to(logits)
+    samples = [Sample(logits.double(), targets) for logits, targets in samples]
+    directions = head.shift_directions(label_rows).to(samples[0].logits)
+
+    def loss(factors: Tensor) -> Tensor:
+        shift = factors[1:] @ directions
+        losses = [head.loss_of(factors[0] * x.logits + shift, *x.targets) for x in samples]
+        return torch.stack(losses).sum()
 
     def cost(factors: Tensor) -> Tensor:
         scale, shifts = factors[0], factors[1:]
-        penalty = (scale - 1 - scale.log() + shifts.square().sum() / 2) / _PRIOR_STD**2
-        return head.loss_of(scale * logits + shifts @ directions, *targets) + penalty
+        return loss(factors) + (scale - 1 - scale.log() + shifts.square().sum() / 2) / _PRIOR_STD**2
 
-    factors = _minimize(cost, torch.tensor([1.0] + [0.0] * len(directions)).to(logits))
-    head.rescale(float(factors[0]), (factors[1:] @ directions).float())
+    factors = _minimize(cost, torch.tensor([1.0] + [0.0] * len(directions)).to(directions))
+    weight = sum(float(x.targets[1].sum()) for x in samples)
+    shift = (factors[1:] @ directions).float()
+    return Calibration(float(factors[0]), shift, float(loss(factors)) / (weight or 1))
 
 
 @torch.enable_grad()

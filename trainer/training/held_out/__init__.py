@@ -1,0 +1,1 @@
+"""What training learns from held-out rows: scores, calibration and thresholds."""

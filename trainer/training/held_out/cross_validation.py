@@ -1,0 +1,109 @@
+"""Cross-validate the fastText model on a small corpus, and then train it on all the rows.
+
+This takes seconds, so every rank does all of it alone, in memory and on its CPU.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import torch
+
+from gramshard.runtime.hashing import permutation
+from gramshard.runtime.ragged import Array
+from gramshard.schemas.dataset import Dataset
+from gramshard.schemas.manifest import FOLDS
+from gramshard.schemas.shards.loaded_rows import LoadedRows
+from gramshard.trainer.data.batch import Batch
+from gramshard.trainer.distributed.process_group import ProcessGroup
+from gramshard.trainer.models.base import Model, Spec
+from gramshard.trainer.models.fasttext import FastText
+from gramshard.trainer.models.warm_start import warm_start
+from gramshard.trainer.training.held_out.validation import Validation
+from gramshard.trainer.training.prefetch import mean_weight, prefetch
+from gramshard.trainer.training.setup import blank_model
+from gramshard.trainer.training.updates import Updater
+
+_ALONE = ProcessGroup(0, 1, torch.device("cpu"))
+_ENOUGH_ROWS = 500  # held out, not counting those of the commonest class
+_FOLD_BUDGET = 400_000_000  # tokens times `dim`, over all folds
+
+
+class CrossValidation:
+    """Trains models on parts of the `train` and `valid` splits.
+
+    Each is trained as the first was on `train`, which took `epochs` epochs of `epoch_steps` steps.
+    """
+
+    def __init__(self, dataset: Dataset, spec: Spec, epochs: int, epoch_steps: int) -> None:
+        self._dataset, self._spec, self._epochs = dataset, spec, epochs
+        train_rows = dataset.split("train").rows
+        self._batch_size = spec.settings.batch_size or -(-train_rows // epoch_steps)
+        splits = [x for x in ("train", "valid") if x in dataset.manifest.splits]
+        blocks = [block for x in splits for block in dataset.read_blocks(x, dataset.blocks(x))]
+        rows = LoadedRows.from_blocks(blocks)
+        # Row order, unlike the order in the shards, does not depend on the format or the buckets.
+        is_valid = np.arange(len(rows.numbers)) >= train_rows
+        self.rows = rows.take(np.lexsort((rows.numbers, is_valid)))
+        self._folds = np.append(dataset.folds(), [FOLDS] * is_valid.sum())
+
+    def folds(self) -> list[Validation]:
+        """Hold out one fold after another, until enough rows of the rarer classes were held out."""
+        cost = len(self.rows.tokens.values) * (self._spec.settings.dim or 0)
+        is_rare, is_held_out, folds = self._is_rare(), self._folds == FOLDS, []
+        for fold in range(min(FOLDS, max(_FOLD_BUDGET // max(cost, 1), 1))):
+            chosen = self._folds == fold
+            if is_rare[is_held_out].sum() < _ENOUGH_ROWS and 0 < chosen.sum() < len(chosen):
+                folds.append(self.validation(self.fit(~chosen), chosen))
+                is_held_out |= chosen
+        return folds
+
+    def validation(self, model: Model, chosen: Array | None = None) -> Validation:
+        """Return a model's validation on the chosen rows, or by default on the `valid` split."""
+        positions = np.flatnonzero(self._folds == FOLDS if chosen is None else chosen)
+        numbers = np.arange(len(positions))
+        batches = partial(_batches, replace(self.rows.take(positions), numbers=numbers), numbers)
+        group = replace(_ALONE, device=model.device)
+        return Validation(model, self._dataset.manifest, batches, len(numbers), group)
+
+    def fit(self, chosen: Array | None = None) -> Model:
+        """Return a model that was trained on the chosen rows, or by default on all."""
+        rows = self.rows if chosen is None else self.rows.take(np.flatnonzero(chosen))
+        manifest, settings, count = self._dataset.manifest, self._spec.settings, len(rows.numbers)
+        model = blank_model(self._spec, manifest, self.label_rows(rows), count)
+        assert isinstance(model, FastText)
+        # The vocabulary's own statistics would tell the model the labels of the held-out rows.
+        model.reset(model.count_features(rows))
+        warm_start(model, self._dataset)
+        epoch_steps, step = -(-count // self._batch_size), 0
+        update = Updater(model, model, model.optimizer(), _ALONE, epoch_steps, count, False)
+        for epoch in range(self._epochs):
+            order = permutation(count, settings.seed, epoch, "refit")
+            batches = _batches(rows, order, self._batch_size)
+            steps = prefetch(batches, model.train(), epoch, None, mean_weight(manifest))
+            while group := list(islice(steps, settings.accumulate or 1)):
+                update(group, step)
+                step += len(group)
+        return model
+
+    def label_rows(self, rows: LoadedRows) -> Array:
+        """Return the number of these rows that have each label."""
+        return np.bincount(rows.labels.values, minlength=self._spec.labels)
+
+    def _is_rare(self) -> Array:
+        """Return whether each row has other labels than just the commonest, or than none."""
+        labels, counts = self.rows.labels, self.label_rows(self.rows)
+        if self._spec.task == "regression":
+            return np.ones(len(labels), bool)
+        if (labels.lengths == 0).sum() > counts.max():
+            return labels.lengths > 0
+        is_common = labels.keep_values(labels.values == counts.argmax()).lengths > 0
+        return np.asarray(~is_common | (labels.lengths > 1))
+
+
+def _batches(rows: LoadedRows, order: Array, size: int) -> Iterator[Batch]:
+    for start in range(0, len(order), size):
+        chosen = order[start : start + size]
+        yield Batch(rows, chosen, len(chosen), {})
