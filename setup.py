@@ -11,6 +11,7 @@ FOLDERS = [
 PACKAGES = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
 BERT = ["transformers>=5.3,<6"]
 LIGHTNING = ["lightning>=2.6,<3"]
+SKLEARN = ["scikit-learn>=1.6"]
 DASK = ["dask[distributed]>=2024.4.2"]
 
 setup(
@@ -48,10 +49,12 @@ setup(
             *("build", "import-linter", "mypy", "ruff", "types-openpyxl"),
             *("gcp-storage-emulator", "hypothesis", "playwright", "psutil", "pytest"),
             *("accelerate", "pytest-xdist", "torchdata", "webdataset", *BERT, *DASK, *LIGHTNING),
+            *("datasets", "pandas", "polars", *SKLEARN),
         ],
         "bert": BERT,
         "dask": DASK,
         "lightning": LIGHTNING,
+        "sklearn": SKLEARN,
         "bench": ["datasets", "fasttext==0.9.3", "orjson", "scikit-learn", "webdataset"],
     },
     entry_points={"console_scripts": ["gramshard = gramshard.cli.main:main"]},
