@@ -58,8 +58,9 @@ def test_known_ids_and_labels_get_the_earlier_weights_and_new_ones_start_afresh(
 @pytest.mark.parametrize("chosen", [{}, {"loss": "hierarchical"}, {"model": "bag"}])
 def test_it_starts_where_the_earlier_model_ended(months, tmp_path, chosen):
     folders, texts = [tmp_path / "a", tmp_path / "b"], ["soup and bread", "a new laptop"]
-    train(months[0].root, folders[0], **SMALL, **chosen)
-    train(months[0].root, folders[1], init=folders[0], lr=1e-9, epochs=1)
+    uncalibrated = {} if chosen else {"refit": False}
+    train(months[0].root, folders[0], **SMALL, **chosen, **uncalibrated)
+    train(months[0].root, folders[1], init=folders[0], lr=1e-9, epochs=1, **uncalibrated)
     before, after = ([x.probability for x in load_model(f).predict(texts)] for f in folders)
     assert after == pytest.approx(before, abs=1e-5)
 

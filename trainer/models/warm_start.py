@@ -158,7 +158,10 @@ def _copy_head(
     fresh = ["its output layer did not fit these labels or settings, so a new one was trained"]
     fits = all(x in weights and weights[x].shape[1:] == head[x].shape[1:] for x in head)
     needs_labels, task = settings.model_entry.needs_labels, model.spec.task
-    if not fits or (earlier.settings.model_entry.needs_labels, earlier.task) != (needs_labels, task):
+    if not fits or (earlier.settings.model_entry.needs_labels, earlier.task) != (
+        needs_labels,
+        task,
+    ):
         return fresh
     if not needs_labels or task == "regression":
         model.load_state_dict({name: weights[name] for name in head}, strict=False)
