@@ -45,6 +45,7 @@ class BaseClassifier(ABC):
         decision: Its class weights or its threshold for each label, if it has any.
         precisions: The precision that some thresholds had on the validation rows.
         needs_labels: Whether it predicts labels, which a fill-mask model does not.
+        is_regression: Whether it predicts a number for each text.
         columns: The columns of its first training file, if they are known.
         label_separator: What separated a row's labels in its training files.
         transform: The user's function that rewrites each text before it is read, if any.
@@ -57,6 +58,7 @@ class BaseClassifier(ABC):
     precisions: Mapping[float, float] = MappingProxyType({})
     decision: DecisionRule = DecisionRule()
     needs_labels: bool = True
+    is_regression: bool = False
     columns: Columns | None = None
     label_separator: str | None = None
     transform: UserFunction | None = None
@@ -93,6 +95,7 @@ class BaseClassifier(ABC):
         A prediction's `top` holds the `top_k` likeliest labels. For a single-label model, its
         `label` is None if the confidence is below `threshold`. For a multi-label model, its
         `labels` holds every label that reaches `threshold`, which is the model's own by default.
+        A regression model takes neither setting, and its prediction has only a `score`.
 
         A model that was trained on several text columns also takes a tuple for each row, such as
         `(premise, hypothesis)`. One that was trained with `pair` takes nothing else.
@@ -108,7 +111,7 @@ class BaseClassifier(ABC):
         self, fields: Sequence[pa.StringArray], top_k: int = 1, threshold: float | None = None
     ) -> list[Prediction]:
         """Like `predict`, for rows that are given as one Arrow array per text column."""
-        require_at_least("--top-k", top_k, 1)
+        self.check_top_k(top_k)
         self.check_threshold(threshold)
         pieces = self.field_probabilities(fields)
         if self.multi_label:
@@ -140,6 +143,10 @@ class BaseClassifier(ABC):
         if self.multi_label:
             return score_label_sets(self, source, top_k, threshold)
         return score_labels(self, source, threshold)
+
+    def check_top_k(self, top_k: int) -> None:
+        """Raise a `UsageError` if this model cannot list so many labels."""
+        require_at_least("--top-k", top_k, 1)
 
     def check_threshold(self, threshold: float | None) -> None:
         """Raise a `UsageError` if this model cannot use the threshold."""

@@ -194,6 +194,8 @@ def _open_model(path: AnyPath, code: str | None, device: str) -> BaseClassifier:
             f"{path} is a fastText file, which runs on the CPU. Leave --device out.",
         )
         return FastTextClassifier.load(path)
-    entry = ModelManifest.load(path).settings.model_entry
-    kind: type[Classifier] = import_class(entry.classifier)
+    manifest = ModelManifest.load(path)
+    entry = manifest.settings.model_entry
+    name = "inference.regressor:Regressor" if manifest.task == "regression" else entry.classifier
+    kind: type[Classifier] = import_class(name)
     return kind(path, code, device)

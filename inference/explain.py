@@ -1,4 +1,4 @@
-"""Explaining a prediction: how much each n-gram favours the label over the runner-up."""
+"""Explaining a prediction: how much each n-gram favours the label, or raises the score."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from gramshard.inference.classifier import Classifier
 from gramshard.inference.linear_backend import LinearTerms
+from gramshard.inference.regressor import Regressor
 from gramshard.runtime.errors import require
 from gramshard.runtime.ragged import Array
 from gramshard.text.tokenizers.base import TokenRows
@@ -22,7 +23,7 @@ class Reason:
     """One n-gram's contribution to a prediction."""
 
     ngram: str
-    weight: float  # in log-odds: positive for the predicted label, negative against it
+    weight: float  # in log-odds for the predicted label, or in the units of a regression's target
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,27 @@ class Explanation:
     ngrams: list[Reason]  # sorted by descending weight
 
 
-def explain_rows(classifier: Classifier, fields: Sequence[pa.StringArray]) -> list[Explanation]:
+@dataclass(frozen=True)
+class ScoreExplanation:
+    """A regression model's score, split among the text's n-grams."""
+
+    score: float
+    exact: bool  # whether `bias` and the weights add up to `score`
+    bias: float
+    ngrams: list[Reason]
+
+
+def explain_rows(
+    classifier: Classifier, fields: Sequence[pa.StringArray]
+) -> list[Explanation | ScoreExplanation]:
     require(classifier.needs_labels, "A model that predicts no labels has no --explain.")
     fields = classifier.rewritten(fields)
     rows = ([field[at : at + 1] for field in fields] for at in range(len(fields[0])))
-    return [_explain(classifier, classifier.tokenize(row)) for row in rows]
+    found = (_explain(classifier, classifier.tokenize(row)) for row in rows)
+    return [
+        ScoreExplanation(x.log_odds, x.exact, x.bias, x.ngrams) if classifier.is_regression else x
+        for x in found
+    ]
 
 
 def _explain(classifier: Classifier, row: TokenRows) -> Explanation:
@@ -48,6 +65,9 @@ def _explain(classifier: Classifier, row: TokenRows) -> Explanation:
     encoded, vocabulary = classifier.encoder.encode(row), classifier.stored.vocabulary
     if (terms := classifier.backend.linear_terms(*encoded)) is None:
         return _by_occlusion(classifier, row)
+    if isinstance(classifier, Regressor):
+        mean, std = classifier.moments
+        terms = terms._replace(head=terms.head * std, bias=terms.bias * std + mean)
     if len(classifier.featureless_rows(*encoded)):  # only the class priors count
         priors = _log_scores(classifier, row, np.ones(len(row.ids.values), bool))
         terms = LinearTerms(terms.ids[:0], terms.vectors[:0], terms.head, priors)
@@ -76,6 +96,8 @@ def _by_occlusion(classifier: Classifier, row: TokenRows) -> Explanation:
 def _log_scores(classifier: Classifier, row: TokenRows, kept: Array) -> Array:
     row = replace(row, ids=row.ids.keep_values(kept), new_sentence=row.new_sentence[kept])
     ((probabilities,),) = classifier.probabilities(*classifier.encoder.encode(row))
+    if classifier.is_regression:
+        return np.asarray(probabilities)
     if classifier.stored.multi_label:
         probabilities = probabilities.clip(1e-7, 1 - 1e-7)
         probabilities /= 1 - probabilities
@@ -87,7 +109,7 @@ def _contrast(classifier: Classifier, scores: Array) -> tuple[Array, str | None]
     first, *others = np.argsort(-scores, kind="stable")[:2]
     signs = np.zeros_like(scores)
     signs[first] = 1
-    if classifier.stored.multi_label:
+    if classifier.stored.multi_label or classifier.is_regression:
         return signs, None
     signs[others[0]] = -1
     return signs, classifier.labels[others[0]]

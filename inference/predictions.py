@@ -1,7 +1,8 @@
 """The types of a model's predictions, and how they are made from probabilities."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -71,6 +72,29 @@ class FilledText(Prediction):
 
     def printed(self) -> tuple[list[str], list[Choice]]:
         return [self.text], self.top if len(self.top) > 1 else []
+
+
+@dataclass(frozen=True)
+class Estimate(Prediction):
+    """A regression model's prediction: its `score`, in the target's units. It has no label."""
+
+    # These three are not set on an instance, so they stay out of its JSON.
+    label: None = field(default=None, init=False, repr=False)
+    probability: float = field(default=math.nan, init=False, repr=False, compare=False)
+    top: list[Choice] = field(default=(), init=False, repr=False)  # type: ignore[assignment]
+    score: float
+    EXTRA_COLUMNS: ClassVar[dict[str, pa.DataType]] = {"score": pa.float64()}
+
+    def extra_values(self) -> list[Any]:
+        return [shortest(self.score)]
+
+    def printed(self) -> tuple[list[str], list[Choice]]:
+        return [f"{self.score:.6g}"], []
+
+
+def shortest(value: float) -> float:
+    """Return the number with the fewest digits that is the same as `value` in float32."""
+    return float(str(np.float32(value)))
 
 
 def top_outputs(

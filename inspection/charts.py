@@ -102,6 +102,17 @@ def reliability(bins: Sequence[tuple[float, float, int]]) -> Markup:
     return svg[0]
 
 
+def predicted_against_true(points: Sequence[tuple[float, float]]) -> Markup:
+    """Return a dot for each row's target and score. The diagonal is ideal."""
+    with _chart(height=3.4) as (axes, svg):
+        targets, scores = np.array(points).T
+        ends = [targets.min(), targets.max()]
+        axes.plot(ends, ends, color=_COLOURS[-1], linestyle=":")
+        axes.scatter(targets, scores, 12, _COLOURS[0], alpha=0.35, linewidths=0)
+        axes.set(xlabel="true", ylabel="predicted")
+    return svg[0]
+
+
 def _shares_on_both_axes(axes: Any, horizontal: str, vertical: str) -> None:
     axes.set(xlabel=horizontal, ylabel=vertical, xlim=(0, 1.02), ylim=(0, 1.02))
     for axis in (axes.xaxis, axes.yaxis):

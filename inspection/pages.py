@@ -10,6 +10,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from gramshard.inference.evaluation.metrics import AnyEvaluation, MaskEvaluation
+from gramshard.inference.evaluation.mistakes import AnyMistake, Residual, shown_mistakes
+from gramshard.inference.evaluation.regression import RegressionEvaluation
 from gramshard.inspection import charts
 from gramshard.inspection.findings import find_problems, unknown_share
 from gramshard.inspection.padding import load_with_real_padding
@@ -35,6 +38,7 @@ _SIGNATURE = b'<meta name="generator" content="gramshard">'
 _SAMPLE_ROWS, _SAMPLE_TOKENS = 200, 150  # rows per split, and tokens per row
 _SAMPLE_VALUE_CHARS = 200
 _CHARTED_LABELS, _CURVE_POINTS, _TABLE_ROWS = 15, 200, 500
+_DOTS = 1_000
 Chart = tuple[str, Markup]
 
 
@@ -66,28 +70,38 @@ def write_dataset_page(dataset: Dataset, path: AnyPath) -> None:
 
 
 def write_evaluation_page(
-    root: AnyPath, summary: list[str], scores: dict[str, Any], path: AnyPath
+    root: AnyPath, summary: list[str], result: AnyEvaluation, path: AnyPath
 ) -> None:
-    """Write a model's report, under the lines of `summary`.
-
-    `scores` is what `eval --json` prints, plus any `mistakes`, `curves` and `reliability`.
-    """
-    model, by_class = ModelManifest.load(root), scores_table(scores.get("classes", {}))
-    mistakes = [
-        [x["label"], x["answer"], f"{x['probability']:.2%}", x["text"], _source(x["place"], x)]
-        for x in scores.get("mistakes", ())
-    ]
-    header = ["label", "predicted", "confidence", "text", "source"]
+    """Write a model's report, under the lines of `summary`."""
+    model, scores = ModelManifest.load(root), result.to_json()
+    by_class = scores_table(scores.get("classes", {}))
     _write(
         path,
         title=f"Model {root}",
         headline=summary[0],
         description=[*summary[1:], *describe_model(model)],
         findings=None,
-        charts=[*_learning_curves(root, model), *_confusion_chart(scores), *_score_charts(scores)],
+        charts=[*_learning_curves(root, model), *_confusion_chart(scores), *_score_charts(result)],
         tables=[by_class] if by_class.rows else [],
-        searchable=ReportTable("Most confident mistakes (often label errors)", header, mistakes),
+        searchable=_mistakes_table(result),
     )
+
+
+def _mistakes_table(result: AnyEvaluation) -> ReportTable:
+    rows = [
+        [*_verdict_cells(x), x.text, _source(x.place, vars(x))]
+        for x in shown_mistakes(getattr(result, "mistakes", ()))
+    ]
+    if isinstance(result, RegressionEvaluation):
+        return ReportTable("Largest errors", [*Residual.CELL_TYPES, "text", "source"], rows)
+    header = ["label", "predicted", "confidence", "text", "source"]
+    return ReportTable("Most confident mistakes (often label errors)", header, rows)
+
+
+def _verdict_cells(mistake: AnyMistake) -> list[str]:
+    if isinstance(mistake, Residual):
+        return [f"{value:.6g}" for value in mistake.cells()]
+    return [mistake.label, mistake.answer, f"{mistake.probability:.2%}"]
 
 
 def _dataset_charts(manifest: Manifest, statistics: Statistics | None) -> Iterator[Chart]:
@@ -138,12 +152,16 @@ def _confusion_chart(scores: dict[str, Any]) -> Iterator[Chart]:
         yield f"Confusion matrix{_largest_note(len(matrix))}", charts.confusion(names, counts)
 
 
-def _score_charts(scores: dict[str, Any]) -> Iterator[Chart]:
-    if curves := scores.get("curves"):
-        caption = f"Precision and recall{_largest_note(len(scores['labels']), len(curves))}"
-        yield caption, charts.precision_recall(curves)
-    if bins := scores.get("reliability"):
-        yield "Reliability of the likeliest label", charts.reliability(bins)
+def _score_charts(result: AnyEvaluation) -> Iterator[Chart]:
+    if isinstance(result, RegressionEvaluation):
+        note = f": {_DOTS:,} random rows of {result.rows:,}" if result.rows > _DOTS else ""
+        yield f"Predicted against true{note}", charts.predicted_against_true(result.sample(_DOTS))
+    elif not isinstance(result, MaskEvaluation):
+        if curves := result.curves:
+            caption = f"Precision and recall{_largest_note(len(result.classes), len(curves))}"
+            yield caption, charts.precision_recall(curves)
+        if bins := result.reliability:
+            yield "Reliability of the likeliest label", charts.reliability(bins)
 
 
 def _largest_note(labels: int, shown: int = _CHARTED_LABELS) -> str:

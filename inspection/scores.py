@@ -9,7 +9,7 @@ from rich.filesize import decimal
 from gramshard.inspection.tables import ReportTable
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.messages import counted
-from gramshard.schemas.score_manifest import METADATA_FOLDER, ScoreManifest
+from gramshard.schemas.score_manifest import METADATA_FOLDER, Band, ScoreManifest
 from gramshard.storage.paths import AnyPath
 
 _LONGEST_BAR, _EXAMPLE_CHARS = 30, 100
@@ -41,18 +41,32 @@ def describe_outcome(scores: ScoreManifest) -> Iterator[str]:
         yield f"{scores.transform} dropped {scores.dropped_by_transform:,} of the filtered rows"
     if scores.threshold is not None:
         top = "" if scores.settings.top is None else f"the top {100 * scores.settings.top:g}%: "
-        rule = f'the probability of "{scores.settings.keep}" is at least {scores.threshold:g}'
-        yield f"kept {top}rows where {rule}"
+        yield f"kept {top}rows where {_ranked_by(scores)} is at least {scores.threshold:g}"
+
+
+def _ranked_by(scores: ScoreManifest) -> str:
+    if scores.task == "regression":
+        return "the score"
+    keep = scores.settings.keep
+    return "the probability of " + ("the predicted label" if keep is None else f'"{keep}"')
+
+
+def _band_name(scores: ScoreManifest, band: Band) -> str:
+    if scores.task != "regression":
+        return f"{band.low:.2f} to {band.high:.2f}"
+    if band is scores.histogram[0]:
+        return f"below {band.high:g}"
+    return f"{band.low:g} " + ("or more" if band is scores.histogram[-1] else f"to {band.high:g}")
 
 
 def score_tables(scores: ScoreManifest) -> list[ReportTable]:
-    keep, scored = scores.settings.keep, max(scores.label_counts.total(), 1)
-    what = "the predicted label" if keep is None else f'"{keep}"'
+    name, form = ("score", ".6g") if scores.task == "regression" else ("probability", ".3f")
     bands = scores.histogram[::-1]
+    scored = max(sum(band.rows for band in bands), 1)
     most = max(1, *(band.rows for band in bands))
     histogram = [
         [
-            f"{x.low:.2f} to {x.high:.2f}",
+            _band_name(scores, x),
             f"{x.rows:,}",
             f"{above / scored:.1%}",
             "#" * -(-x.rows * _LONGEST_BAR // most),
@@ -61,7 +75,7 @@ def score_tables(scores: ScoreManifest) -> list[ReportTable]:
     ]
     examples = [
         [
-            f"{row.score:.3f}",
+            f"{row.score:{form}}",
             f"{row.file}:{row.record}",
             " ".join(row.text.split())[:_EXAMPLE_CHARS],
         ]
@@ -79,12 +93,12 @@ def score_tables(scores: ScoreManifest) -> list[ReportTable]:
     ]
     tables = [
         ReportTable(
-            f"Rows by the probability of {what}",
-            ["probability", "rows", "this or higher", ""],
+            f"Rows by {_ranked_by(scores)}",
+            [name, "rows", "this or higher", ""],
             histogram,
             True,
         ),
-        ReportTable("A row from each band", ["probability", "from", "text"], examples, True),
+        ReportTable("A row from each band", [name, "from", "text"], examples, True),
         ReportTable("Predicted labels", ["label", "rows", "share"], labels),
         ReportTable("Files", ["file", "read", "written", "filtered", "rejected", "size"], files),
         ReportTable(

@@ -51,10 +51,13 @@ def describe_model(model: ModelManifest) -> list[str]:
     summary = model.training
     kind = f"quantized {model.settings.model}" if model.quantized else model.settings.model
     size = decimal(sum(file.bytes for file in model.files()))
+    outputs = f"{counted(len(model.labels), 'label')}: {listed(model.labels)}"
+    if model.task == "regression" and model.base_rates:
+        outputs = f"regression, on a target whose mean in training was {model.base_rates[0]:.4g}"
     return [
         f"a {kind} model, format version {model.format_version}, {size}",
         f"trained on the dataset {model.dataset_fingerprint}, with {model.columns.summary()}",
-        f"{counted(len(model.labels), 'label')}: {listed(model.labels)}",
+        outputs,
         f"text settings: {_settings(model.text)}",
         f"training settings: {_settings(model.settings)}",
         *describe_validation(summary),

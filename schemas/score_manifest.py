@@ -9,7 +9,7 @@ from gramshard.storage.files import PathText, StoredFile, Struct
 
 # Globs, pyarrow and Spark all pass over a hidden folder, so the output reads as a plain corpus.
 METADATA_FOLDER = ".gramshard"
-BANDS = 20  # of equal width, from 0 to 1
+BANDS = 20  # of equal width, from 0 to 1 or, in regression, around the training targets' mean
 
 
 class ScoredRow(Struct):
@@ -17,13 +17,16 @@ class ScoredRow(Struct):
 
     file: PathText
     record: int
-    predicted_label: str
+    predicted_label: str | None  # None in regression
     score: float
     text: str  # its start
 
 
 class Band(Struct):
-    """One bar of the histogram. It counts the rows that were scored, whether kept or not."""
+    """One bar of the histogram. It counts the rows that were scored, whether kept or not.
+
+    In regression, the first and the last band also count the scores beyond them.
+    """
 
     low: float
     high: float
@@ -56,10 +59,11 @@ class ScoreManifest(Document, RowCounts):
 
     KIND: ClassVar[str] = "scores"
     FILE_NAME: ClassVar[str] = "scores.json"
-    VERSION: ClassVar[int] = 1
+    VERSION: ClassVar[int] = 2  # which only a regression model's scores need
 
     format: Literal["gramshard-scores"] = "gramshard-scores"
     model: PathText
+    task: str = "classification"
     settings: ScoreSettings
     transform: PathText | None
     threshold: float | None  # the lowest score that is kept

@@ -229,19 +229,14 @@ class ScoreSettings(Settings):
         None, "P", "Keep the rows where that probability is at least P.", least=0, most=1
     )
     top: float | None = setting(
-        None, "FRACTION", "Keep this share of all rows, those where it is highest.", least=0, most=1
+        None, "FRACTION", "Keep this share of all rows, those that score highest.", least=0, most=1
     )
     prefix: str = setting("", "TEXT", "Put this before the name of each added column.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        rules = [rule for rule in (self.min_probability, self.top) if rule is not None]
-        require(len(rules) < 2, "Give --min-probability or --top, but not both.")
-        require(self.keep is not None or not rules, "Name the label to filter by, with --keep.")
-        require(
-            self.keep is None or rules,
-            "--keep needs --min-probability or --top. With a probability of 0, every row is kept.",
-        )
+        has_both = self.min_probability is not None and self.top is not None
+        require(not has_both, "Give --min-probability or --top, but not both.")
 
 
 @dataclass(frozen=True, kw_only=True)

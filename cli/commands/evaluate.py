@@ -1,6 +1,5 @@
 """`gramshard eval`."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -36,7 +35,7 @@ def evaluate(
     ] = None,
     mistakes: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Write every mistake, the most confident first."),
+        typer.Option(metavar="FILE", help="Write every mistake, the worst first."),
     ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier file of mistakes.")
@@ -51,7 +50,7 @@ def evaluate(
     html: flags.HtmlOption = None,
     **given: Any,
 ) -> None:
-    """Score a model: accuracy, precision, recall and F1 by class, and a confusion matrix."""
+    """Score a model: accuracy, F1 by class and a confusion matrix, or RMSE in regression."""
     require(mistakes or html or not keep_column, "--keep-column is for --mistakes or --html.")
     options: dict[str, Any] = {"top_k": top_k, "threshold": threshold, "code": code}
     options |= {"target_precision": target_precision, "mistakes": mistakes, "overwrite": overwrite}
@@ -61,8 +60,6 @@ def evaluate(
         report_evaluation(model, data, split, json, options)
         return
     from gramshard.cli.reports.evaluations import headline, verdict
-    from gramshard.inference.evaluation.metrics import Diagnostics
-    from gramshard.inference.evaluation.mistakes import shown_mistakes
     from gramshard.inference.fasttext.detection import refuse_fasttext_file
     from gramshard.inspection.pages import check_page_path, write_evaluation_page
     from gramshard.storage.paths import as_path
@@ -70,12 +67,8 @@ def evaluate(
     refuse_fasttext_file(as_path(model), "--html")
     check_page_path(as_path(html))
     result = report_evaluation(model, data, split, json, options)
-    scores = result.to_json()
-    if isinstance(result, Diagnostics):
-        scores |= {"curves": result.curves, "reliability": result.reliability}
-        scores["mistakes"] = list(map(asdict, shown_mistakes(result.mistakes)))
     lines = [headline(result), *verdict(result)]
-    write_evaluation_page(as_path(model), lines, scores, as_path(html))
+    write_evaluation_page(as_path(model), lines, result, as_path(html))
     note(f"Wrote {html}.")
 
 

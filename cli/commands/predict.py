@@ -72,6 +72,7 @@ def predict(
         if explain:
             refuse_fasttext_file(as_path(model), "--explain")
         classifier = load_model(model, code, device, given["transform"])
+        classifier.check_top_k(top_k)
         classifier.check_threshold(threshold)
         if file and output:
             layouts, path = _layouts(classifier, file, reading), as_path(output)

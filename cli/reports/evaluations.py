@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from gramshard.cli.terminal import say, say_table
 from gramshard.inference.evaluation import metrics
+from gramshard.inference.evaluation.regression import RegressionEvaluation
 from gramshard.inspection.tables import ReportTable, scores_table
 from gramshard.runtime.messages import counted, listed
 
@@ -15,6 +16,10 @@ _FEWEST_TO_NOTE = 5  # rows of a label, all of them missed
 def headline(result: metrics.AnyEvaluation) -> str:
     """Return one line with the main scores."""
     rows = f"{counted(result.rows, 'row')} of {result.source}"
+    if isinstance(result, RegressionEvaluation):
+        spearman = "undefined" if result.spearman is None else f"{result.spearman:.3f}"
+        errors = f"RMSE {result.rmse:.4g}, mean absolute error {result.mae:.4g}"
+        return f"{errors}, Spearman correlation {spearman}, on {rows}"
     if isinstance(result, metrics.MaskEvaluation):
         return (
             f"Accuracy {result.accuracy:.2%}, and {result.top5_accuracy:.2%} within the top 5, "
@@ -37,6 +42,9 @@ def verdict(result: metrics.AnyEvaluation) -> Iterator[str]:
     """Yield a few lines on how far the headline can be trusted, and on what to do about it."""
     if isinstance(result, metrics.MaskEvaluation):
         return
+    if isinstance(result, RegressionEvaluation):
+        yield from _regression_verdict(result)
+        return
     interval = "{:.2%} to {:.2%}".format(*result.interval)
     if isinstance(result, metrics.LabelSetEvaluation):
         baseline = f"the commonest labels scores {result.baseline_micro_f1:.2%}"
@@ -54,13 +62,21 @@ def verdict(result: metrics.AnyEvaluation) -> Iterator[str]:
         yield f"It finds no row of {listed(missed)}. Add rows, or train with --class-weights."
 
 
+def _regression_verdict(result: RegressionEvaluation) -> Iterator[str]:
+    interval = "{:.4g} to {:.4g}".format(*result.interval)
+    baseline = f"the mean, {result.mean:.4g}, has an RMSE of {result.baseline_rmse:.4g}"
+    yield f"The 95% interval of the RMSE is {interval}. Always predicting {baseline}."
+    if not result.beats_baseline:
+        yield "Here, the model is no better than that baseline, beyond chance."
+
+
 def print_evaluation(result: metrics.AnyEvaluation) -> None:
     for line in (headline(result), *verdict(result)):
         say(line)
     if isinstance(result, metrics.LabelSetEvaluation):
         at_k = {k: asdict(scores) for k, scores in result.at_k.items()}
         _print_scores(scores_table(at_k, "k", "true labels"))
-    if not isinstance(result, metrics.MaskEvaluation):
+    if isinstance(result, metrics.Evaluation | metrics.LabelSetEvaluation):
         _print_scores(scores_table({label: asdict(x) for label, x in result.classes.items()}))
     if isinstance(result, metrics.Evaluation):
         say()

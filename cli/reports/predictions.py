@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from gramshard.inference.classifier import BaseClassifier, Classifier
-from gramshard.inference.explain import Explanation, explain_rows
+from gramshard.inference.explain import Explanation, ScoreExplanation, explain_rows
 from gramshard.inference.predictions import Prediction, reaches, top_outputs
 from gramshard.runtime.messages import printable
 
@@ -59,10 +59,14 @@ def _as_line(prediction: Prediction, threshold: float | None) -> str:
     return "\t".join(cells)
 
 
-def _reasons(why: Explanation) -> Iterator[str]:
+def _reasons(why: Explanation | ScoreExplanation) -> Iterator[str]:
     how = "the sum of n-gram weights and a bias" if why.exact else "and the drop without each token"
-    against = why.against or "its absence"
-    yield printable(f"  log-odds of {why.log_odds:.2f} against {against}, {how}:")
+    if isinstance(why, ScoreExplanation):
+        total, form = f"a score of {why.score:.6g}", "+10.3g"
+    else:
+        against = why.against or "its absence"
+        total, form = f"log-odds of {why.log_odds:.2f} against {against}", "+7.2f"
+    yield printable(f"  {total}, {how}:")
     strongest = sorted(why.ngrams, key=lambda reason: -abs(reason.weight))[:_REASONS_SHOWN]
     for reason in (reason for reason in why.ngrams if reason in strongest):
-        yield printable(f"  {reason.weight:+7.2f}  {reason.ngram}")
+        yield printable(f"  {reason.weight:{form}}  {reason.ngram}")

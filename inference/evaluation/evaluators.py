@@ -1,4 +1,4 @@
-"""Scoring single-label and multi-label models on batches of labelled rows."""
+"""Scoring single-label, multi-label and regression models on batches of labelled rows."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gramshard.inference.evaluation import metrics
-from gramshard.inference.evaluation.mistakes import MistakeLog, Quote
+from gramshard.inference.evaluation.mistakes import Mistake, MistakeLog, Quote, Residual
 from gramshard.inference.evaluation.ranking import RankingCounts
+from gramshard.inference.evaluation.regression import RegressionEvaluation
 from gramshard.inference.held_out import HeldOut, hash_rows
 from gramshard.inference.predictions import top_outputs
 from gramshard.readers.labels import (
@@ -36,6 +37,7 @@ class EvalBatch(NamedTuple):
     labels: list[str]  # as the source spells them
     label_rows: Array  # the row that each label belongs to
     quote: Callable[[int], Quote]  # by a row's position in the batch
+    targets: Array | None = None  # in regression
 
 
 class EvalSource(NamedTuple):
@@ -72,7 +74,7 @@ class _Diagnosis:
         self._labels, self._reliability = classifier.labels, metrics.CalibrationError()
         self._ranking = RankingCounts(len(self._labels))
         self._support = np.zeros(len(self._labels), np.int64)
-        self.mistakes = MistakeLog(source.keeps_all_mistakes)
+        self.mistakes = MistakeLog[Mistake](source.keeps_all_mistakes)
 
     def add(self, piece: _Piece, confidence: Array, is_right: Array) -> None:
         """Count a piece. The two arrays describe each row's likeliest label."""
@@ -109,8 +111,8 @@ def score_labels(
         covered += int(is_covered.sum())
         right += int(is_right[is_covered].sum())
         diagnosis.add(piece, confidence, is_right)
-        labels_of = partial(_named, classifier, piece, outputs[:, None].__getitem__)
-        diagnosis.mistakes.add(np.flatnonzero(~is_right), confidence, labels_of, piece.quote)
+        describe = partial(_mistake, classifier, piece, confidence, outputs[:, None].__getitem__)
+        diagnosis.mistakes.add(np.flatnonzero(~is_right), confidence, describe)
     result = replace(_evaluation(classifier, source, counts), **diagnosis.fields())
     return replace(result, threshold=threshold, answered=covered, answered_right=right)
 
@@ -200,12 +202,28 @@ class _LabelSetTotals:
         self.right_at_rank += hits.sum(axis=0)
         self.diagnosis.add(piece, top[:, 0], hits[:, 0])
         errors = (np.abs(probabilities - known) * (known != predicted)).max(axis=1)
-        self.diagnosis.mistakes.add(
-            np.flatnonzero(2 * right != sizes),
-            np.maximum(errors, has_unseen),
-            partial(_named, self._classifier, piece, lambda row: np.flatnonzero(predicted[row])),
-            piece.quote,
+        errors = np.maximum(errors, has_unseen)
+        describe = partial(
+            _mistake, self._classifier, piece, errors, lambda row: np.flatnonzero(predicted[row])
         )
+        self.diagnosis.mistakes.add(np.flatnonzero(2 * right != sizes), errors, describe)
+
+
+def score_values(classifier: "BaseClassifier", source: EvalSource) -> RegressionEvaluation:
+    """Evaluate a regression model. An exact rank correlation needs every row's two values."""
+    targets, scores, mistakes = [], [], MistakeLog[Residual](source.keeps_all_mistakes)
+    for rows in filter(lambda rows: len(rows.numbers), source.batches):
+        assert rows.targets is not None
+        targets.append(true := rows.targets.copy())  # a view would keep its whole block in memory
+        scores.append(found := np.concatenate(list(source.probabilities(classifier, rows)))[:, 0])
+        errors = np.abs(found.astype(np.float64) - true)
+        mistakes.add(np.flatnonzero(errors), errors, partial(_residual, true, found, rows.quote))
+    values = np.concatenate(targets), np.concatenate(scores)
+    return RegressionEvaluation(source.name, source.rejects.total(), *values, mistakes.ranked())
+
+
+def _residual(targets: Array, scores: Array, quote: Callable[[int], Quote], row: int) -> Residual:
+    return Residual(float(targets[row]), float(scores[row]), *quote(row))
 
 
 def _pieces(classifier: "BaseClassifier", source: EvalSource) -> Iterator[_Piece]:
@@ -231,13 +249,18 @@ def _quote_from(rows: EvalBatch, first: int, at: int) -> Quote:
     return rows.quote(first + at)
 
 
-def _named(
-    classifier: "BaseClassifier", piece: _Piece, outputs_of: Callable[[int], Array], row: int
-) -> tuple[str, str]:
-    """Return a row's true labels and its predicted ones, each joined into one text."""
+def _mistake(
+    classifier: "BaseClassifier",
+    piece: _Piece,
+    confidence: Array,
+    outputs_of: Callable[[int], Array],
+    row: int,
+) -> Mistake:
+    """Describe a row. Its true labels and its predicted ones are each joined into one text."""
     spellings = piece.spellings[slice(*np.searchsorted(piece.true_rows, [row, row + 1]))]
     true = (classifier.known_labels.get(label_key(x), x) for x in spellings)
-    return "; ".join(true), "; ".join(classifier.labels[at] for at in outputs_of(row))
+    answer = "; ".join(classifier.labels[at] for at in outputs_of(row))
+    return Mistake("; ".join(true), answer, float(confidence[row]), *piece.quote(row))
 
 
 def _name_labels(

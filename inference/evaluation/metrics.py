@@ -13,11 +13,11 @@ import numpy as np
 
 from gramshard.inference.evaluation.mistakes import Mistake
 from gramshard.inference.evaluation.ranking import Ranking
+from gramshard.inference.evaluation.regression import Z_95, RegressionEvaluation
 from gramshard.runtime.ragged import Array
 
 _SHARED = ("calibration_error", "interval", "baseline_accuracy", "beats_baseline")  # keys in JSON
 _BINS = 10  # of equal width
-_Z = 1.96  # standard errors on each side of a 95% interval
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class CalibrationError:
 
 def wilson_interval(share: float, rows: float) -> tuple[float, float]:
     """Return a share's 95% interval. Unlike the normal one, it holds near 0 and 1."""
-    prior = _Z**2 / rows
+    prior = Z_95**2 / rows
     middle = (share + prior / 2) / (1 + prior)
     margin = math.sqrt(prior * share * (1 - share) + prior**2 / 4) / (1 + prior)
     return max(middle - margin, 0), min(middle + margin, 1)
@@ -282,4 +282,4 @@ class MaskEvaluation:
         return asdict(self)
 
 
-AnyEvaluation = Evaluation | LabelSetEvaluation | MaskEvaluation
+AnyEvaluation = Evaluation | LabelSetEvaluation | MaskEvaluation | RegressionEvaluation

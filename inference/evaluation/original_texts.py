@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramshard.inference.classifier import Classifier
-from gramshard.inference.evaluation.mistakes import Mistake
+from gramshard.inference.evaluation.mistakes import M
 from gramshard.readers.detection import detect_layout
 from gramshard.readers.rows import read_rows
 from gramshard.runtime.errors import GramshardError
@@ -36,9 +36,7 @@ def spelled_out(vocabulary: Vocabulary, tokens: Ragged) -> list[str]:
     return texts
 
 
-def with_original_texts(
-    mistakes: Sequence[Mistake], classifier: Classifier, dataset: Dataset
-) -> list[Mistake]:
+def with_original_texts(mistakes: Sequence[M], classifier: Classifier, dataset: Dataset) -> list[M]:
     """Replace each mistake's tokens with the text at its file and record.
 
     A text is taken only if it gives those tokens, so an edited file cannot supply another row's.

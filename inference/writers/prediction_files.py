@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
@@ -12,7 +13,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from gramshard.inference.base_classifier import BATCH_ROWS, BaseClassifier
-from gramshard.inference.evaluation.mistakes import Mistake
+from gramshard.inference.evaluation.mistakes import AnyMistake, Mistake, Residual
 from gramshard.inference.predictions import Prediction, reaches
 from gramshard.inference.writers.tables import (
     WRITERS,
@@ -33,12 +34,6 @@ from gramshard.storage.output_guard import guarded_file, version_of
 from gramshard.storage.paths import AnyPath
 
 _LABEL, _PROBABILITY = "predicted_label", "probability"
-_MISTAKE_TYPES = {
-    **dict.fromkeys(("text", "label", _LABEL), pa.string()),
-    _PROBABILITY: pa.float64(),
-    "file": pa.string(),
-    "record": pa.int64(),
-}
 _UNSUPPORTED = ".json .xlsx .xls .ods .arrow .feather .zip .tar .zst .zstd"
 _COMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     **dict.fromkeys((".gz", ".gzip"), lambda sink: gzip.GzipFile("", "wb", 6, sink, mtime=0)),
@@ -60,12 +55,12 @@ def write_predictions(
     The columns of several input files are matched by name.
     """
     write, count = _writer_for(output, "-o"), 0
-    top_k = min(top_k, classifier.outputs)
+    ranks = 0 if classifier.is_regression else min(top_k, classifier.outputs)
     as_cells = write not in (WRITERS[".jsonl"], WRITERS[".parquet"])
 
     def with_predictions(rows: OriginalRows) -> OutputBatch:
-        predictions = classifier.predict_fields(rows.texts, top_k, threshold)
-        columns = _prediction_columns(predictions, top_k, threshold, as_cells)
+        predictions = classifier.predict_fields(rows.texts, max(ranks, 1), threshold)
+        columns = _prediction_columns(predictions, ranks, threshold, as_cells)
         return rows, dict(zip(added, columns, strict=True))
 
     def batches() -> Iterator[OutputBatch]:
@@ -75,11 +70,13 @@ def write_predictions(
             count += len(batch[0].texts[0])
             yield batch
 
-    with _open_output(output, "-o", [x.path for x in layouts], overwrite) as sink:
+    own = _prediction_types(classifier, ranks)
+    names = [*(layouts[0].columns.names or ()), *own]
+    with _open_output(output, "-o", [x.path for x in layouts], names, overwrite) as sink:
         types = _input_types(layouts)
         added = {
             ColumnKey(name, sum(key.name == name for key in types)): kind
-            for name, kind in _prediction_types(classifier, top_k).items()
+            for name, kind in own.items()
         }
         write(sink, types | added, batches())
     return count
@@ -87,42 +84,43 @@ def write_predictions(
 
 @contextmanager
 def mistakes_file(
-    output: AnyPath, inputs: Iterable[AnyPath], overwrite: bool
-) -> Iterator[Callable[[Sequence[Mistake], Mapping[str, str]], None]]:
+    output: AnyPath, inputs: Iterable[AnyPath], is_regression: bool, overwrite: bool
+) -> Iterator[Callable[[Sequence[AnyMistake], Mapping[str, str]], None]]:
     """Check and open the file before the mistakes are known, and yield a function to write them.
 
     That function also takes the name and the type of each kept column.
     """
     write = _writer_for(output, "--mistakes")
+    cells = (Residual if is_regression else Mistake).CELL_TYPES
+    own = {"text": pa.string(), **cells, "file": pa.string(), "record": pa.int64()}
 
-    def write_mistakes(mistakes: Sequence[Mistake], kept: Mapping[str, str]) -> None:
-        types = {ColumnKey(name): kind for name, kind in _MISTAKE_TYPES.items()}
+    def write_mistakes(mistakes: Sequence[AnyMistake], kept: Mapping[str, str]) -> None:
+        types = {ColumnKey(name): kind for name, kind in own.items()}
         for name, kind in kept.items():
-            types[ColumnKey(name, int(name in _MISTAKE_TYPES))] = pa.type_for_alias(kind)
+            types[ColumnKey(name, int(name in own))] = pa.type_for_alias(kind)
         write(sink, types, _mistake_batches(mistakes, types))
 
-    with _open_output(output, "--mistakes", inputs, overwrite) as sink:
+    with _open_output(output, "--mistakes", inputs, list(own), overwrite) as sink:
         yield write_mistakes
 
 
-def _mistake_batches(mistakes: Sequence[Mistake], types: Types) -> Iterator[OutputBatch]:
+def _mistake_batches(mistakes: Sequence[AnyMistake], types: Types) -> Iterator[OutputBatch]:
     for at in range(0, len(mistakes), BATCH_ROWS):
         cells = map(_mistake_cells, mistakes[at : at + BATCH_ROWS])
         (key, texts), *others = zip(types, map(list, zip(*cells, strict=True)), strict=True)
         yield OriginalRows([string_array(texts)], {key: texts}), dict(others)
 
 
-def _mistake_cells(x: Mistake) -> list[Any]:
-    prediction = x.answer, round(x.probability, 6)
-    return [x.text, x.label, *prediction, x.file, x.record, *x.columns.values()]
+def _mistake_cells(x: AnyMistake) -> list[Any]:
+    return [x.text, *x.cells(), x.file, x.record, *x.columns.values()]
 
 
 @contextmanager
 def _open_output(
-    output: AnyPath, flag: str, inputs: Iterable[AnyPath], overwrite: bool
+    output: AnyPath, flag: str, inputs: Iterable[AnyPath], names: list[str], overwrite: bool
 ) -> Iterator[BinaryIO]:
     replaces, compress = version_of(output), _COMPRESSORS.get(output.suffix.lower(), nullcontext)
-    _check_output(output, flag, inputs, overwrite)
+    _check_output(output, flag, inputs, names, overwrite)
     with guarded_file(output, replaces) as file, compress(file) as sink:
         yield sink
 
@@ -150,7 +148,7 @@ def _input_types(layouts: list[FileLayout]) -> dict[ColumnKey, pa.DataType]:
 
 def _prediction_types(classifier: BaseClassifier, top_k: int) -> dict[str, pa.DataType]:
     types: dict[str, pa.DataType] = {}
-    for rank in ["", *(f"_{rank + 1}" for rank in range(1, top_k))]:
+    for rank in (f"_{rank + 1}" if rank else "" for rank in range(top_k)):
         types |= {_LABEL + rank: pa.string(), _PROBABILITY + rank: pa.float64()}
     return types | classifier.prediction_type.EXTRA_COLUMNS
 
@@ -166,11 +164,13 @@ def _prediction_columns(
         yield ["; ".join(x) if as_cells and isinstance(x, list) else x for x in values]
 
 
-def _check_output(output: AnyPath, flag: str, inputs: Iterable[AnyPath], overwrite: bool) -> None:
+def _check_output(
+    output: AnyPath, flag: str, inputs: Iterable[AnyPath], names: list[str], overwrite: bool
+) -> None:
     if not output.exists():
         return
     is_input = output.resolve() in (path.resolve() for path in inputs)
-    if is_input or not _holds_predictions(output):
+    if is_input or not _holds_predictions(output, names):
         raise GramshardError(
             f"{output} is an input or an unrelated file. Give {flag} another name."
         )
@@ -180,7 +180,13 @@ def _check_output(output: AnyPath, flag: str, inputs: Iterable[AnyPath], overwri
         )
 
 
-def _holds_predictions(file: AnyPath) -> bool:
+def _holds_predictions(file: AnyPath, names: list[str]) -> bool:
+    """Return whether the file seems to be an earlier one of the output that has these columns.
+
+    Many files have a `score`, so in regression it needs every name that all formats spell alike.
+    """
+    plain = Counter(name for name in names if name.isascii() and name.isidentifier())
+    marks = Counter([_LABEL, _PROBABILITY]) if _LABEL in names else plain
     with suppress(GramshardError, pa.ArrowException):
         with open_bytes(file) as source:
             start = source.readline(8 * MAX_ROW_CHARS).decode(errors="replace")
@@ -189,5 +195,5 @@ def _holds_predictions(file: AnyPath) -> bool:
 
             with open_seekable(file) as source:
                 start = ",".join(parquet.read_schema(source).names)
-        return _LABEL in start and _PROBABILITY in start
+        return all(start.count(name) >= count for name, count in marks.items())
     return False

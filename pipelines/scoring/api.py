@@ -141,7 +141,8 @@ def score(  # type: ignore[empty-body]
     or a list: files, folders, globs, or `s3://` and `gs://` URLs. Each input gets one output,
     with the same relative name, format and compression. Its rows gain `predicted_label` and
     `probability`. With `keep`, they also gain `score`, which is that label's probability, and only
-    those that pass `min_probability` or `top` are written.
+    those that pass `min_probability` or `top` are written. A regression model adds only `score`,
+    which is its predicted value, and takes `top` without `keep`.
 
     Calling it again resumes an interrupted job, and scores only the files that are new or have
     changed. A file that cannot be read raises `GramshardError`, once the others are written.

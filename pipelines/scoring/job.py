@@ -4,6 +4,8 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
+import pyarrow as pa
+
 from gramshard.inference.base_classifier import BaseClassifier
 from gramshard.inference.classifier import load_model
 from gramshard.inference.fasttext.classifier import FastTextClassifier
@@ -47,6 +49,8 @@ class ModelSource(Struct):
     device: str
     labels: list[str]
     columns: Columns | None
+    is_regression: bool
+    band_edges: list[float]  # of the histogram of scores
 
 
 class ScoreJob(Job):
@@ -63,9 +67,17 @@ class ScoreJob(Job):
     large_file_bytes: int  # a smaller file is never shared among workers
 
     @property
-    def added_columns(self) -> list[str]:
-        names = ["predicted_label", "probability", *([] if self.keep is None else ["score"])]
-        return [self.settings.prefix + name for name in names]
+    def added_fields(self) -> dict[str, pa.DataType]:
+        """The type of each column that the rows gain, by its name without the prefix."""
+        score = {"score": pa.float32()}
+        if self.model.is_regression:
+            return score
+        likeliest = {"predicted_label": pa.string(), "probability": pa.float32()}
+        return likeliest if self.keep is None else likeliest | score
+
+    @property
+    def added_columns(self) -> dict[str, pa.DataType]:
+        return {self.settings.prefix + name: kind for name, kind in self.added_fields.items()}
 
     def output_of(self, name: AnyPath | str) -> AnyPath:
         return self.output.root.parent / str(name)

@@ -77,7 +77,7 @@ class Pass:
             classifier = load_classifier(self.job)
             for found in classifier.field_probabilities(texts):
                 # A damaged model may give NaN, and `--top` sorts by the bits.
-                found = np.abs(np.nan_to_num(found.astype(np.float32, copy=False)))
+                found = np.nan_to_num(found.astype(np.float32, copy=False)) + 0  # -0.0 becomes 0.0
                 ids, best = (x[:, 0] for x in top_outputs(found, 1, classifier.class_weights))
                 score = best if self.job.keep is None else found[:, self.job.keep].copy()
                 pieces.append(Scores(ids.astype(np.int32), best, score))
@@ -145,17 +145,21 @@ class WriteRows(Pass):
     ) -> bytes:
         scores, kept = self._select(file, block, cells)
         totals.rows, totals.filtered = int(kept.sum()), int((~kept).sum())
-        name, labels = as_unicode(str(self.source.name)), self.job.model.labels
-        totals.describe_scores(name, labels, scores, cells.records, _texts(file, cells))
-        added = [pa.array(labels, pa.string()).take(scores.label[kept])]
-        added += (pa.array(values[kept]) for values in scores[1 : len(file.added)])
+        name, model = as_unicode(str(self.source.name)), self.job.model
+        totals.describe_scores(name, model, scores, cells.records, _texts(file, cells))
+        added = [
+            pa.array(model.labels, kind).take(scores.label[kept])
+            if field == "predicted_label"
+            else pa.array(getattr(scores, field)[kept])
+            for field, kind in self.job.added_fields.items()
+        ]
         return file.encode(parsed, OutputRows(transformed, cells, kept, added))
 
     def _select(self, file: CorpusFile, block: int, cells: Cells) -> tuple[Scores, Array]:
         """Return the rows' scores, and a mask of those to keep."""
         if (cutoff := load_cutoff(self.job)) is None:
             scores = self._predict(file, cells)
-            return scores, scores.score >= np.float32(self.job.settings.min_probability or 0)
+            return scores, scores.score >= np.float32(self.job.settings.min_probability or -np.inf)
         self._saved = self._saved or results.SavedScores(self.job, self.source).read(block)
         number, scores = next(self._saved)
         if (number, len(scores.score)) != (block, len(cells.records)):

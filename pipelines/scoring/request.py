@@ -10,10 +10,12 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from gramshard.inference.base_classifier import BaseClassifier
 from gramshard.inference.classifier import Classifier
+from gramshard.inference.regressor import Regressor
 from gramshard.pipelines.engine.work_folder import work_folder_of
 from gramshard.pipelines.launch import library_versions, work_parent
 from gramshard.pipelines.planning.sources import FileState
@@ -26,11 +28,11 @@ from gramshard.readers.detection import refuse_unused_settings
 from gramshard.readers.files.streams import suffix_of
 from gramshard.readers.inputs import expand
 from gramshard.readers.labels import label_key
-from gramshard.runtime.errors import GramshardError, RetryableError, require
+from gramshard.runtime.errors import GramshardError, RetryableError, require, require_unset
 from gramshard.runtime.messages import listed
 from gramshard.runtime.processes import UNNEEDED
 from gramshard.runtime.user_code import UserFunction
-from gramshard.schemas.score_manifest import METADATA_FOLDER, ScoreManifest
+from gramshard.schemas.score_manifest import BANDS, METADATA_FOLDER, ScoreManifest
 from gramshard.schemas.settings import ReadSettings, RunnerSettings, ScoreSettings
 from gramshard.storage.files import checksum
 from gramshard.storage.output import Output, check_empty
@@ -78,6 +80,8 @@ def describe_model(
         device=device,
         labels=model.labels,
         columns=model.columns,
+        is_regression=model.is_regression,
+        band_edges=_band_edges(model),
     )
 
 
@@ -91,6 +95,7 @@ def make_job(
     keywords: dict[str, Any],
 ) -> ScoreJob:
     settings, reading = ScoreSettings.take_from(keywords), ReadSettings.take_from(keywords)
+    _check_filter(settings, classifier)
     keep = None if settings.keep is None else _position_of(str(settings.keep), classifier)
     settings = replace(settings, keep=None if keep is None else model.labels[keep])
     unlimited = replace(reading, max_rejected=0).identity()
@@ -174,6 +179,30 @@ def clear_stale_results(job: ScoreJob, inputs: list[CorpusInput], overwrite: boo
 def check_output(output: AnyPath) -> None:
     if not (output / METADATA_FOLDER).is_dir():
         check_empty(output)
+
+
+def _check_filter(settings: ScoreSettings, classifier: BaseClassifier) -> None:
+    """Refuse a way of choosing rows that does not suit the model."""
+    if classifier.is_regression:
+        given = {"keep": settings.keep, "min_probability": settings.min_probability}
+        require_unset(given, "is for labels, and a regression model filters by --top alone")
+        return
+    has_rule = settings.min_probability is not None or settings.top is not None
+    require(settings.keep is not None or not has_rule, "Name the label to filter by, with --keep.")
+    require(
+        settings.keep is None or has_rule,
+        "--keep needs --min-probability or --top. With a probability of 0, every row is kept.",
+    )
+
+
+def _band_edges(model: BaseClassifier) -> list[float]:
+    """Return the histogram's edges. In regression they are round numbers around the mean."""
+    if not isinstance(model, Regressor):
+        return [at / BANDS for at in range(BANDS + 1)]
+    mean, std = model.moments
+    width = float(f"{std / 4:.1g}")
+    edges = (round(mean / width) + np.arange(BANDS + 1) - BANDS // 2) * width
+    return [float(f"{edge:.12g}") for edge in edges]
 
 
 def _position_of(label: str, classifier: BaseClassifier) -> int:

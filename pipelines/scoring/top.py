@@ -1,7 +1,7 @@
 """`--top`: finding the exact cutoff over the whole corpus, in memory that does not grow with it.
 
-Probabilities are not negative, so they sort as their bits do. One pass over the saved scores finds
-the cutoff's high 16 bits, a second finds its low bits, and a third finds the last tie that is kept.
+Each score is mapped to 32 bits that sort as it does. One pass over the saved scores finds the
+cutoff's high 16 bits, a second finds its low bits, and a third finds the last tie that is kept.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from gramshard.runtime.ragged import Array
 from gramshard.storage.files import Struct
 
 _CUTOFF_FILE = "cutoff.json"
-_KEEPS_NOTHING = Cutoff(2.0, 0, 0, 0)
+KEEPS_NOTHING = Cutoff(float(np.finfo(np.float32).max), 0, 0, -1)
 _HALF = 2**16
 
 
@@ -40,19 +40,19 @@ def is_within(cutoff: Cutoff, scores: Array, file: int, block: int) -> Array:
 
 def _find_cutoff(job: ScoreJob) -> Cutoff:
     counts = np.zeros(_HALF, np.int64)
-    for _, _, bits in _all_scores(job):
+    for *_, bits in _all_scores(job):
         counts += np.bincount(bits // _HALF, minlength=_HALF)
     if not (wanted := round((job.settings.top or 0) * int(counts.sum()))):
-        return _KEEPS_NOTHING
+        return KEEPS_NOTHING
     high, wanted = _bin_of(counts, wanted)
     counts[:] = 0
-    for _, _, bits in _all_scores(job):
+    for *_, bits in _all_scores(job):
         counts += np.bincount(bits[bits // _HALF == high] % _HALF, minlength=_HALF)
     low, wanted = _bin_of(counts, wanted)
     lowest = np.uint32(high * _HALF + low)
-    for file, block, bits in _all_scores(job):
+    for file, block, scores, bits in _all_scores(job):
         if len(ties := np.flatnonzero(bits == lowest)) >= wanted:
-            return Cutoff(float(lowest.view(np.float32)), file, block, int(ties[wanted - 1]))
+            return Cutoff(float(scores[ties[0]]), file, block, int(ties[wanted - 1]))
         wanted -= len(ties)
     raise AssertionError("The saved scores changed between two passes.")
 
@@ -64,11 +64,17 @@ def _bin_of(counts: Array, rank: int) -> tuple[int, int]:
     return len(counts) - 1 - at, rank - (int(above[at - 1]) if at else 0)
 
 
-def _all_scores(job: ScoreJob) -> Iterator[tuple[int, int, Array]]:
-    """Yield each block's file, number and scores as bits. A file that failed has none."""
+def _all_scores(job: ScoreJob) -> Iterator[tuple[int, int, Array, Array]]:
+    """Yield each block's file, number, scores and their bits. A file that failed has none."""
     for file, source in enumerate(load_inputs(job)):
         if (saved := SavedScores(job, source)).exists():
-            yield from ((file, block, x.score.view(np.uint32)) for block, x in saved.read())
+            yield from ((file, at, x.score, _sortable_bits(x.score)) for at, x in saved.read())
+
+
+def _sortable_bits(scores: Array) -> Array:
+    """Flip the sign bit of a positive float, and every bit of a negative one."""
+    bits = scores.view(np.uint32)
+    return np.where(np.signbit(scores), ~bits, bits | np.uint32(2**31))
 
 
 def _save_cutoff(job: ScoreJob) -> None:

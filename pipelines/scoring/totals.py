@@ -8,6 +8,8 @@ import pyarrow as pa
 import xxhash
 from pydantic import BaseModel, Field
 
+from gramshard.inference.predictions import shortest
+from gramshard.pipelines.scoring.job import ModelSource
 from gramshard.readers.rejects import Reject
 from gramshard.runtime.ragged import Array
 from gramshard.schemas.score_manifest import BANDS, Band, RowCounts, ScoredRow
@@ -20,7 +22,7 @@ class Scores(NamedTuple):
 
     label: Array  # the position of the likeliest
     probability: Array
-    score: Array  # the probability of `--keep`; without that, the likeliest label's
+    score: Array  # the probability of `--keep`; else the likeliest label's, or the predicted value
 
 
 class Totals(BaseModel):
@@ -54,11 +56,12 @@ class Totals(BaseModel):
         self.records += other.records
 
     def describe_scores(
-        self, file: str, labels: list[str], scores: Scores, records: Array, texts: list[pa.Array]
+        self, file: str, model: ModelSource, scores: Scores, records: Array, texts: list[pa.Array]
     ) -> None:
         """Fill in the labels, the histogram and the examples of one block."""
-        self.labels = Counter({labels[at]: n for at, n in Counter(scores.label.tolist()).items()})
-        bands = np.minimum(scores.score.astype(np.float64) * BANDS, BANDS - 1).astype(int)
+        if labels := model.labels:
+            self.labels = Counter({labels[x]: n for x, n in Counter(scores.label.tolist()).items()})
+        bands = np.digitize(scores.score, model.band_edges[1:-1])
         for band in np.unique(bands).tolist():
             rows = np.flatnonzero(bands == band)
             self.histogram[band] = len(rows)
@@ -66,8 +69,8 @@ class Totals(BaseModel):
                 ScoredRow(
                     file=file,
                     record=records[at],
-                    predicted_label=labels[scores.label[at]],
-                    score=float(str(scores.score[at])),
+                    predicted_label=labels[scores.label[at]] if labels else None,
+                    score=shortest(scores.score[at]),
                     text=" ".join(field[at].as_py()[:_EXAMPLE_CHARS] for field in texts),
                 )
                 for at in rows[:: -(-len(rows) // _EXAMPLES)]
@@ -84,12 +87,11 @@ class Totals(BaseModel):
             dropped_by_transform=self.dropped,
         )
 
-    @property
-    def bands(self) -> list[Band]:
+    def bands(self, edges: list[float]) -> list[Band]:
         return [
             Band(
-                low=band / BANDS,
-                high=(band + 1) / BANDS,
+                low=edges[band],
+                high=edges[band + 1],
                 rows=self.histogram[band],
                 examples=self.examples.get(band, []),
             )

@@ -9,15 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 
+from gramshard.inference.predictions import shortest
 from gramshard.pipelines.engine.stages import Stage, Step, Workflow
 from gramshard.pipelines.scoring import planning
 from gramshard.pipelines.scoring.job import ScoreJob, load_classifier, load_inputs
 from gramshard.pipelines.scoring.passes import Pass, SaveScores, WriteRows
 from gramshard.pipelines.scoring.results import receipt_path, remove_output, valid_receipt
-from gramshard.pipelines.scoring.top import FIND_CUTOFF, load_cutoff
+from gramshard.pipelines.scoring.top import FIND_CUTOFF, KEEPS_NOTHING, load_cutoff
 from gramshard.pipelines.scoring.totals import Totals
 from gramshard.readers.layout import Piece
 from gramshard.runtime.errors import GramshardError, RetryableError, UserCodeError
@@ -126,18 +126,26 @@ def _commit(job: ScoreJob) -> None:
         remove_output(job, source)  # which an earlier job may have written, with another cutoff
         cause = job.load_bytes(f"failed/{at}").decode() if job.has(f"failed/{at}") else ""
         failures[str(source.path)] = cause or "Its output was deleted while the job ran."
-    lowest = min(float(str(np.float32(cutoff.score))), 1) if cutoff else None
     manifest = ScoreManifest(
-        format_version=1,
+        format_version=2 if job.model.is_regression else 1,
         key=job.key,
         model=job.model.name,
+        task="regression" if job.model.is_regression else "classification",
         settings=job.settings,
         transform=job.transform.name if job.transform else None,
-        threshold=lowest if cutoff else job.settings.min_probability,
+        threshold=_lowest_kept(job),
         label_counts=Counter(dict(totals.labels.most_common())),
-        histogram=totals.bands,
+        histogram=totals.bands(job.model.band_edges),
         outputs=outputs,
         failures=failures,
         **totals.counts.model_dump(),
     )
     job.output.commit(manifest)
+
+
+def _lowest_kept(job: ScoreJob) -> float | None:
+    if (cutoff := load_cutoff(job)) is None:
+        return job.settings.min_probability
+    if job.model.is_regression:
+        return None if cutoff == KEEPS_NOTHING else shortest(cutoff.score)
+    return min(shortest(cutoff.score), 1)

@@ -12,6 +12,7 @@ Arrays = dict[str, Array]
 
 # These were tuned on held-out rows. Most entries round to 0, and compress to nearly nothing.
 _LOGIT_STEP = 0.1
+_REGRESSION_STEP = 0.02  # in standard deviations of the target
 _WEIGHT_LEVELS = 63
 _ROWS_AT_A_TIME = 2**14
 
@@ -32,7 +33,9 @@ def shrink_fasttext(stored: StoredModel, max_ids: int) -> tuple[Vocabulary, Arra
     vocabulary, table = stored.vocabulary, weights["table.weight"]
     is_weighted = stored.manifest.settings.feature_weights is not False
     head_name = "head.weight" if "head.weight" in weights else "head.nodes.weight"
-    basis = _Basis(weights[head_name], head_name == "head.weight" and not stored.multi_label)
+    is_regression = stored.manifest.task == "regression"
+    is_softmax = head_name == "head.weight" and not (stored.multi_label or is_regression)
+    basis = _Basis(weights[head_name], is_softmax)
     weight_of = weights["feature_weights"] if is_weighted else np.sign(weights["feature_weights"])
 
     # Each id's contribution to the norms that scale the bags, summed over all training rows.
@@ -51,7 +54,8 @@ def shrink_fasttext(stored: StoredModel, max_ids: int) -> tuple[Vocabulary, Arra
     logits = basis(table[old_ids]) * factors[:, None]
     small = weights | quantize_matrices({head_name: basis.head})
     small |= _quantize("feature_weights", rounded, step)
-    small |= _quantize("table.weight", logits, max(_LOGIT_STEP, np.abs(logits).max() / 32_767))
+    finest = _REGRESSION_STEP if is_regression else _LOGIT_STEP
+    small |= _quantize("table.weight", logits, max(finest, np.abs(logits).max() / 32_767))
     return pruned, small
 
 

@@ -1,5 +1,7 @@
 """The formats that a corpus can be read from and written back in."""
 
+import pyarrow as pa
+
 from gramshard.pipelines.scoring.formats.base import CorpusFile
 from gramshard.pipelines.scoring.formats.columnar import ArrowFile, ParquetFile
 from gramshard.pipelines.scoring.formats.json_rows import JsonArrayFile, JsonLinesFile
@@ -17,7 +19,7 @@ _FORMATS: dict[str, type[CorpusFile]] = {
 }
 
 
-def open_corpus_file(layout: FileLayout, added: list[str]) -> CorpusFile:
+def open_corpus_file(layout: FileLayout, added: dict[str, pa.DataType]) -> CorpusFile:
     """Return the file, if it can be written again with these columns `added`."""
     if layout.format not in _FORMATS or layout.rows_at or layout.has_array_rows:
         raise GramshardError(

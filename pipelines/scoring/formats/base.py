@@ -48,7 +48,7 @@ class CorpusFile:
     The output is therefore the same whether one worker handles the blocks, or many.
     """
 
-    def __init__(self, layout: FileLayout, added: list[str]) -> None:
+    def __init__(self, layout: FileLayout, added: dict[str, pa.DataType]) -> None:
         self.layout, self.added = layout, added
 
     def count_units(self) -> int:

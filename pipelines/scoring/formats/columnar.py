@@ -53,8 +53,7 @@ class _ColumnarFile(CorpusFile):
         """Yield the fragments, and then one without rows, which gives an empty file its schema."""
         yield from fragments
         rows = pa.RecordBatch.from_pylist([], self._schema)
-        numbers = [pa.array([], pa.float32())] * (len(self.added) - 1)
-        yield self._encode(rows, [pa.array([], pa.string()), *numbers])
+        yield self._encode(rows, [pa.array([], kind) for kind in self.added.values()])
 
     def _encode(self, rows: pa.RecordBatch, added: list[pa.Array]) -> bytes:
         raise NotImplementedError

@@ -38,14 +38,11 @@ class JsonLinesFile(text.TextFile):
         objects = _rewritten(parsed.rows, output.transformed) if output.transformed else parsed.rows
         objects = objects if output.kept.all() else objects.filter(output.kept)
         opened = pc.binary_slice(objects.view(pa.binary()), 0, -1).view(pa.string())
-        commas = pc.if_else(pc.match_substring_regex(opened, r"^\{\s*$"), "", ", ")
-        labels = output.added[0].dictionary_encode()
-        quoted = string_array(list(map(as_json, labels.dictionary.to_pylist()))).take(
-            labels.indices
-        )
-        pieces = [opened, commas, f"{as_json(self.added[0])}: ", quoted]
-        for name, column in zip(self.added[1:], output.added[1:], strict=True):
-            pieces += [f", {as_json(name)}: ", text.as_text(column)]
+        comma = pc.if_else(pc.match_substring_regex(opened, r"^\{\s*$"), "", ", ")
+        pieces = [opened]
+        for name, column in zip(self.added, output.added, strict=True):
+            pieces += [comma, f"{as_json(name)}: ", text.as_text(column, as_json)]
+            comma = ", "
         return self.as_fragment(*pieces, self.ROW_END)
 
     def _parse_regular(self, block: Block) -> ParsedBlock | None:

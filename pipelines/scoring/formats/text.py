@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import count
 
@@ -141,9 +141,7 @@ class CsvFile(TextFile):
                 column_names(self.layout.columns), output.cells.columns.values(), strict=True
             )
         ]
-        labels = output.added[0].dictionary_encode()
-        escaped = string_array(list(map(spreadsheet_cell, labels.dictionary.to_pylist())))
-        columns += [escaped.take(labels.indices), *map(as_text, output.added[1:])]
+        columns += (as_text(column, spreadsheet_cell) for column in output.added)
         return self.as_fragment(self._joined(columns, parsed.rows), "\n")
 
     def _header(self) -> bytes:
@@ -186,8 +184,9 @@ def count_lines(block: Block) -> int:
     return int(np.count_nonzero(np.frombuffer(data_of(block), np.uint8) == ord("\n")))
 
 
-def as_text(column: pa.Array) -> pa.StringArray:
-    """Return labels as they are, and numbers in their shortest form that still reads as a float."""
+def as_text(column: pa.Array, escape: Callable[[str], str] = str) -> pa.StringArray:
+    """Return escaped labels, or numbers in their shortest form that still reads as a float."""
     if pa.types.is_string(column.type):
-        return column
-    return pc.replace_substring_regex(column.cast(pa.string()), r"^\d+$", r"\0.0")
+        labels = column.dictionary_encode()
+        return string_array(list(map(escape, labels.dictionary.to_pylist()))).take(labels.indices)
+    return pc.replace_substring_regex(column.cast(pa.string()), r"^-?\d+$", r"\0.0")
