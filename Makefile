@@ -10,7 +10,7 @@ quote = '$(subst ','\'',$(1))'
 
 setup: $(READY)
 
-$(READY): setup.py constraints.txt
+$(READY): setup.py constraints.txt $(wildcard requirements/*.txt)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
@@ -47,7 +47,8 @@ test-oldest: $(READY) .venv/seaweedfs
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(call quote,$(PYTHON)) .venv/oldest
 	$(BIN)/uv pip compile --quiet --python .venv/oldest --resolution lowest-direct --no-deps \
-		--extra bert --extra dask --extra lightning setup.py --output-file .venv/oldest/lowest.txt
+		--extra bert --extra dask --extra lightning --extra serve --extra sklearn \
+		setup.py --output-file .venv/oldest/lowest.txt
 	$(BIN)/uv pip install --quiet --python .venv/oldest --constraint .venv/oldest/lowest.txt \
 		--editable '.[dev]'
 	PATH="$$PWD/.venv/seaweedfs/bin:$$PATH" OMP_NUM_THREADS=1 \

@@ -6,13 +6,20 @@ from setuptools import find_packages, setup
 
 FOLDERS = [
     *("runtime", "storage", "schemas", "readers", "text"),
-    *("inference", "trainer", "inspection", "pipelines", "integrations", "cli"),
+    *("inference", "trainer", "inspection", "pipelines", "serving", "integrations", "cli"),
 ]
 PACKAGES = find_packages(include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
 BERT = ["transformers>=5.3,<6"]
 LIGHTNING = ["lightning>=2.6,<3"]
 SKLEARN = ["scikit-learn>=1.6"]
 DASK = ["dask[distributed]>=2024.4.2"]
+
+
+def requirements(name):
+    """Read a list that the small serving install shares: see docs/serving.md."""
+    lines = (Path(__file__).parent / f"requirements/{name}.txt").read_text().splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
+
 
 setup(
     name="gramshard",
@@ -26,36 +33,29 @@ setup(
     package_dir={f"gramshard.{folder}": folder for folder in FOLDERS},
     package_data={"": ["py.typed", "*.toml", "templates/*"]},
     install_requires=[
+        *requirements("predict"),
         "apache-beam>=2.79,<3",
         "cloudpickle>=3,<4",
-        "jinja2>=3.1,<4",
-        "loky>=3.7,<4",
         "matplotlib>=3.8.4",
-        "numba>=0.61,<0.69",
-        "numpy>=2,<3",
         "openpyxl>=3.1,<4",
-        "pyarrow>=21",
-        "pydantic>=2.10,<3",
-        "rich>=14",
-        "safetensors>=0.5",
-        "spacy>=3.8,<4",
         "tensorboard>=2.18",
         "torch>=2.9,<3",
-        "typer>=0.20",
-        "xxhash>=3.5",
     ],
     extras_require={
         "dev": [
             *("build", "import-linter", "mypy", "ruff", "types-openpyxl"),
             *("gcp-storage-emulator", "hypothesis", "playwright", "psutil", "pytest"),
             *("accelerate", "pytest-xdist", "torchdata", "webdataset", *BERT, *DASK, *LIGHTNING),
-            *("datasets", "pandas", "polars", *SKLEARN),
+            *("datasets", "pandas", "polars", *SKLEARN, *requirements("serve")),
         ],
         "bert": BERT,
         "dask": DASK,
         "lightning": LIGHTNING,
+        "serve": requirements("serve"),
         "sklearn": SKLEARN,
-        "bench": ["datasets", "fasttext==0.9.3", "orjson", "scikit-learn", "webdataset"],
+        "bench": [
+            *("datasets", "fastapi", "fasttext==0.9.3", "orjson", "scikit-learn", "webdataset"),
+        ],
     },
     entry_points={"console_scripts": ["gramshard = gramshard.cli.main:main"]},
 )

@@ -3,18 +3,30 @@
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
 from typing import Annotated, Any
 
 import typer
 
 from gramshard.cli import terminal
-from gramshard.cli.commands import build, evaluate, export, inspect, predict, score, train, vectors
+from gramshard.cli.commands import (
+    build,
+    evaluate,
+    export,
+    inspect,
+    predict,
+    score,
+    serve,
+    train,
+    vectors,
+)
 from gramshard.cli.flags import VERBOSE, with_parameters
+from gramshard.cli.missing_packages import explaining_missing_packages
 from gramshard.cli.parsing import CommandGroup, StrictCommand
+from gramshard.inference.imports import without_needless_imports
 from gramshard.runtime.errors import GramshardError, UsageError, UserCodeError
-from gramshard.runtime.tuning import blocked_imports, tune_process
+from gramshard.runtime.tuning import tune_process
 from gramshard.runtime.versions import installed_version
 from gramshard.schemas.keywords import IN_SHELL
 
@@ -29,6 +41,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "eval": evaluate.evaluate,
     "predict": predict.predict,
     "score": score.score,
+    "serve": serve.serve,
     "export": export.export,
     "vectors": vectors.vectors,
 }
@@ -88,26 +101,20 @@ def _as_command(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _fast_imports(command: object, arguments: dict[str, Any]) -> AbstractContextManager[None]:
-    """Block the imports that libraries make needlessly, unless users' own code may run."""
     model = arguments.get("model") or ""
-    if any(map(arguments.get, ("code", "beam_options", "transform"))) or ".py:" in model:
-        return nullcontext()
+    has_user_code = (
+        any(map(arguments.get, ("code", "beam_options", "transform"))) or ".py:" in model
+    )
     if command in (predict.predict, evaluate.evaluate, score.score, vectors.vectors):
-        from gramshard.inference.fasttext.detection import is_fasttext_file
-        from gramshard.schemas.model_manifest import ModelManifest
-        from gramshard.storage.paths import as_path
-
-        with suppress(GramshardError):  # the command reports it, after any wrong usage
-            path, device = as_path(model), arguments["device"]
-            if is_fasttext_file(path) or not ModelManifest.load(path).needs_torch(device):
-                return blocked_imports("pandas", "scipy", "torch")
-    return blocked_imports("pandas", "scipy")
+        return without_needless_imports(has_user_code, model, arguments["device"])
+    return without_needless_imports(has_user_code)
 
 
 @contextmanager
 def _reporting_errors() -> Iterator[None]:
     try:
-        yield
+        with explaining_missing_packages():
+            yield
     except BrokenPipeError:
         raise  # typer ends quietly, as `| head` expects
     except (GramshardError, OSError) as error:

@@ -1,0 +1,1 @@
+"""The HTTP server behind `gramshard serve`. It needs the `serve` extra."""
