@@ -81,7 +81,7 @@ class Estimate(Prediction):
     # These three are not set on an instance, so they stay out of its JSON.
     label: None = field(default=None, init=False, repr=False)
     probability: float = field(default=math.nan, init=False, repr=False, compare=False)
-    top: list[Choice] = field(default=(), init=False, repr=False)  # type: ignore[assignment]
+    top: list[Choice] = field(default=(), init=False, repr=False)  # type: ignore[arg-type]
     score: float
     EXTRA_COLUMNS: ClassVar[dict[str, pa.DataType]] = {"score": pa.float64()}
 

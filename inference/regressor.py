@@ -57,5 +57,5 @@ class Regressor(Classifier):
 
 def _parse_moments(data: bytes) -> dict[str, Array]:
     """Read only that tensor, since the others may have types that NumPy lacks."""
-    tensors = safetensors.deserialize(data)
+    tensors = safetensors.deserialize(data)  # type: ignore[no-untyped-call]
     return {name: np.frombuffer(x["data"], np.float32) for name, x in tensors if name == _MOMENTS}

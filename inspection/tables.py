@@ -80,7 +80,7 @@ def describe_validation(summary: TrainingSummary) -> Iterator[str]:
 
 def _figure(accuracy: float | None, rmse: float | None, rows: str) -> str:
     if rmse is not None:
-        return f", with a {rows}RMSE of {rmse:.4g}"
+        return f", with {'a' if rows else 'an'} {rows}RMSE of {rmse:.4g}"
     return "" if accuracy is None else f", with {accuracy:.2%} {rows}accuracy"
 
 

@@ -115,7 +115,7 @@ def _score(
         result = classifier.evaluate(source, top_k, threshold)
         if isinstance(result, MaskEvaluation):
             return result
-        found: Sequence[Any] = rows.completed(result.mistakes, write is not None)
+        found: Any = rows.completed(result.mistakes, write is not None)
         if write:
             write(found, rows.kept_types)
     return replace(result, mistakes=found)
