@@ -94,8 +94,11 @@ def test_masks_and_other_types_of_number_stay_as_they_are(dataset, tmp_path):
     assert 0 < (after["head.weight"] - before["head.weight"]).abs().max() < 0.01
 
 
-def test_the_most_important_ngrams_are_kept(model, tmp_path):
-    export(model, tmp_path / "small", max_vocab=18)
+def test_the_most_important_ngrams_are_kept(corpus, tmp_path):
+    """Character n-grams are off, since with them every token is kept."""
+    dataset = build_directly(tmp_path / "dataset", corpus / "train.csv", char_ngrams="off")
+    train(dataset.root, tmp_path / "full")
+    export(tmp_path / "full", tmp_path / "small", max_vocab=18)
     tokens = load_model(tmp_path / "small").stored.vocabulary.tokens.to_pylist()
     assert {"soup", "goal", "chip"} < set(tokens) and "very" not in tokens
 
@@ -106,7 +109,7 @@ def test_every_command_opens_a_small_model(cli, model, dataset, tmp_path):
     assert "Nothing was done" in cli("export", model, "-o", small, "--quantize").err
     assert cli("predict", small, "soup and bread").out.startswith("food\t")
     assert "soup" in cli("predict", small, "soup and bread", "--explain").out
-    assert "quantized fasttext model, format version 3" in cli("inspect", small).out
+    assert "quantized fasttext model, format version 5" in cli("inspect", small).out
     assert len(cli("vectors", small, "soup").out.split()) == 4
     assert cli("eval", small, dataset.root, "--html", tmp_path / "page.html").status == 0
     assert cli("verify", small).status == 0

@@ -22,7 +22,7 @@ from gramshard.trainer.models import encoders
 from gramshard.trainer.models.base import Model, Spec, Tensors
 from gramshard.trainer.optim.optimizers import Optimizer, TorchOptimizer
 
-# These were chosen on held-out rows: see docs/encoders.md.
+# docs/encoders.md gives the accuracy that these reach.
 _SMALL_CORPUS_ROWS = 2_000
 _TUNED_UPDATES, _FROZEN_UPDATES = 200, 1_000  # a small corpus gets the epochs to make this many
 _TUNED_EPOCHS, _FROZEN_EPOCHS = 20, 100  # but no more than these
