@@ -54,7 +54,8 @@ setup(
         "serve": requirements("serve"),
         "sklearn": SKLEARN,
         "bench": [
-            *("datasets", "fastapi", "fasttext==0.9.3", "orjson", "scikit-learn", "webdataset"),
+            *("datasets", "fastapi", "fasttext==0.9.3", "scikit-learn", "webdataset"),
+            *requirements("serve"),
         ],
     },
     entry_points={"console_scripts": ["gramshard = gramshard.cli.main:main"]},

@@ -4,14 +4,15 @@ No request waits for others to come, so batching adds no delay to a lone one.
 """
 
 import asyncio
-import json
 import logging
 import traceback
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 
+import orjson
 from starlette.exceptions import HTTPException
 
 from gramshard.inference.classifier import BaseClassifier
@@ -24,7 +25,8 @@ Answer = bytes | HTTPException
 
 _BATCH_TEXTS, _BATCH_BYTES = 256, 2**20  # a batch takes no more requests once it has either
 MAX_WAITING_BYTES = 2**26
-_as_json = json.JSONEncoder(default=vars, check_circular=False).encode
+_QUIET_TURNS = 3  # the event loop takes two from a request's arrival to `submit`
+_as_json = partial(orjson.dumps, default=vars, option=orjson.OPT_PASSTHROUGH_DATACLASS)
 _logger = logging.getLogger(__name__)
 
 
@@ -48,13 +50,25 @@ class Batcher:
         return future
 
     async def _drain(self) -> None:
-        while self._waiting:
+        while await self._gather():
             requests, futures = zip(*self._next_batch(), strict=True)
             work = self._thread.submit(answer_all, self._model.current.classifier, requests)
             for future, answer in zip(futures, await asyncio.wrap_future(work), strict=True):
                 if not future.cancelled():
                     future.set_result(answer)
         self._task = None
+
+    async def _gather(self) -> bool:
+        """Let the event loop read what has arrived, and return whether anything is waiting.
+
+        A batch has a fixed cost of some twenty short texts, so each should be as full as it can be.
+        """
+        seen = -1
+        while seen < len(self._waiting) < _BATCH_TEXTS:
+            seen = len(self._waiting)
+            for _ in range(_QUIET_TURNS):
+                await asyncio.sleep(0)
+        return bool(self._waiting)
 
     def _next_batch(self) -> list[tuple[PredictRequest, asyncio.Future[Answer]]]:
         batch, texts, size = [], 0, 0
@@ -94,7 +108,7 @@ def _predict(classifier: BaseClassifier, requests: list[PredictRequest]) -> list
     if texts:
         metrics.BATCH_TEXTS.observe(len(texts))
     own = (list(islice(predictions, len(request.texts))) for request in requests)
-    return [_as_json({"predictions": each}).encode() for each in own]
+    return [_as_json({"predictions": each}) for each in own]
 
 
 def _failure(error: BaseException) -> HTTPException:

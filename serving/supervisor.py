@@ -49,9 +49,7 @@ def _listen(host: str, port: int) -> socket.socket:
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None)
         if number == errno.EADDRINUSE:
-            problem = (
-                f"Port {port} of {host} is in use. Free it, or pass another --port."
-            )
+            problem = f"Port {port} of {host} is in use. Free it, or pass another --port."
         elif number == errno.EACCES:
             problem = f"This user may not listen on port {port}. Pass a --port from 1024 up."
         else:
