@@ -92,7 +92,7 @@ def _build(
         if job.data not in folders_in_use(job.output.root, Manifest):
             raise RetryableError(f"The job ended, but {request.output} does not hold its dataset.")
         parts = len(task_sizes(job, TOKENIZE) or ())
-    _warn_of_rejects(request.output)
+    warn_of_rejects(request.output)
     return BuildSummary(parts, reused, time.monotonic() - started, up_to_date=False)
 
 
@@ -161,7 +161,7 @@ def build(  # type: ignore[empty-body]
     """
 
 
-def _warn_of_rejects(root: AnyPath) -> None:
+def warn_of_rejects(root: AnyPath) -> None:
     manifest = Manifest.load(root)
     if rows := sum(split.rejected for split in manifest.splits.values()):
         rejected, file = counted(rows, "row"), root / manifest.rejects.path

@@ -27,6 +27,14 @@ def choose_runner(running: RunnerSettings, output: AnyPath, inputs: Iterable[Any
     require(not workers or runner.uses_pool, f"--workers has no effect on {runner.name}'s cluster.")
     counts_agree = not workers or runner.workers in (0, workers)
     require(counts_agree, "Give --workers or --direct_num_workers, but not both.")
+    require_reachable(runner, running, output, inputs)
+    return runner
+
+
+def require_reachable(
+    runner: Runner, running: RunnerSettings, output: AnyPath, inputs: Iterable[AnyPath]
+) -> None:
+    """Refuse local paths if the runner's workers may be on other machines."""
     places = [
         ("The work folder (--work-dir)", work_parent(running, output)),
         ("The output", output),
@@ -38,7 +46,6 @@ def choose_runner(running: RunnerSettings, output: AnyPath, inputs: Iterable[Any
                 "machines. Use s3:// or gs:// URLs, or pass --shared-disk if every worker has "
                 "these folders under the same names."
             )
-    return runner
 
 
 def work_parent(running: RunnerSettings, output: AnyPath) -> AnyPath:

@@ -2,16 +2,24 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from gramshard.pipelines.engine.tasks import stages_of
 from gramshard.pipelines.engine.work_folder import work_folder_of
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.launch import library_versions
 from gramshard.pipelines.planning.auto_settings import detect_settings
 from gramshard.pipelines.planning.base_vocabulary import RULES_FILE, BaseVocabulary
 from gramshard.pipelines.planning.input_layouts import check_pair, extra_columns
-from gramshard.pipelines.planning.sources import SOURCES_FILE, FileState, Input, Sources, plan_reads
+from gramshard.pipelines.planning.sources import (
+    SOURCES_FILE,
+    FileState,
+    Input,
+    Sources,
+    StagedFile,
+    plan_reads,
+)
 from gramshard.pipelines.workflow import build_workflow
 from gramshard.readers.detection import detect_layout, refuse_unused_settings
 from gramshard.readers.files.partitions import varying_partitions
@@ -23,6 +31,7 @@ from gramshard.readers.sizes import text_per_byte
 from gramshard.readers.transform import load_transform
 from gramshard.runtime.errors import EmptyFileError, GramshardError, require, require_unset
 from gramshard.runtime.processes import UNNEEDED
+from gramshard.runtime.user_code import UserFunction
 from gramshard.runtime.versions import installed_version
 from gramshard.schemas.manifest import Columns, Manifest
 from gramshard.schemas.settings import BuildSettings, ReadSettings
@@ -46,6 +55,7 @@ class BuildRequest:
     output: AnyPath
     settings: dict[str, Any]
     file_labels: Mapping[str, Sequence[str | None]] | None = None  # one for each of `files`
+    staged: Mapping[AnyPath, StagedFile] = field(default_factory=dict)  # some of `files`
     work_dir: AnyPath | None = None
     label_names: AnyPath | None = None
     vocab_from: AnyPath | None = None
@@ -78,9 +88,21 @@ class PreparedBuild:
         return self.input_bytes * text_per_byte(self._sample)
 
 
-def prepare(request: BuildRequest) -> PreparedBuild:
-    """Check a request, detect the settings that it leaves open, and return its job."""
-    require(request.files["train"], "Name at least one training file.")
+def possible_stages(request: BuildRequest) -> list[str]:
+    """Check a request's settings, and name every stage that its job may have, in order.
+
+    It reads none of the input files, so they need not exist yet.
+    """
+    base, _, _, asked = _asked_settings(request)
+    outline: dict[str, Any] = {"settings": asked, "has_vocabulary": base is not None}
+    job = BuildJob.model_construct(workflow=build_workflow, is_small=False, **outline)
+    return [stage.name for stage in stages_of(job)]
+
+
+def _asked_settings(
+    request: BuildRequest,
+) -> tuple[BaseVocabulary | None, dict[str, Any], ReadSettings, BuildSettings]:
+    """Return the base vocabulary, all the keywords that apply, and the settings that they make."""
     has_both = request.vocab_from and request.label_names
     require(not has_both, "--vocab-from determines the labels, so leave out --label-names.")
     base = request.vocab_from and BaseVocabulary.load(request.vocab_from)
@@ -90,6 +112,13 @@ def prepare(request: BuildRequest) -> PreparedBuild:
     if asked.is_regression:
         given = {"label_separator": reading.label_separator, "label_names": request.label_names}
         require_unset(given, "is for classes, and not for --task regression")
+    return base, keywords, reading, asked
+
+
+def prepare(request: BuildRequest) -> PreparedBuild:
+    """Check a request, detect the settings that it leaves open, and return its job."""
+    require(request.files["train"], "Name at least one training file.")
+    base, keywords, reading, asked = _asked_settings(request)
     groups = expand_splits(request.files)
     paths = (path for split in groups.values() for group in split for path in group)
     partitions = varying_partitions(paths)
@@ -106,12 +135,13 @@ def prepare(request: BuildRequest) -> PreparedBuild:
     labels_are_detected = "labels" not in keywords and not asked.is_regression
     settings, reading = detect_settings(asked, reading, first, labels_are_detected)
     names = read_label_names(request.label_names) if request.label_names else None
-    states = list(fetch_each(first.path, _state_of, (file.path for file in files)))
+    states = list(fetch_each(first.path, lambda file: _state_of(request, file.path), files))
     shipped = base.work_files if base else {}
     if not (base or settings.uses_spacy):  # a worker makes spaCy's rules, as its import is slow
         rules = tokenizer_class(settings.tokenizer).create_rules(settings)
         shipped = {RULES_FILE: rules.model_dump_json().encode()}
-    transform = load_transform(keywords.get("transform"))
+    transform = keywords.get("transform")
+    transform = transform if isinstance(transform, UserFunction) else load_transform(transform)
     choices = [settings.identity(), names, *([transform.checksum] if transform else [])]
     key = _key(files, states, reading, choices, shipped)
 
@@ -181,7 +211,9 @@ def _find_files(
                     left -= sum(map(len, read_rows(layout, left)))
 
 
-def _state_of(path: AnyPath) -> FileState:
+def _state_of(request: BuildRequest, path: AnyPath) -> FileState:
+    if staged := request.staged.get(path):
+        return staged.state
     try:
         return FileState.of(path)
     except FileNotFoundError as error:
@@ -189,12 +221,13 @@ def _state_of(path: AnyPath) -> FileState:
 
 
 def _as_input(request: BuildRequest, file: _File, state: FileState) -> Input:
+    staged = request.staged.get(file.path)
     return Input(
-        name=str(file.path),
+        name=staged.name if staged else str(file.path),
         path=file.path.resolve() if request.runs_elsewhere else file.path,
         split=file.split,
         bytes=state.size,
-        digest=state.digest,
+        digest=None if staged else state.digest,
         limit=file.limit,
         may_be_empty=file.may_be_empty,
         label=file.label,

@@ -16,6 +16,8 @@ from gramshard.runtime.errors import RetryableError, UsageError, require
 
 _LANES_PER_THREAD = 4  # spare lanes balance the load, and serve workers that join later
 _SECONDS_FOR_A_WORKER = 600
+_DEFAULT_PARTITION_SIZE = 128  # Beam's
+_SPARE_PARTITIONS = 8
 
 
 def require_installed() -> None:
@@ -36,6 +38,13 @@ def is_loopback(address: str) -> bool:
         host = urlsplit(address if "://" in address else f"//{address}").hostname
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     return False
+
+
+def spare_lanes(options: Any) -> int:
+    """Return how many elements make `Create` add several partitions under these Beam options."""
+    chosen = options.get_all_options()
+    per_partition = chosen.get("partition_size") or _DEFAULT_PARTITION_SIZE
+    return int(chosen.get("npartitions") or _SPARE_PARTITIONS * per_partition)
 
 
 def run_on_dask(job: Job, flags: Sequence[str], scheduler: str | None, threads: int) -> None:

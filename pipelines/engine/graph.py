@@ -1,9 +1,9 @@
-"""The Beam pipeline. Its elements are task numbers, and the rows stay in Arrow files.
+"""The Beam pipeline. Its elements are a job and its task numbers. The rows stay in Arrow files.
 
 The graph is a single chain joined by GroupByKey, which is a shape that every runner can execute.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -13,9 +13,12 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from gramshard.pipelines.engine.job import Job
 from gramshard.pipelines.engine.stages import Stage
 from gramshard.pipelines.engine.tasks import stages_of
-from gramshard.pipelines.engine.workers import workers_of
+from gramshard.pipelines.engine.workers import Workers, workers_of
 from gramshard.runtime.signals import ctrl_c_reserved
 
+# The type must be declared as `Any`. A job is iterable, and Beam may infer a coder for lists.
+HandedOn = tuple[int, Any]
+WorkersOf = Callable[[Job], Workers]
 _ALL = 0  # the key of every finished task, so that grouping waits for them all
 _NO_TASK = -1  # a placeholder that carries the pipeline through a stage with no tasks
 
@@ -44,36 +47,63 @@ def add_stages(pipeline: beam.Pipeline, job: Job, lanes: int) -> None:
 
     Dask never spreads a later step over more partitions than the first step has elements.
     """
-    finished = pipeline | "Start" >> beam.Create([(_ALL, lane) for lane in range(lanes)])
-    for stage in stages_of(job):
-        finished |= stage.name.title().replace(" ", "") >> RunStage(job, stage)
-    _ = finished | "Await" >> beam.GroupByKey() | "Commit" >> beam.Map(_commit, job)
+    elements = [handed_on(job), *[handed_on(None)] * (lanes - 1)]
+    start = pipeline | "Start" >> beam.Create(elements).with_output_types(HandedOn)
+    finished = run_stages(start, [stage.name for stage in stages_of(job)], workers_of)
+    _ = finished | "Await" >> beam.GroupByKey() | "Commit" >> beam.Map(_commit)
+
+
+def handed_on(value: Any) -> HandedOn:
+    """Return an element for the next step, whose GroupByKey waits for all such elements."""
+    return _ALL, value
+
+
+def received(group: Any) -> list[Any]:
+    """Return the values that were handed on, except for those that are None."""
+    return [value for value in group[1] if value is not None]
+
+
+def run_stages(finished: beam.PCollection, names: Iterable[str], workers: WorkersOf) -> Any:
+    """Run those of the named stages that the job has. The job is handed on, both in and out.
+
+    As the job is an element, an earlier step of the same pipeline can make it.
+    """
+    for name in names:
+        finished |= name.title().replace(" ", "") >> RunStage(name, workers)
+    return finished
 
 
 @beam.ptransform_fn  # type: ignore[untyped-decorator]
-def RunStage(finished: beam.PCollection, job: Job, stage: Stage) -> beam.PCollection:
+def RunStage(finished: beam.PCollection, name: str, workers: WorkersOf) -> beam.PCollection:
     """Wait for the previous stage, then list this stage's tasks and run them in parallel."""
     return (
         finished
         | "Await" >> beam.GroupByKey()
-        | "ListTasks" >> beam.FlatMap(_list_tasks, job, stage)
+        | "ListTasks" >> beam.FlatMap(_list_tasks, name, workers)
         | "Spread" >> beam.GroupByKey()
-        | "Run" >> beam.Map(_run_task, job, stage)
+        | "Run" >> beam.Map(_run_task, name, workers)
     )
 
 
-def _list_tasks(_: object, job: Job, stage: Stage) -> Iterator[tuple[int, int]]:
-    for task in range(workers_of(job).open_stage(stage)) or [_NO_TASK]:
-        yield task, 0
+def _stage_named(job: Job, name: str) -> Stage | None:
+    return next((stage for stage in stages_of(job) if stage.name == name), None)
 
 
-def _run_task(group: Any, job: Job, stage: Stage) -> tuple[int, int]:
-    task: int = group[0]
-    if task != _NO_TASK:
-        workers_of(job).run_task(stage, task)
-    return _ALL, task
+def _list_tasks(group: Any, name: str, workers: WorkersOf) -> Iterator[tuple[int, Any]]:
+    job = received(group)[0]
+    stage = _stage_named(job, name)
+    for task in range(workers(job).open_stage(stage) if stage else 0) or [_NO_TASK]:
+        yield task, job
 
 
-def _commit(_: object, job: Job) -> int:
-    workers_of(job).finish()
+def _run_task(group: Any, name: str, workers: WorkersOf) -> HandedOn:
+    """Run a task. Only the first hands the job on, so that the next stage gets one copy."""
+    task, job = group[0], received(group)[0]
+    if task != _NO_TASK and (stage := _stage_named(job, name)):
+        workers(job).run_task(stage, task)
+    return handed_on(job if task in (0, _NO_TASK) else None)
+
+
+def _commit(group: Any) -> int:
+    workers_of(received(group)[0]).finish()
     return 0

@@ -4,21 +4,22 @@ import argparse
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from gramshard.pipelines.engine import dask_clusters
 from gramshard.pipelines.engine.job import Job
 from gramshard.pipelines.engine.progress import watching_cluster
-from gramshard.pipelines.engine.workers import FAILURE_FILE, local_workers
-from gramshard.runtime.errors import GramshardError, RetryableError, UsageError, UserCodeError
+from gramshard.pipelines.engine.workers import FAILURE_FILE, local_workers, recorded_failure
+from gramshard.runtime.errors import GramshardError, RetryableError, UsageError
 from gramshard.runtime.progress import Progress
 
 # Beam's other embedded modes listen on every interface, and its DirectRunner downloads Prism.
 _EMBEDDED = re.compile(r"(.*\.)?((switching)?direct|fnapi)(runner)?", re.IGNORECASE)
 _DASK = re.compile(r"(.*\.)?dask(runner)?", re.IGNORECASE)
 _PORTABLE = re.compile(r"(.*\.)?(flink|spark|portable)(runner)?", re.IGNORECASE)
+_ON_THIS_MACHINE = re.compile(r".*(Direct|Prism|Interactive)Runner")  # by the name of its class
 _PORTABLE_DEFAULTS = (
     "--sdk_worker_parallelism=0",  # as many Python processes as the runner finds cores, not one
     "--job_server_jvm_property=-Xrs",  # or the job server's JVM would unblock Ctrl-C
@@ -61,6 +62,15 @@ class Runner:
         if options:
             runner._check_options()
         return runner
+
+    @classmethod
+    def of_pipeline(cls, pipeline: Any) -> "Runner":
+        """Return the runner of another program's pipeline, to tell where its workers are."""
+        name, options = type(pipeline.runner).__name__, pipeline.options.get_all_options()
+        if _DASK.fullmatch(name):
+            in_file = dask_clusters.address_in(options.get("scheduler_file"))
+            return cls(name, (), 0, options.get("address") or in_file)
+        return cls("DirectRunner" if _ON_THIS_MACHINE.fullmatch(name) else name, (), 0, None)
 
     @property
     def is_dask(self) -> bool:
@@ -136,10 +146,8 @@ def _as_cluster_error(job: Job, runner: str) -> Iterator[None]:
     except GramshardError as error:
         raise type(error)(str(error).partition(" [while running")[0]) from error
     except Exception as error:
-        with suppress(RetryableError):  # there is no file unless a step failed permanently
-            message = job.load_bytes(FAILURE_FILE).decode()
-            has_traceback = "\nTraceback (most recent call last):\n" in message
-            raise (UserCodeError if has_traceback else GramshardError)(message) from error
+        if failure := recorded_failure(job):
+            raise failure from error
         lines = str(error).strip().splitlines() or [""]
         raise RetryableError(
             f"The job failed on {runner}: {type(error).__name__}: {lines[-1]} "

@@ -12,6 +12,7 @@ from gramshard.pipelines.engine.job import Job, WorkFileError
 from gramshard.pipelines.engine.markers import DONE_FOLDER
 from gramshard.runtime.errors import GramshardError, RetryableError, StorageError
 from gramshard.storage.files import checksum
+from gramshard.storage.output_guard import locked_folder
 from gramshard.storage.paths import AnyPath, children, remove_tree
 
 VERSIONS_FILE = "versions.json"
@@ -54,6 +55,14 @@ def tidy_after_earlier_job(job: Job) -> None:
         if job.work.exists():
             with job.output.locked():
                 _tidy(job)
+
+
+def end_work(job: Job, has_failed: bool) -> None:
+    """Clean up after a job that ran without the output's lock. It is safe to repeat."""
+    _discard(job, job.work)
+    if not has_failed:
+        with suppress(GramshardError), locked_folder(job.output.root):
+            _tidy(job)
 
 
 def start_work(job: Job, first_files: Mapping[str, bytes]) -> None:

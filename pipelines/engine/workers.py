@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from gramshard.pipelines.engine import tasks
 from gramshard.pipelines.engine.job import Job
 from gramshard.pipelines.engine.stages import Stage
-from gramshard.runtime.errors import GramshardError, RetryableError
+from gramshard.runtime.errors import GramshardError, RetryableError, UserCodeError
 from gramshard.runtime.processes import ProcessPool, process_pool
 from gramshard.runtime.progress import Progress
 from gramshard.storage.files import as_unicode
@@ -36,16 +36,42 @@ class Workers:
         self._run(tasks.finish)
 
     def _run(self, step: Callable[..., T], *arguments: Any) -> T | None:
-        """Run a step, and record a permanent error in a work file.
-
-        Most runners pass an error on only as text, which loses its type.
-        """
+        """Run a step, and record a permanent error in a work file."""
         try:
             return step(self._job, *arguments)
         except GramshardError as error:
             if not isinstance(error, RetryableError):
-                self._job.save_bytes(FAILURE_FILE, as_unicode(str(error)).encode())
+                record_failure(self._job, error)
             raise
+
+
+class DrainingWorkers(Workers):
+    """Skips every step after a permanent error, so that a later step can clean up and raise it.
+
+    This is for a job inside another program's pipeline, where no driver cleans up after it.
+    """
+
+    def _run(self, step: Callable[..., T], *arguments: Any) -> T | None:
+        try:
+            return None if self._job.has(FAILURE_FILE) else super()._run(step, *arguments)
+        except RetryableError:
+            raise
+        except GramshardError:
+            return None
+
+
+def record_failure(job: Job, error: GramshardError) -> None:
+    """Save a permanent error. Most runners pass an error on only as text, which loses its type."""
+    job.save_bytes(FAILURE_FILE, as_unicode(str(error)).encode())
+
+
+def recorded_failure(job: Job) -> GramshardError | None:
+    """Return the permanent error of one of the job's steps, or None if there was none."""
+    with suppress(RetryableError):
+        message = job.load_bytes(FAILURE_FILE).decode()
+        has_traceback = "\nTraceback (most recent call last):\n" in message
+        return (UserCodeError if has_traceback else GramshardError)(message)
+    return None
 
 
 class _PooledWorkers(Workers):

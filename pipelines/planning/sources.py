@@ -36,6 +36,18 @@ class FileState(NamedTuple):
         return checksum(json.dumps([self.size, [value for _, value in self.stamps]]).encode())
 
 
+class StagedFile(NamedTuple):
+    """A temporary file of rows that came from elsewhere. Its path and its age mean nothing."""
+
+    name: str  # what the manifest calls it
+    size: int
+    checksum: str
+
+    @property
+    def state(self) -> FileState:
+        return FileState(self.size, [(self.name, self.checksum)])
+
+
 class Input(Struct):
     """One input file, as the read tasks need it."""
 
@@ -43,14 +55,14 @@ class Input(Struct):
     path: PathField  # as the workers find it
     split: str
     bytes: int
-    digest: str
+    digest: str | None  # None for a staged file, which a retry may write again
     limit: int | None  # this file's share of `--limit`
     may_be_empty: bool  # it came with a folder or a glob
     label: str | None  # the label of all its rows, from `LABEL=FILE`
 
     def has_changed(self) -> bool:
         path = as_path(str(self.path))
-        return not path.exists() or FileState.of(path).digest != self.digest
+        return not path.exists() or self.digest not in (None, FileState.of(path).digest)
 
 
 class ReadTask(Struct):
