@@ -28,6 +28,7 @@ from gramshard.storage.paths import AnyPath
 
 T = TypeVar("T")
 R = TypeVar("R")
+Texts = Any  # a table in memory, or an iterable of strings or of tuples of strings
 
 BATCH_ROWS = 4_096
 _MAX_PROBABILITIES = 2**22  # held at once, however many labels there are
@@ -103,9 +104,13 @@ class BaseClassifier(ABC):
             for prediction in classifier.predict(["a fine film", "dull"], top_k=2):
                 print(prediction.label, prediction.probability)
         """
-        rows = field_batches(texts, len(self.columns.text) if self.columns else 1)
+        rows = self.field_batches(texts)
         batches = self.map(lambda x: self.predict_fields(x, top_k, threshold), rows)
         return list(chain.from_iterable(batches))
+
+    def field_batches(self, texts: Texts) -> Iterator[list[pa.StringArray]]:
+        """Yield a caller's rows in batches, as one array for each of the model's text columns."""
+        return field_batches(texts, len(self.columns.text) if self.columns else 1)
 
     def predict_fields(
         self, fields: Sequence[pa.StringArray], top_k: int = 1, threshold: float | None = None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from gramshard.inference.base_classifier import BATCH_ROWS, text_batches
+from gramshard.inference.base_classifier import BATCH_ROWS, Texts, text_batches
 from gramshard.inference.base_classifier import BaseClassifier as BaseClassifier
 from gramshard.inference.fasttext.classifier import FastTextClassifier as FastTextClassifier
 from gramshard.inference.fasttext.detection import is_fasttext_file
@@ -58,10 +58,14 @@ class Classifier(BaseClassifier):
         self._uses_torch = self.manifest.needs_torch(device)
         self.backend = self._torch_backend(None) if self._uses_torch else LinearBackend(stored)
 
-    def sentence_vectors(self, texts: Iterable[str]) -> Array:
-        """Return each text's vector, which is the output layer's input, as [texts, width]."""
-        batches = list(text_batches(texts)) or [string_array([])]
-        encoded = (self.encode(self.rewritten([batch])) for batch in batches)
+    def sentence_vectors(self, texts: Texts) -> Array:
+        """Return each text's vector, which is the output layer's input, as [texts, width].
+
+        It takes whatever `predict` takes.
+        """
+        no_rows = [string_array([])] * len(self.manifest.columns.text)
+        batches = list(self.field_batches(texts)) or [no_rows]
+        encoded = (self.encode(self.rewritten(fields)) for fields in batches)
         return np.concatenate([self.backend.features(*ids) for ids in encoded])
 
     def word_vectors(self, words: Iterable[str]) -> Array:
@@ -84,6 +88,11 @@ class Classifier(BaseClassifier):
             places = np.arange(len(words) + 1)
             tokens = Ragged((start + places[:-1]).astype(np.int32), places)
             yield words, self.backend.word_vectors(tokens, Ragged.empty(len(words), np.int32))
+
+    def rewritten(self, fields: Sequence[pa.StringArray]) -> Sequence[pa.StringArray]:
+        # A transform would fill up a lone text to a pair, which the tokenizer must refuse.
+        is_unpaired = self.manifest.text.pair and len(fields) != 2
+        return fields if is_unpaired else super().rewritten(fields)
 
     def encode(self, fields: Sequence[pa.StringArray]) -> tuple[Ragged, Ragged]:
         """Return the rows' token ids and n-gram ids, encoded exactly as the training rows were."""
