@@ -78,7 +78,7 @@ def test_a_gpu_serves_the_predictions_that_a_cpu_does(trained, name):
 @pytest.mark.parametrize("name", ["fasttext", "hierarchical", "bag", "bilstm", "bert"])
 def test_it_learns_in_bf16(datasets, tmp_path, name):
     dataset = datasets[MODELS[name][0]]
-    train(dataset.root, tmp_path, device="cuda", precision="bf16", **settings_of(name))
+    train(dataset.root, tmp_path, device="cuda", **settings_of(name) | {"precision": "bf16"})
     assert evaluate(tmp_path, dataset.root, device="cuda").accuracy > 0.9
 
 

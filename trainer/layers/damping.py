@@ -19,6 +19,7 @@ from gramshard.runtime.ragged import Array
 _ROWS_IN_AN_EPOCH = 24  # all of a row's copies together step at most as far as this many rows
 _FREE_COPIES = 1  # not damped, since common words give an ordinary row about one copy in a batch
 _SAMPLED = 32  # about this many of a row's features are sampled, at even intervals
+_SUMMED_ROWS = 4  # with more rows that share a feature, it steps as far as this many would
 _TINY = 1e-12
 
 
@@ -81,3 +82,20 @@ def _damp(ids: Ints, weights: Floats, offsets: Ints, by_id: OutMatrix, factors: 
     for row in range(len(factors)):
         for at in _sample(offsets, row):
             by_id[np.uint32(ids[at]), 1] = 0
+
+
+class Averaging:
+    """Averages the steps of the rows that share a feature, where SGD would sum them.
+
+    A squared loss has unbounded gradients, so summed steps that overshoot would then diverge.
+    """
+
+    def __init__(self, ids: int) -> None:
+        self._counts = torch.zeros(ids)  # of each id in the batch, and 0 between calls
+
+    def __call__(self, ids: Tensor) -> Tensor:
+        """Return a factor from 0 to 1 for the step of each of a global batch's ids."""
+        counts = self._counts = self._counts.to(ids.device)
+        found = counts.index_add_(0, ids, counts.new_ones(len(ids))).index_select(0, ids)
+        counts.index_fill_(0, ids.long(), 0)
+        return (_SUMMED_ROWS / found).clamp(max=1)

@@ -14,7 +14,7 @@ from torch.nn.functional import embedding_bag
 
 from gramshard.inference.bags import Bags
 from gramshard.trainer.distributed.collectives import all_gather_concat
-from gramshard.trainer.layers.damping import Damping
+from gramshard.trainer.layers.damping import Averaging, Damping
 
 _CACHE_LINE = 16  # floats in a cache line
 
@@ -51,6 +51,7 @@ class SparseEmbedding(nn.Module):
         self.weight = nn.Parameter(aligned.view(ids, dim))
         self.world_size = 1
         self.damping: Damping | None = None
+        self.averaging: Averaging | None = None
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         """Return each id's embedding, shaped `[*ids.shape, dim]`."""
@@ -70,7 +71,11 @@ class _SumEmbeddings(torch.autograd.Function):
         ctx: Any, table: torch.Tensor, bags: TensorBags, layer: SparseEmbedding
     ) -> torch.Tensor:
         ctx.bags, ctx.shape = bags, table.shape
-        ctx.world_size, ctx.damping = layer.world_size, layer.damping
+        ctx.world_size, ctx.damping, ctx.averaging = (
+            layer.world_size,
+            layer.damping,
+            layer.averaging,
+        )
         ids, weights, offsets = bags
         table = table.detach()  # this selects the kernel that keeps nothing for a backward pass
         return embedding_bag(
@@ -89,6 +94,8 @@ class _SumEmbeddings(torch.autograd.Function):
         gradients = gradients.view(-1, ctx.shape[1])
         if ctx.damping:
             gradients = gradients * ctx.damping(ids, weights, lengths, rows)[:, None]
+        if ctx.averaging:
+            weights = weights * ctx.averaging(ids)
         values = gradients.index_select(0, rows).mul_(weights[:, None])
         gradient = torch.sparse_coo_tensor(ids[None], values, ctx.shape, check_invariants=False)
         return gradient, None, None

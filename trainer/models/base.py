@@ -1,5 +1,6 @@
 """`Model` and `Spec`: what training, checkpoints, `eval` and `predict` need from a model."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -192,6 +193,11 @@ class Model(nn.Module):
         Each row is then encoded once, and its vector is reused in every epoch.
         """
         return False
+
+    @property
+    def max_row_weight(self) -> float:
+        """The most that a row weighs in a training step, as a multiple of the mean weight."""
+        return math.inf
 
     def optimizer(self) -> Optimizer:
         """Return the optimizer. By default it is the one that the `optimizer` setting names."""

@@ -1,9 +1,9 @@
 """The fastText model, which is the default."""
 
-import math
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,21 +13,18 @@ from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.shards.loaded_rows import LoadedRows
 from gramshard.schemas.train_settings import TrainSettings
-from gramshard.trainer.layers.damping import Damping
+from gramshard.trainer.layers.damping import Averaging, Damping
 from gramshard.trainer.layers.heads import Softmax
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding, TensorBags
 from gramshard.trainer.models.base import FusedStep, Model, Spec, Tensors
+from gramshard.trainer.models.fasttext_defaults import default_settings
 from gramshard.trainer.models.feature_weights import FeatureCounts, feature_weights
 from gramshard.trainer.optim.fused_step import FusedSGD
 from gramshard.trainer.optim.optimizers import Optimizer
 from gramshard.trainer.optim.sparse_sgd import SparseSGD
 
-# These were all tuned on validation rows: see docs/models.md.
-_BATCH_SIZE = 256
-_EPOCHS, _SMALL_CORPUS_EPOCHS, _SMALL_CORPUS_ROWS = 5, 15, 3_000
-_ADAM_LR = 0.02
-_REFIT_TOKENS, _REFIT_PROBABILITIES = 5_000_000, 2**22
-_SAMPLED_TOKENS = 3_000_000  # character n-grams are counted in about this many
+_SAMPLED_TOKENS = 3_000_000  # what the build did not count is counted in about this many
+_MAX_WEIGHT, _MAX_REGRESSION_WEIGHT = 24, 4  # a heavier row's own step would overshoot
 _TABLE_FLOATS, _HEAD_FLOATS = 2**26, 2**18  # `dim` exceeds 128 only within these sizes
 _GPU_HEAD_FLOATS = 2**17  # with a smaller linear layer CPUs are quicker: see docs/performance.md
 
@@ -40,31 +37,7 @@ class FastText(Model):
 
     @classmethod
     def defaults(cls, settings: TrainSettings, manifest: Manifest) -> dict[str, Any]:
-        labels, train = max(len(manifest.trained_labels), 1), manifest.splits["train"]
-        # A plain mean's gradients are too small for SGD at these learning rates. None means SGD.
-        optimizer = settings.optimizer or ("adam" if settings.feature_weights is False else None)
-        sgd_lr = round(min(max(math.sqrt(labels) / 4, 0.5), 4.0), 2)
-        affordable = min(_TABLE_FLOATS // manifest.vocab.size, _HEAD_FLOATS // labels) // 16 * 16
-        widest = max(affordable, 128) if settings.loss == "softmax" else 128
-        defaults = {
-            "epochs": _SMALL_CORPUS_EPOCHS if train.rows < _SMALL_CORPUS_ROWS else _EPOCHS,
-            "batch_size": _BATCH_SIZE,
-            "optimizer": optimizer,
-            "lr": sgd_lr if optimizer in (None, "sgd") else _ADAM_LR,
-            "dim": min(max(labels, 16), widest),
-            **dict.fromkeys(("feature_weights", "margin", "refit")),
-        }
-        if not (manifest.folds and optimizer in (None, "sgd") and settings.loss == "softmax"):
-            return defaults
-        valid_rows = manifest.splits["valid"].rows if "valid" in manifest.splits else 0
-        is_cheap = train.tokens <= _REFIT_TOKENS and valid_rows * labels <= _REFIT_PROBABILITIES
-        refits = manifest.folds.may_refit and is_cheap if settings.refit is None else settings.refit
-        defaults["refit"] = refits or None
-        # A margin makes a model overconfident, so there must be rows to calibrate it on.
-        if settings.margin != 0 and (refits or valid_rows) and not manifest.settings.is_regression:
-            several = manifest.settings.labels == "several"
-            defaults |= {"margin": 3.0, "lr": 4.0} if several else {"margin": 2.0, "lr": 2 * sgd_lr}
-        return defaults
+        return default_settings(settings, manifest)
 
     @classmethod
     def gains_from_gpu(cls, settings: TrainSettings, manifest: Manifest) -> bool:
@@ -80,11 +53,17 @@ class FastText(Model):
         self.register_buffer("feature_weights", torch.zeros(spec.vocabulary.size))
         self.table = SparseEmbedding(spec.vocabulary.size, spec.settings.dim)
         self.head = spec.head(spec.settings.dim)
+        has_full_rank = spec.labels <= spec.settings.dim
+        if self._is_sgd and has_full_rank and (spec.settings.margin or self._is_regression):
+            # The table alone can express any linear model, and these losses would grow the head.
+            self.head.requires_grad_(False)
 
     def initialize(self, dataset: Dataset) -> list[str]:
-        spec, train = self.spec, dataset.split("train")
-        counts = FeatureCounts.stored_in(spec.vocabulary, train.rows)
-        if spec.vocabulary.subwords:
+        vocabulary, train = self.spec.vocabulary, dataset.split("train")
+        counts = FeatureCounts.stored_in(vocabulary, train.rows)
+        if self._is_regression:  # the build has no classes to contrast
+            counts = FeatureCounts(train.rows, np.zeros(0), np.zeros(0))
+        if len(counts.documents) < vocabulary.size:
             blocks = dataset.blocks("train")[:: max(train.tokens // _SAMPLED_TOKENS, 1)]
             sample = LoadedRows.from_blocks(list(dataset.read_blocks("train", blocks)))
             counts = counts.extended(self.count_features(sample))
@@ -94,7 +73,13 @@ class FastText(Model):
     def count_features(self, rows: LoadedRows) -> FeatureCounts:
         """Return the statistics that these rows give each id."""
         ids = rows.tokens.joined(self._features.with_subwords(rows.tokens, rows.bigrams))
-        return FeatureCounts.of_rows(ids, rows.labels, self.spec.vocabulary, self.spec.labels)
+        if not self._is_regression:
+            return FeatureCounts.of_rows(ids, rows.labels, self.spec.vocabulary, self.spec.labels)
+        targets = rows.columns["target"].to_numpy()
+        is_high = Ragged(
+            (targets > targets.mean(dtype=float)).astype(np.int32), np.arange(len(ids) + 1)
+        )
+        return FeatureCounts.of_rows(ids, is_high, self.spec.vocabulary, 2)
 
     @torch.no_grad()
     def reset(self, counts: FeatureCounts) -> None:
@@ -103,7 +88,9 @@ class FastText(Model):
         weights = feature_weights(counts, spec.vocabulary, spec.labels)
         self.feature_weights.copy_(torch.from_numpy(weights))
         self.table.weight.zero_()
-        if self._is_sgd and spec.settings.feature_weights is not False:
+        if self._is_sgd and self._is_regression:
+            self.table.averaging = Averaging(len(self.table.weight))
+        elif self._is_sgd and spec.settings.feature_weights is not False:
             self.table.damping = Damping(counts.documents)
         torch.default_generator.manual_seed(spec.settings.seed)
         if spec.settings.feature_weights is not False or not isinstance(self.head, Softmax):
@@ -122,6 +109,16 @@ class FastText(Model):
 
     def fused_step(self) -> FusedStep | None:
         return FusedSGD(self.table, self.head) if self._is_sgd else None
+
+    @property
+    def max_row_weight(self) -> float:
+        if not self._is_sgd:
+            return super().max_row_weight
+        return _MAX_REGRESSION_WEIGHT if self._is_regression else _MAX_WEIGHT
+
+    @property
+    def _is_regression(self) -> bool:
+        return self.spec.task == "regression"
 
     @property
     def _is_sgd(self) -> bool:

@@ -13,7 +13,7 @@ from gramshard.text.ngram_counts import count_multi_label, count_ngrams, log_rat
 # Chosen on held-out rows: see docs/models.md.
 _CONTRAST_FLOOR = 0.1  # lets an n-gram that is even across classes still count a little
 _CONTRAST_CAP = 1.5  # per doubling of the labels; a rare n-gram can exceed it by chance
-_SUBWORD_SHARE = 0.35  # a word has about twenty character n-grams
+_SUBWORD_SHARE = 0.5  # a word has about twenty character n-grams
 
 
 class FeatureCounts(NamedTuple):
@@ -49,7 +49,6 @@ class FeatureCounts(NamedTuple):
         ]
         shares = np.array(label_rows)[label] / rows
         np.maximum.at(contrast, ngram, log_ratios(in_label, documents[ngram], shares))
-        documents[: vocabulary.reserved] = 0
         return cls(rows, documents, contrast)
 
     def extended(self, sample: "FeatureCounts") -> "FeatureCounts":
@@ -62,7 +61,7 @@ class FeatureCounts(NamedTuple):
 
 
 def feature_weights(counts: FeatureCounts, vocabulary: Vocabulary, labels: int) -> Array:
-    """Return each id's weight. It is zero for an id that no training row holds."""
+    """Return each id's weight. It is zero for a reserved id, and one that no training row holds."""
     labels = max(labels, 2)  # a single label is contrasted with its absence
     idf = 1 + np.log((1 + counts.rows) / (1 + counts.documents))
     contrast = np.minimum(counts.contrast, _CONTRAST_CAP * math.log2(labels))
@@ -72,4 +71,5 @@ def feature_weights(counts: FeatureCounts, vocabulary: Vocabulary, labels: int) 
     weights = idf ** (1 + 0.5 * breadth) * np.sqrt(contrast + _CONTRAST_FLOOR)
     weights[vocabulary.first_bigram : len(vocabulary)] *= 1 - 0.3 * breadth
     weights[len(vocabulary) :] *= _SUBWORD_SHARE
+    weights[: vocabulary.reserved] = 0
     return np.asarray(np.where(counts.documents > 0, weights, 0), np.float32)

@@ -36,7 +36,7 @@ class FusedSGD:
 
     def __init__(self, table: SparseEmbedding, head: Head) -> None:
         self._table, self._ranks, self._head = table.weight.detach().numpy(), table.world_size, head
-        self._damping = table.damping
+        self._damping, self._averaging = table.damping, table.averaging
         self._team = ThreadTeam(max(torch.get_num_threads() - prefetch_threads(), 1))
 
     def __call__(
@@ -53,6 +53,9 @@ class FusedSGD:
             loss, gradients = step_head(self._head, sums, arrays, lr, decay)
             if self._damping:
                 gradients *= self._damping.of_bags(bags)[:, None]
+            if self._averaging:
+                factors = self._averaging(torch.from_numpy(bags.ids)).numpy()
+                bags = bags._replace(weights=bags.weights * factors)
             self._add(bags, gradients * np.float32(-lr * decay))
         return torch.tensor(loss / self._ranks, dtype=torch.float64)
 
@@ -109,7 +112,10 @@ def _step_linear(
     scores = sums @ weight.T
     scores += bias
     loss = _TO_GRADIENTS[type(head)](scores, head.margins.numpy(), *targets)
-    gradients, weight_gradient, bias_gradient = scores @ weight, scores.T @ sums, scores.sum(axis=0)
+    gradients = scores @ weight
+    if not head.weight.requires_grad:
+        return loss, gradients
+    weight_gradient, bias_gradient = scores.T @ sums, scores.sum(axis=0)
     norm = math.hypot(_norm(weight_gradient.ravel()), _norm(bias_gradient))
     step_size = head_lr(lr, norm) * decay
     weight -= np.multiply(weight_gradient, step_size, out=weight_gradient)

@@ -26,12 +26,14 @@ class SparseSGD(Optimizer):
     sums_rows = True
 
     def __init__(self, table: SparseEmbedding, head: Head) -> None:
-        self._table, self._head = table.weight, list(head.parameters())
+        self._table, self._head = table.weight, [x for x in head.parameters() if x.requires_grad]
 
     @torch.no_grad()
     def step(self, lr: float, decay: float) -> None:
         assert self._table.grad is not None
         self._table.add_(self._table.grad, alpha=-lr * decay)
+        if not self._head:
+            return
         gradients = [merged_gradient(parameter) for parameter in self._head]
         norm = nn.utils.get_total_norm(gradients)
         # This is `head_lr` computed on the device, so that the host need not wait for the norm.

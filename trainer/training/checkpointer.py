@@ -138,7 +138,9 @@ class Checkpointer:
 def _version_needed(source: Manifest, settings: TrainSettings, decision: DecisionRule) -> int:
     """Return the lowest format version whose readers give this release's answers."""
     features = {*source.features} - {EMPTY_LABEL_SETS, REWRITTEN_TEXT}
-    has_new_encoder = settings.model_entry.needs_encoder and settings.pooling
+    has_new_encoder = settings.model_entry.needs_encoder and (
+        settings.pooling or settings.precision == "auto"
+    )
     if features or has_new_encoder or settings.refit or decision != DecisionRule():
         return 5
     if REWRITTEN_TEXT in source.features:

@@ -1,5 +1,6 @@
 """Prepare batches ahead of the step, and copy them to the device while it computes."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -74,7 +75,9 @@ def prefetch(
     def prepare(batch: Batch) -> PreparedBatch:
         inputs, targets = model.example(batch, epoch)
         if mean_weight:
-            targets = targets[0], targets[1] * batch.weights / mean_weight, *targets[2:]
+            most = math.inf if epoch is None else model.max_row_weight
+            weights = (batch.weights / mean_weight).clamp(max=most)
+            targets = targets[0], targets[1] * weights, *targets[2:]
         if encoded is not None:
             inputs = (torch.tensor(encoded[batch.rows.numpy()]),)
         if device.type != "cuda":

@@ -12,7 +12,7 @@ from gramshard.schemas.vocabulary import RESERVED
 _LENGTHS = (2, 5)
 _IDS_PER_WORD, _FEWEST_IDS, _MOST_IDS = 8, 8_000, 2_000_000
 # Character n-grams make training about five times as slow. These say where they are worth that.
-_SMALL_CORPUS_TOKENS = 3_000_000
+_TINY_CORPUS_TOKENS, _SMALL_CORPUS_TOKENS = 300_000, 3_000_000
 _SHORT_ROW_TOKENS, _LONG_ROW_TOKENS = 32, 128
 _RARE_SHARE = 0.03
 
@@ -33,13 +33,17 @@ def subword_metadata(job: BuildJob, tokens: pa.Table, ngrams: int) -> dict[str, 
     ids = min(ids, settings.max_vocab - len(RESERVED) - ngrams)
     if settings.pretrained or settings.ngrams == 1 or ids < _FEWEST_IDS or not train.tokens:
         return {}
-    reason = _reason(train.first_rows[-1], train.tokens, unknown)
+    reason = _reason(train.first_rows[-1], train.tokens, unknown, bool(spans))
     return {"subwords": [*_LENGTHS, ids, *spans], "subwords_reason": reason} if reason else {}
 
 
-def _reason(rows: int, tokens: int, unknown: int) -> str | None:
-    if unknown >= _RARE_SHARE * tokens and tokens <= _LONG_ROW_TOKENS * rows:
-        return "many words are rare"
+def _reason(rows: int, tokens: int, unknown: int, is_unspaced: bool) -> str | None:
+    is_small, is_long = tokens <= _SMALL_CORPUS_TOKENS, tokens > _LONG_ROW_TOKENS * rows
     if tokens <= _SHORT_ROW_TOKENS * rows:
         return "the texts are short"
-    return "the corpus is small" if tokens <= _SMALL_CORPUS_TOKENS else None
+    if unknown >= _RARE_SHARE * tokens and (is_small or not is_long):
+        return "many words are rare"
+    if is_small and is_unspaced:
+        return "a script has no spaces"
+    is_tiny = tokens <= _TINY_CORPUS_TOKENS
+    return "the corpus is small" if is_tiny or (is_small and not is_long) else None

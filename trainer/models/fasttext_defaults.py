@@ -1,0 +1,59 @@
+"""The fastText model's default settings. All were tuned on held-out rows: see docs/models.md."""
+
+import math
+from typing import Any
+
+from gramshard.schemas.manifest import Manifest
+from gramshard.schemas.train_settings import TrainSettings
+
+_BATCH_SIZE = 256
+_EPOCHS, _SMALL_CORPUS_EPOCHS, _SMALL_CORPUS_ROWS = 5, 15, 3_000
+_ADAM_LR, _REGRESSION_LR = 0.02, 0.3
+_TABLE_FLOATS, _HEAD_FLOATS = 2**26, 2**18  # `dim` exceeds 128 only within these sizes
+_MOST_FULL_RANK_LABELS = 1_024
+_REFIT_TOKENS, _REFIT_PROBABILITIES = 5_000_000, 2**22
+_CHEAP_EPOCH = 20_000_000  # tokens times `dim`
+
+
+def default_settings(settings: TrainSettings, manifest: Manifest) -> dict[str, Any]:
+    labels, train = max(len(manifest.trained_labels), 1), manifest.splits["train"]
+    # A plain mean's gradients are too small for SGD at these learning rates. None means SGD.
+    optimizer = settings.optimizer or ("adam" if settings.feature_weights is False else None)
+    affordable = min(_TABLE_FLOATS // manifest.vocab.size, _HEAD_FLOATS // labels) // 16 * 16
+    widest = max(affordable, 128) if settings.loss == "softmax" else 128
+    defaults = {
+        "epochs": _SMALL_CORPUS_EPOCHS if train.rows < _SMALL_CORPUS_ROWS else _EPOCHS,
+        "batch_size": _BATCH_SIZE,
+        "optimizer": optimizer,
+        "lr": _sgd_lr(labels) if optimizer in (None, "sgd") else _ADAM_LR,
+        "dim": min(max(labels, 16), widest),
+        **dict.fromkeys(("feature_weights", "margin", "refit")),
+    }
+    if manifest.settings.is_regression and optimizer in (None, "sgd"):
+        defaults |= {"epochs": _EPOCHS, "lr": _REGRESSION_LR}
+    if not (manifest.folds and optimizer in (None, "sgd") and settings.loss == "softmax"):
+        return defaults
+    valid_rows = manifest.splits["valid"].rows if "valid" in manifest.splits else 0
+    is_cheap = train.tokens <= _REFIT_TOKENS and valid_rows * labels <= _REFIT_PROBABILITIES
+    refits = manifest.folds.may_refit and is_cheap if settings.refit is None else settings.refit
+    defaults["refit"] = refits or None
+    # A margin makes a model overconfident, so there must be rows to calibrate it on.
+    if settings.margin != 0 and (refits or valid_rows) and not manifest.settings.is_regression:
+        defaults |= _with_margin(manifest, labels, defaults["dim"])
+    return defaults
+
+
+def _with_margin(manifest: Manifest, labels: int, dim: Any) -> dict[str, Any]:
+    train = manifest.splits["train"]
+    if labels <= min(_TABLE_FLOATS // manifest.vocab.size, _MOST_FULL_RANK_LABELS):
+        dim = max(dim, labels)
+    return {
+        "margin": 3.0 if manifest.settings.labels == "several" else 2.0,
+        "epochs": 8 if train.tokens * dim <= _CHEAP_EPOCH else _EPOCHS,
+        "lr": min(round(1.5 * _sgd_lr(labels), 2), 4.0),
+        "dim": dim,
+    }
+
+
+def _sgd_lr(labels: int) -> float:
+    return round(min(max(math.sqrt(labels) / 4, 0.5), 4.0), 2)
