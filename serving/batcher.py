@@ -24,6 +24,7 @@ from gramshard.serving.requests import PredictRequest
 Answer = bytes | HTTPException
 
 _BATCH_TEXTS, _BATCH_BYTES = 256, 2**20  # a batch takes no more requests once it has either
+_INLINE_BYTES = 2**15  # this takes a quick model milliseconds, and the thread would add a tenth
 MAX_WAITING_BYTES = 2**26
 _QUIET_TURNS = 3  # the event loop takes two from a request's arrival to `submit`
 _as_json = partial(orjson.dumps, default=vars, option=orjson.OPT_PASSTHROUGH_DATACLASS)
@@ -31,7 +32,7 @@ _logger = logging.getLogger(__name__)
 
 
 class Batcher:
-    """Runs the model on a thread, so that the server still answers other calls meanwhile."""
+    """Predicts a batch at a time. A slow one runs on a thread, so other calls are still answered."""
 
     def __init__(self, model: LiveModel) -> None:
         self._model, self._thread = model, ThreadPoolExecutor(1, "gramshard-predict")
@@ -52,11 +53,17 @@ class Batcher:
     async def _drain(self) -> None:
         while await self._gather():
             requests, futures = zip(*self._next_batch(), strict=True)
-            work = self._thread.submit(answer_all, self._model.current.classifier, requests)
-            for future, answer in zip(futures, await asyncio.wrap_future(work), strict=True):
+            for future, answer in zip(futures, await self._answer(requests), strict=True):
                 if not future.cancelled():
                     future.set_result(answer)
         self._task = None
+
+    async def _answer(self, requests: Sequence[PredictRequest]) -> list[Answer]:
+        model = self._model.current
+        if model.is_quick and sum(request.size for request in requests) <= _INLINE_BYTES:
+            return answer_all(model.classifier, requests)
+        work = self._thread.submit(answer_all, model.classifier, requests)
+        return await asyncio.wrap_future(work)
 
     async def _gather(self) -> bool:
         """Let the event loop read what has arrived, and return whether anything is waiting.

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from gramshard.inference.classifier import BaseClassifier, load_model
+from gramshard.inference.classifier import BaseClassifier, Classifier, load_model
 from gramshard.runtime.messages import printable
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.serving import metrics
@@ -25,6 +25,7 @@ class Loaded(NamedTuple):
 
     classifier: BaseClassifier
     version: str
+    is_quick: bool  # whether it runs without torch, and without any code of the user's
 
 
 class LiveModel:
@@ -38,7 +39,7 @@ class LiveModel:
             version = self._stored_version()
         except OSError:  # loading says what is missing
             version = ""
-        self.current = Loaded(self._load(), version)
+        self.current = self._load(version)
 
     def watch(self) -> NoReturn:
         is_local = isinstance(as_path(self._settings.model), Path)
@@ -54,7 +55,7 @@ class LiveModel:
             if version == self.current.version:
                 self._failed = None
             elif version != self._failed or self._is_time_to_retry():
-                self.current, self._failed = Loaded(self._load(), version), None
+                self.current, self._failed = self._load(version), None
                 metrics.RELOADED.inc()
                 _logger.info("Loaded version %s of %s.", version, name)
         except Exception as error:
@@ -76,7 +77,7 @@ class LiveModel:
             return checksum(ascii((str(path.resolve()), path.stat().st_size, stamp(path))).encode())
         return checksum((path / ModelManifest.FILE_NAME).read_bytes())
 
-    def _load(self) -> BaseClassifier:
+    def _load(self, version: str) -> Loaded:
         settings = self._settings
         classifier = load_model(settings.model, settings.code, settings.device, settings.transform)
         classifier.check_threshold(settings.threshold)
@@ -85,4 +86,7 @@ class LiveModel:
         columns = len(classifier.columns.text) if classifier.columns else 1
         classifier.predict([[x] * columns if columns > 1 else x for x in _WARM_UP_TEXTS])
         classifier.transform = transform
-        return classifier
+        uses_torch = isinstance(classifier, Classifier) and classifier.manifest.needs_torch(
+            settings.device
+        )
+        return Loaded(classifier, version, is_quick=not (uses_torch or transform))

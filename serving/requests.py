@@ -1,11 +1,12 @@
 """Reading and checking the body of `POST /predict`. No error quotes any part of it."""
 
 import asyncio
-from typing import Annotated, Any, NamedTuple
+from contextlib import closing
+from typing import Annotated, Any, NamedTuple, cast
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_model
 from starlette.exceptions import HTTPException
-from starlette.types import Receive
+from starlette.types import Message, Receive
 
 from gramshard.serving.settings import BODY_TIMEOUT_SECONDS, MAX_TOP_K, ServeSettings
 
@@ -49,12 +50,7 @@ class RequestReader:
         self._check_size(int(declared_size) if declared_size.isdigit() else 0)
         body, has_more = bytearray(), True
         while has_more:
-            try:
-                async with asyncio.timeout(BODY_TIMEOUT_SECONDS):
-                    message = await receive()
-            except TimeoutError:
-                problem = "The body stopped before its end. Check its Content-Length."
-                raise HTTPException(408, problem, {"connection": "close"}) from None
+            message = _arrived(receive) or await _awaited(receive)
             body += message.get("body", b"")
             has_more = message.get("more_body", False)
             self._check_size(len(body))
@@ -83,3 +79,22 @@ class RequestReader:
             return HTTPException(status, f'"{name}" must be {fields[str(name)].description}.')
         rule = f"The body must be an object with no other keys than {', '.join(fields)}"
         return HTTPException(422, f'{rule}, such as {{"texts": ["a fine film"]}}.')
+
+
+def _arrived(receive: Receive) -> Message | None:
+    """Return the next piece of the body if it is here, as it mostly is. That saves a timer."""
+    with closing(receive().__await__()) as call:
+        try:
+            next(call)
+        except StopIteration as done:
+            return cast(Message, done.value)
+    return None
+
+
+async def _awaited(receive: Receive) -> Message:
+    try:
+        async with asyncio.timeout(BODY_TIMEOUT_SECONDS):
+            return await receive()
+    except TimeoutError:
+        problem = "The body stopped before its end. Check its Content-Length."
+        raise HTTPException(408, problem, {"connection": "close"}) from None

@@ -119,7 +119,7 @@ def copy(source, target, names):
             sink.write((source / name).read_bytes())
 
 
-@pytest.mark.parametrize("place", ["tmp_path", "gs"])
+@pytest.mark.parametrize("place", ["tmp_path", "s3", "gs"])
 def test_only_a_whole_model_replaces_the_old_one(place, model, tmp_path, request, caplog):
     export(model, small := tmp_path / "small")
     old, new = ([x.path for x in load_model(y).manifest.files()] for y in (model, small))
