@@ -32,7 +32,7 @@ _logger = logging.getLogger(__name__)
 
 
 class Batcher:
-    """Predicts a batch at a time. A slow one runs on a thread, so other calls are still answered."""
+    """Predicts a batch at a time. A slow one runs on a thread, so that other calls go on."""
 
     def __init__(self, model: LiveModel) -> None:
         self._model, self._thread = model, ThreadPoolExecutor(1, "gramshard-predict")

@@ -40,7 +40,8 @@ class Server:
     def __init__(self, process, log):
         self.process, self.log = process, log
         wait_until(lambda: "/docs" in log.read_text() or process.poll() is not None, 120)
-        assert (found := re.search(r"http://127.0.0.1:(\d+)", log.read_text())), log.read_text()
+        found = re.search(r"http://127.0.0.1:(\d+)", log.read_text())
+        assert found, log.read_text()
         self.url, self.port = found[0], int(found[1])
 
     def call(self, path, body=None, **headers):
