@@ -107,7 +107,7 @@ def _texts_of(element: Any, names: Sequence[str]) -> list[str]:
 
 def _cells_of(row: Any, prefix: str = "") -> dict[str, Any]:
     """Return a row's values by their `name_key`. A nested field is named by its path, as `a.b`."""
-    cells = {}
+    cells: dict[str, Any] = {}
     for name, value in (fields_of(row) or {}).items():
         cells |= {name_key(f"{prefix}{name}"): value} | _cells_of(value, f"{prefix}{name}.")
     return cells

@@ -108,7 +108,7 @@ class WriteDataset(beam.PTransform):  # type: ignore[misc]
 
 def _request_of(output: StrPath, splits: list[str], settings: dict[str, Any]) -> BuildRequest:
     """Check the keywords as `build` does, and return a request that any worker can use."""
-    given = implemented_by(dict)(build)(train=(), output=output, **settings)  # type: ignore[call-overload]
+    given: Any = implemented_by(dict)(build)(train=(), output=output, **settings)
     require_unset({x: given.get(x) for x in _FOR_FILES}, "is for files, and not for a PCollection")
     for name in _FOR_OWN_PIPELINE:
         require(
@@ -117,11 +117,12 @@ def _request_of(output: StrPath, splits: list[str], settings: dict[str, Any]) ->
     for name in ("text", "label", "keep_column", "weight"):
         require_names(name, given.get(name))
     given = with_recipe(given.get("recipe"), "build", given)
-    paths = ("output", "work_dir", "label_names", "vocab_from")
+    names = ("output", "work_dir", "label_names", "vocab_from")
+    paths: dict[str, Any] = {x: as_path(given[x]).resolve() for x in names if given.get(x)}
     return BuildRequest(
         files=dict.fromkeys(splits, ()),
         settings=given | {"transform": load_transform(given.get("transform"))},
-        **{name: as_path(given[name]).resolve() for name in paths if given.get(name)},
+        **paths,
     )
 
 

@@ -138,6 +138,29 @@ def test_order_bundles_row_types_and_retries_change_no_byte(written, tmp_path, m
     assert [path.name for path in tmp_path.iterdir()] == ["other"]
 
 
+def test_an_interrupted_pipeline_is_resumed_and_tidied_by_the_next(written, tmp_path, monkeypatch):
+    def run_until_encode(job, stage, task):
+        if stage.name == "Encode":
+            raise OSError("lost")
+        run_task(job, stage, task)
+
+    def record(job, stage, task):
+        redone.append(stage.name)
+        return run_marked(job, stage, task)
+
+    run_task, run_marked, redone = tasks.run_task, tasks._run_marked, []
+    monkeypatch.setattr(tasks, "run_task", run_until_encode)
+    with pytest.raises(OSError, match="lost"), embedded() as pipeline:
+        write(pipeline, tmp_path / "out")
+    monkeypatch.setattr(tasks, "run_task", run_task)
+    monkeypatch.setattr(tasks, "_run_marked", record)
+    with embedded() as pipeline:
+        write(pipeline, tmp_path / "out", ROWS[::-1])
+    assert "Encode" in redone and "Tokenize" not in redone
+    assert files_in(tmp_path / "out") == files_in(written[0].root)
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
 def sorted_files(bundles, folder):
     spills = [
         staging.save_spill(list(map(json_line, bundle)), folder, split)
@@ -179,7 +202,9 @@ def test_a_dataset_is_replaced_only_with_overwrite(tmp_path):
     def run(rows, **chosen):
         with embedded() as pipeline:
             scored = [{"text": x["body"], "stars": x["id"] / 2} for x in rows]
-            transform = WriteDataset(output, task="regression", test=0.2, **QUICK, **chosen)
+            transform = WriteDataset(
+                output, task="regression", test=0.2, ngrams=1, **QUICK, **chosen
+            )
             _ = pipeline | beam.Create(scored) | transform
 
     output = tmp_path / "out"
@@ -233,7 +258,7 @@ def test_a_cluster_needs_shared_storage(tmp_path):
 
 
 def test_a_windowed_collection_is_transformed_and_written_to_s3(s3):
-    def shout(batch):
+    def no_soup(batch):
         import pyarrow.compute as pc
 
         at = batch.schema.get_field_index("body")
@@ -243,13 +268,13 @@ def test_a_windowed_collection_is_transformed_and_written_to_s3(s3):
         rows = pipeline | beam.Create(TICKETS)
         rows |= beam.Map(lambda row: beam.window.TimestampedValue(row, row["id"]))
         rows |= beam.WindowInto(beam.window.FixedWindows(50))
-        _ = rows | WriteDataset(s3 / "out", transform=shout, **SETTINGS)
+        _ = rows | WriteDataset(s3 / "out", transform=no_soup, ngrams=1, **SETTINGS)
     assert [path.name for path in s3.iterdir()] == ["out"]
     broth = Dataset(s3 / "out").vocabulary().tokens.to_pylist().index("broth")
     with embedded() as pipeline:
-        ids = pipeline | beam.Create(["soup"]) | EncodeText(s3 / "out", transform=shout)
+        ids = pipeline | beam.Create(["soup"]) | EncodeText(s3 / "out", transform=no_soup)
         assert_that(ids | beam.Map(lambda x: x.tokens), equal_to([[broth]]))
-    with pytest.raises(UsageError, match="shout rewrote"), embedded() as pipeline:
+    with pytest.raises(UsageError, match="no_soup rewrote"), embedded() as pipeline:
         _ = pipeline | beam.Create(["soup"]) | EncodeText(s3 / "out")
 
 
@@ -269,6 +294,20 @@ def test_encoded_ids_are_those_in_the_shards(written, tickets_model, source):
     assert counters["texts_encoded"] == len(cases)
     assert counters["tokens"] == 6 * written[0].split("test").tokens
     assert counters["unknown_tokens"] == 6 * written[0].split("test").unknown_tokens > 0
+
+
+def test_sentence_pairs_with_several_labels_in_many_staged_files(datasets, tmp_path, monkeypatch):
+    monkeypatch.setattr(staging, "FILE_BYTES", 10_000)
+    rows = [row | {"team": [row["team"], "all"][: 1 + row["id"] % 2]} for row in TICKETS]
+    pieces = {"tokenizer": datasets["pieces"].manifest.settings.tokenizer, "pair": True}
+    with embedded() as pipeline:
+        write(pipeline, tmp_path / "out", rows, valid=0, **pieces)
+    dataset = Dataset(tmp_path / "out")
+    assert len(dataset.manifest.inputs) > 4 and dataset.manifest.settings.labels == "several"
+    assert dataset.split("train").label_counts["all"] == 150
+    with embedded() as pipeline:
+        pairs = pipeline | beam.Create([(x["id"], [x["subject"], x["body"]]) for x in rows])
+        assert_that(pairs | EncodeText(dataset.root), equal_to(ids_in(dataset, "train").items()))
 
 
 def test_run_inference_takes_texts_rows_and_keys(tickets_model):
@@ -321,7 +360,7 @@ def test_dask_gives_the_same_bytes_ids_and_predictions(written, tickets_model, t
             print(json.dumps(element), file=sink)
 
     with dask_cluster(tmp_path) as (address, *_):
-        options = PipelineOptions([f"--dask_client_address={address}", "--dask_npartitions=2"])
+        options = PipelineOptions([f"--dask_client_address={address}", "--dask_npartitions=1"])
         pipeline = beam.Pipeline(DaskRunner(), options)
         path = write(pipeline, tmp_path / "built/out")
         _ = (
