@@ -13,8 +13,9 @@ import pyarrow as pa
 from gramshard.inference.evaluation.evaluators import EvalSource, score_label_sets, score_labels
 from gramshard.inference.evaluation.metrics import AnyEvaluation
 from gramshard.inference.predictions import Prediction, label_sets, top_predictions
-from gramshard.readers.cells import string_array
 from gramshard.readers.labels import label_key
+from gramshard.readers.memory.texts import BATCH_ROWS as BATCH_ROWS
+from gramshard.readers.memory.texts import Choice, Fields, field_batches
 from gramshard.readers.sniffing.columns import text_and_label
 from gramshard.readers.transform import rewrite_texts
 from gramshard.runtime.errors import require, require_at_least
@@ -30,7 +31,6 @@ T = TypeVar("T")
 R = TypeVar("R")
 Texts = Any  # a table in memory, or an iterable of strings or of tuples of strings
 
-BATCH_ROWS = 4_096
 _MAX_PROBABILITIES = 2**22  # held at once, however many labels there are
 _MAX_THREADS = 8  # one thread reads the file, and cannot feed more
 
@@ -89,7 +89,7 @@ class BaseClassifier(ABC):
 
     @naming_keywords()
     def predict(
-        self, texts: Iterable[str | Sequence[str]], top_k: int = 1, threshold: float | None = None
+        self, texts: Texts, top_k: int = 1, threshold: float | None = None, *, text: Choice = ()
     ) -> list[Prediction]:
         """Return one `Prediction` for each text, in order. Each is independent of the others.
 
@@ -98,19 +98,36 @@ class BaseClassifier(ABC):
         `labels` holds every label that reaches `threshold`, which is the model's own by default.
         A regression model takes neither setting, and its prediction has only a `score`.
 
-        A model that was trained on several text columns also takes a tuple for each row, such as
-        `(premise, hypothesis)`. One that was trained with `pair` takes nothing else.
+        `texts` is a list, a column, or a table: pandas, Polars, Arrow, a Hugging Face dataset or a
+        list of dicts. A table is read by the model's own columns, unless `text` names others. A
+        missing text counts as an empty one. A model that was trained on several text columns also
+        takes a tuple for each row, and one that was trained with `pair` needs both texts.
 
             for prediction in classifier.predict(["a fine film", "dull"], top_k=2):
                 print(prediction.label, prediction.probability)
         """
-        rows = self.field_batches(texts)
+        rows = self.field_batches(texts, text)
         batches = self.map(lambda x: self.predict_fields(x, top_k, threshold), rows)
         return list(chain.from_iterable(batches))
 
-    def field_batches(self, texts: Texts) -> Iterator[list[pa.StringArray]]:
+    @naming_keywords()
+    def predict_proba(self, texts: Texts, *, text: Choice = ()) -> Array:
+        """Return every label's probability as float32 [texts, labels], in the order of `labels`.
+
+        It takes whatever `predict` takes. A row sums to 1, unless the model is multi-label.
+
+            spam = classifier.predict_proba(frame)[:, classifier.labels.index("spam")]
+        """
+        has_classes = self.needs_labels and not self.is_regression
+        require(has_classes, "This model has no classes to give probabilities for. Use predict.")
+        rows = self.field_batches(texts, text)
+        batches = self.map(lambda fields: list(self.field_probabilities(fields)), rows)
+        no_rows = np.zeros((0, self.outputs), np.float32)
+        return np.concatenate([no_rows, *chain.from_iterable(batches)])
+
+    def field_batches(self, texts: Texts, text: Choice = ()) -> Iterator[Fields]:
         """Yield a caller's rows in batches, as one array for each of the model's text columns."""
-        return field_batches(texts, len(self.columns.text) if self.columns else 1)
+        return field_batches(texts, self.columns, self.labels, text)
 
     def predict_fields(
         self, fields: Sequence[pa.StringArray], top_k: int = 1, threshold: float | None = None
@@ -187,23 +204,4 @@ class BaseClassifier(ABC):
 
 def text_batches(texts: Iterable[str]) -> Iterator[pa.StringArray]:
     """Yield a caller's texts as Arrow arrays, after checking that they are strings."""
-    return (fields[0] for fields in field_batches(texts, 1))
-
-
-def field_batches(
-    texts: Iterable[str | Sequence[str]], columns: int
-) -> Iterator[list[pa.StringArray]]:
-    """Yield a caller's rows as one array per column. A row is a string, or `columns` of them."""
-    require(not isinstance(texts, str), 'Give a list of texts, as in predict(["..."]).')
-    # Iterating over a table would give its column names.
-    is_table = isinstance(texts, Mapping) or hasattr(type(texts), "columns")
-    require(not is_table, 'Give a list of texts and not a table, as in predict(frame["text"]).')
-    remaining = iter(texts)
-    while batch := list(islice(remaining, BATCH_ROWS)):
-        fields: Sequence[Sequence[Any]] = [batch]
-        if columns > 1 and all(isinstance(x, tuple | list) and len(x) == columns for x in batch):
-            fields = list(zip(*batch, strict=True))
-        rule = f", or each row a tuple of {columns} strings" if columns > 1 else ""
-        are_strings = all(isinstance(text, str) for field in fields for text in field)
-        require(are_strings, f"Each text must be a string{rule}.")
-        yield [string_array(list(field)) for field in fields]
+    return (fields[0] for fields in field_batches(texts))

@@ -1,26 +1,33 @@
 """The `build` function, which runs the pipeline unless its output is up to date."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from typing import Any, Literal
 
 from gramshard.pipelines.engine.markers import finished_tasks
+from gramshard.pipelines.engine.runners import Runner
 from gramshard.pipelines.engine.tasks import task_sizes
 from gramshard.pipelines.engine.work_folder import tidy_after_earlier_job, using_work_folder
-from gramshard.pipelines.launch import Files, as_names, choose_runner, local_workers
+from gramshard.pipelines.engine.workers import run_without_beam
+from gramshard.pipelines.job import BuildJob
+from gramshard.pipelines.launch import Files, choose_runner, local_workers, work_parent
 from gramshard.pipelines.planning.disk_space import check_disk_space
+from gramshard.pipelines.planning.tables import BuildInputs
 from gramshard.pipelines.request import BuildRequest, prepare
 from gramshard.pipelines.steps.tokenize import TOKENIZE
-from gramshard.readers.files.partitions import labelled_path
+from gramshard.readers.memory.tables import Table
 from gramshard.runtime.errors import RetryableError
 from gramshard.runtime.messages import counted
+from gramshard.runtime.notebook import html_figures, html_table
 from gramshard.runtime.progress import Progress
 from gramshard.schemas.keywords import implemented_by
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.recipes import with_recipe
 from gramshard.schemas.settings import (
+    SPLITS,
     BuildFiles,
     CleanMode,
     LabelMode,
@@ -51,58 +58,106 @@ class BuildSummary:
     parts_reused: int
     seconds: float
     up_to_date: bool
+    manifest: InitVar[Manifest]  # not a field, so that it stays out of the summary's JSON
+
+    def __post_init__(self, manifest: Manifest) -> None:
+        vars(self)["_manifest"] = manifest
+
+    def _repr_html_(self) -> str:
+        manifest: Manifest = vars(self)["_manifest"]
+        title = "The dataset is up to date" if self.up_to_date else f"Built in {self.seconds:.1f} s"
+        figures = {"columns": manifest.inputs[0].columns.summary(), "ids": manifest.vocab.size}
+        splits = manifest.splits.values()
+        counts = {"all rows": [x.rows for x in splits]}
+        for reason in sorted({reason for x in splits for reason in x.rejected_by_reason}):
+            counts[f"rejected: {reason}"] = [x.rejected_by_reason.get(reason, 0) for x in splits]
+        rows = [[name, *each] for name, each in counts.items()]
+        labels = [[name, *(x.label_counts[name] for x in splits)] for name in manifest.labels]
+        return (
+            html_figures(title, figures)
+            + html_table("Rows", ["", *manifest.splits], rows)
+            + (html_table("Labels", ["label", *manifest.splits], labels) if labels else "")
+        )
 
 
-def _build(
-    train: Files,
-    output: StrPath,
+def _build(train: Files | Table, output: StrPath, **keywords: Any) -> BuildSummary:
+    summary = run_build(train, as_path(output), **keywords)
+    if not summary.up_to_date:
+        warn_of_rejects(as_path(output))
+    return summary
+
+
+def run_build(
+    train: Files | Table,
+    output: AnyPath,
     recipe: str | None = None,
     overwrite: bool = False,
     progress: bool = False,
     **keywords: Any,
 ) -> BuildSummary:
+    """Do what `build` does, but leave it to the caller to report the rejected rows."""
     started = time.monotonic()
+    given = {split: keywords.pop(split, ()) for split in SPLITS} | {"train": train}
     files, running = BuildFiles.take_from(keywords), RunnerSettings.take_from(keywords)
-    names = {"train": train, "valid": files.valid, "test": files.test}
-    named = {split: list(map(labelled_path, as_names(x))) for split, x in names.items()}
-    paths = (path for pairs in named.values() for _, path in pairs)
-    runner = choose_runner(running, as_path(output), paths)
-    request = BuildRequest(
-        files={split: [path for _, path in pairs] for split, pairs in named.items()},
-        file_labels={split: [label for label, _ in pairs] for split, pairs in named.items()},
-        output=as_path(output),
-        settings=with_recipe(recipe, "build", keywords),
-        work_dir=_path(running.work_dir),
-        label_names=_path(files.label_names),
-        vocab_from=_path(files.vocab_from),
-        runs_elsewhere=not runner.uses_pool,
-    )
+    inputs = BuildInputs(given, output, work_parent(running, output))
+    runner = choose_runner(running, output, (x for paths in inputs.files.values() for x in paths))
+    settings = with_recipe(recipe, "build", inputs.naming_columns(keywords))
+    with inputs.staged() as staged:
+        request = BuildRequest(
+            files=inputs.files,
+            file_labels=inputs.labels,
+            staged=staged,
+            output=output,
+            settings=settings,
+            work_dir=_path(running.work_dir),
+            label_names=_path(files.label_names),
+            vocab_from=_path(files.vocab_from),
+            runs_elsewhere=not runner.uses_pool,
+        )
+        parts = _run(request, runner, running, overwrite, progress)
+    manifest, seconds = Manifest.load(output), time.monotonic() - started
+    return BuildSummary(*parts or (0, 0), seconds, parts is None, manifest)
+
+
+def _run(
+    request: BuildRequest, runner: Runner, running: RunnerSettings, overwrite: bool, progress: bool
+) -> tuple[int, int] | None:
+    """Return the number of parts and of reused ones, or None if the dataset is up to date."""
     prepared = prepare(request)
     job = prepared.job
     if not needs_writing(request.output, Manifest, job.key, overwrite):
         tidy_after_earlier_job(job)
-        return BuildSummary(0, 0, time.monotonic() - started, up_to_date=True)
+        return None
     if job.settings.limit is None:
         check_disk_space(job, prepared.text_bytes())
-    workers = local_workers(running, runner, prepared.input_bytes)
     with using_work_folder(job, prepared.first_files):
         reused = len(finished_tasks(job, TOKENIZE.slug))
         with Progress(progress) as bars:
-            runner.run(job, workers, bars)
+            if not (running.workers or running.beam_options) and prepared.is_tiny():
+                run_without_beam(job, bars, _may_run_here(job))
+            else:
+                runner.run(job, local_workers(running, runner, prepared.input_bytes), bars)
         if job.data not in folders_in_use(job.output.root, Manifest):
             raise RetryableError(f"The job ended, but {request.output} does not hold its dataset.")
-        parts = len(task_sizes(job, TOKENIZE) or ())
-    warn_of_rejects(request.output)
-    return BuildSummary(parts, reused, time.monotonic() - started, up_to_date=False)
+        return len(task_sizes(job, TOKENIZE) or ()), reused
+
+
+def _may_run_here(job: BuildJob) -> bool:
+    """Return whether the caller's process can spare a worker's start, and be none the worse.
+
+    A transform may crash its process. spaCy would import torch, which only a worker can prevent.
+    """
+    adds_torch = job.settings.uses_spacy and {"spacy", "torch"}.isdisjoint(sys.modules)
+    return not (job.transform or adds_torch)
 
 
 @implemented_by(_build)
 def build(  # type: ignore[empty-body]
-    train: Files,
+    train: Files | Table,
     output: StrPath,
     *,
-    valid: Files = (),
-    test: Files = (),
+    valid: Files | Table = (),
+    test: Files | Table = (),
     text: str | int | Sequence[str | int] = (),
     label: str | int | Sequence[str | int] | None = None,
     header: bool | None = None,
@@ -126,6 +181,7 @@ def build(  # type: ignore[empty-body]
     max_length: int | None = None,
     char_ngrams: Sequence[int] | str | None = None,
     pair: bool = False,
+    encoder: str | None = None,
     valid_fraction: float | None = None,
     test_fraction: float = 0.0,
     min_count: int = 2,
@@ -148,9 +204,10 @@ def build(  # type: ignore[empty-body]
     """Clean, tokenize and shard labelled text into a dataset in the folder `output`.
 
     `train`, `valid` and `test` each take one name or a list of names: files, folders, globs, or
-    `s3://` and `gs://` URLs. The format and the columns are detected unless you give them. Each
-    keyword is the flag of the same name, and docs/settings.md describes them all. `labels`, `clean`
-    and `lowercase` are chosen from the data and the tokenizer when they are None.
+    `s3://` and `gs://` URLs. In place of a name, they take a table: pandas, Polars, Arrow, a
+    Hugging Face dataset or a list of dicts. The format and the columns are detected unless you give
+    them. Each keyword is the flag of the same name, and docs/settings.md describes them all.
+    `labels`, `clean` and `lowercase` are chosen from the data and the tokenizer when they are None.
 
     Calling it again resumes an interrupted build, and does nothing if the dataset is up to date.
     A dataset that was made from other inputs or settings is replaced only with `overwrite=True`.

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from gramshard.pipelines.engine.tasks import stages_of
@@ -42,6 +43,7 @@ from gramshard.text.tokenizers.base import tokenizer_class
 
 PIECE_BYTES = 32 * 2**20
 SHARD_BYTES = 64 * 2**20
+_TINY_TEXT_BYTES = 2 * BATCH_CHARS  # two parts, which leave a second worker little to do
 _FILES_CHECKED = 32  # for each split; the first stage finds errors in the other files
 # Part of every key. Increase it when the same inputs and settings start to give other bytes.
 _METHOD = "0.1.0"
@@ -85,7 +87,15 @@ class PreparedBuild:
 
     def text_bytes(self) -> float:
         """Estimate the size of the text, assuming that all files are like the first."""
-        return self.input_bytes * text_per_byte(self._sample)
+        return self.input_bytes * self._text_per_byte
+
+    def is_tiny(self) -> bool:
+        """Return whether the job is too small to repay Beam's start, or a second worker's."""
+        return self.job.is_small and self.text_bytes() <= _TINY_TEXT_BYTES
+
+    @cached_property
+    def _text_per_byte(self) -> float:
+        return text_per_byte(self._sample)
 
 
 def possible_stages(request: BuildRequest) -> list[str]:
@@ -105,7 +115,7 @@ def _asked_settings(
     """Return the base vocabulary, all the keywords that apply, and the settings that they make."""
     has_both = request.vocab_from and request.label_names
     require(not has_both, "--vocab-from determines the labels, so leave out --label-names.")
-    base = request.vocab_from and BaseVocabulary.load(request.vocab_from)
+    base = BaseVocabulary.load(request.vocab_from) if request.vocab_from else None
     defaults = tokenizer_class(str(request.settings.get("tokenizer"))).DEFAULTS
     keywords = base.merge_settings(request.settings) if base else defaults | request.settings
     reading, asked = ReadSettings.take_from(keywords), BuildSettings.take_from(keywords)

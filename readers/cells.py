@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -48,6 +49,14 @@ def string_array(texts: list[str]) -> pa.StringArray:
     """
     valid = [text if text.isascii() else _SURROGATE.sub(" ", text) for text in texts]
     return pa.array(valid, pa.string())
+
+
+def typed_array(values: list[Any]) -> pa.Array:
+    """Return the values under their common type, or as text if they have none."""
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):
+        array = pa.array(values)
+        return array.cast(pa.string()) if array.type == pa.null() else array
+    return string_array(list(map(cell_text, values)))
 
 
 def batch_rows(

@@ -11,10 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramshard.readers.cells import Cells, Row, string_array
+from gramshard.readers.cells import Cells, Row, typed_array
 from gramshard.readers.detection import read_cells
 from gramshard.readers.formats.columnar import as_cells
-from gramshard.readers.labels import cell_text
 from gramshard.readers.layout import FileLayout
 from gramshard.readers.rejects import TRANSFORMED_AWAY, Reject
 from gramshard.readers.values.kept import kept_from_arrow
@@ -171,10 +170,10 @@ def _typed_batch(cells: Cells, layout: FileLayout) -> pa.RecordBatch:
         objects = [_as_object(value, names) for value in parsed]
         keys = {key: None for fields in objects for key in fields}
         keys |= dict.fromkeys(name for name in names if "." not in name)  # absent from this batch
-        return pa.record_batch({key: _typed([x.get(key) for x in objects]) for key in keys})
+        return pa.record_batch({key: typed_array([x.get(key) for x in objects]) for key in keys})
     if layout.format == "Excel":
         return pa.record_batch(
-            [_typed([x.values[at] for x in rows]) for at in cells.columns], names
+            [typed_array([x.values[at] for x in rows]) for at in cells.columns], names
         )
     return pa.record_batch(list(cells.columns.values()), names)
 
@@ -183,14 +182,6 @@ def _as_object(value: Any, names: list[str]) -> dict[str, Any]:
     if isinstance(value, list):
         return dict(zip(names, value, strict=True))
     return value if isinstance(value, dict) else {"text": value}
-
-
-def _typed(values: list[Any]) -> pa.Array:
-    """Return the values under their common type, or as text if they have none."""
-    with suppress(pa.ArrowException, OverflowError, UnicodeError):
-        array = pa.array(values)
-        return array.cast(pa.string()) if array.type == pa.null() else array
-    return string_array(list(map(cell_text, values)))
 
 
 def load_transform(given: Transform) -> UserFunction | None:

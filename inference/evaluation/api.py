@@ -4,14 +4,25 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from gramshard.inference.classifier import BaseClassifier, load_model
 from gramshard.inference.evaluation.metrics import AnyEvaluation, MaskEvaluation
+from gramshard.inference.evaluation.mistakes import Mistake, Mistakes, Residual
 from gramshard.inference.evaluation.sources import FileRows, SplitRows
 from gramshard.inference.thresholds import threshold_for
 from gramshard.inference.writers.prediction_files import mistakes_file
 from gramshard.readers.files.partitions import labelled_path
+from gramshard.readers.memory.staging import calling_files, stage
+from gramshard.readers.memory.tables import (
+    TABLE_NAME,
+    MemoryTable,
+    Table,
+    naming_columns,
+    open_inputs,
+)
 from gramshard.readers.transform import Transform
 from gramshard.runtime.errors import (
     require,
@@ -31,9 +42,22 @@ _NEEDS_LABELS = "is for a model that predicts labels"
 _logger = logging.getLogger(__name__)
 
 
-def _evaluate(
-    model: StrPath,
+def _evaluate(model: StrPath | BaseClassifier, data: Any, **keywords: Any) -> AnyEvaluation:
+    inputs = open_inputs(data, "data")
+    require(len(inputs) == 1, "`data` takes one dataset, one file's name or one table with rows.")
+    if not isinstance(table := inputs[0], MemoryTable):
+        return _evaluate_stored(model, table, None, **keywords)
+    with TemporaryDirectory(prefix="gramshard-") as folder:
+        path = Path(folder, f"rows{table.SUFFIX}")
+        with calling_files({path: TABLE_NAME}):
+            stage(table, path)
+            return _evaluate_stored(model, path, TABLE_NAME, **naming_columns(keywords, table))
+
+
+def _evaluate_stored(
+    model: StrPath | BaseClassifier,
     data: StrPath,
+    name: str | None,
     split: str | None = None,
     progress: bool = False,
     top_k: int | None = None,
@@ -52,14 +76,18 @@ def _evaluate(
     if is_dataset := (path / Manifest.FILE_NAME).exists():
         given = reading | {"transform": transform, "keep_column": keep_column or None}
         require_unset(given, f"is for a file, and {path} is a dataset")
-    classifier = load_model(model, code, device, "none" if is_dataset else transform)
+    if isinstance(classifier := model, BaseClassifier):
+        loading = {"code": code, "transform": transform, "device": None if device == "auto" else 1}
+        require_unset(loading, "was settled when the model was loaded")
+    else:
+        classifier = load_model(classifier, code, device, "none" if is_dataset else transform)
     _check_options(classifier, top_k, mistakes, reading)
     threshold = _choose_threshold(classifier, threshold, target_precision)
     rows: SplitRows | FileRows
     if is_dataset:
         rows = SplitRows(classifier, path, split)
     else:
-        rows = FileRows(classifier, path, label, column_names(keep_column), reading)
+        rows = FileRows(classifier, path, label, column_names(keep_column), reading, name)
         require(split is None, f"--split is for a dataset, and {path} is not one.")
     result = _score(classifier, rows, top_k or _TOP_K, threshold, mistakes, overwrite, progress)
     if is_dataset and result.source == "valid" and split is None:
@@ -111,14 +139,17 @@ def _score(
         else mistakes_file(as_path(mistakes), rows.files, classifier.is_regression, overwrite)
     )
     with writing as write, Progress(progress) as bars:
-        source = rows.source(bars)._replace(keeps_all_mistakes=write is not None)
+        source = rows.source(bars)
+        source = source if write is None else source._replace(keeps_all_mistakes=True)
         result = classifier.evaluate(source, top_k, threshold)
         if isinstance(result, MaskEvaluation):
             return result
         found: Any = rows.completed(result.mistakes, write is not None)
         if write:
             write(found, rows.kept_types)
-    return replace(result, mistakes=found)
+    kind = Residual if classifier.is_regression else Mistake
+    table: Any = Mistakes(found, rows.kept_types, kind)
+    return replace(result, mistakes=table)
 
 
 def _warn_of_unscored(result: AnyEvaluation) -> None:
@@ -130,8 +161,8 @@ def _warn_of_unscored(result: AnyEvaluation) -> None:
 
 @implemented_by(_evaluate)
 def evaluate(  # type: ignore[empty-body]
-    model: StrPath,
-    data: StrPath,
+    model: StrPath | BaseClassifier,
+    data: StrPath | Table,
     split: str | None = None,
     progress: bool = False,
     *,
@@ -155,7 +186,9 @@ def evaluate(  # type: ignore[empty-body]
     quote: str | None = None,
     max_rejected: float = 0.01,
 ) -> AnyEvaluation:
-    """Score a model on a dataset's split, or on a labelled file. Each row counts once.
+    """Score a model on a dataset's split, or on a labelled file or table. Each row counts once.
+
+    `model` is a folder or a loaded model, and a table is any that `build` takes.
 
     The default split is `test`, or else `valid`. The keywords from `text` on say how to read a
     file, as they do for `build`, and the model's own columns are the default.
@@ -168,7 +201,8 @@ def evaluate(  # type: ignore[empty-body]
     A regression model takes none of those three, and its result has `rmse`, `mae` and `spearman`.
 
     `mistakes` names a file for every wrong prediction, which `overwrite` lets it replace. Each
-    mistake has a dataset's kept columns, or the columns of a file that `keep_column` names.
+    mistake has a dataset's kept columns, or the columns of a file that `keep_column` names. The
+    result's `mistakes` has the worst 50, or all of them if they are written or come from a table.
 
         result = evaluate("model", "test.csv")
         print(result.accuracy, result.macro_f1, result.classes["pos"].recall)

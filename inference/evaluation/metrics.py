@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from itertools import accumulate
 from statistics import fmean
@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramshard.inference.evaluation.mistakes import Mistake
+from gramshard.inference.evaluation.mistakes import Mistake, Mistakes
 from gramshard.inference.evaluation.ranking import Ranking
 from gramshard.inference.evaluation.regression import Z_95, RegressionEvaluation
+from gramshard.runtime.notebook import html_figures, html_table
 from gramshard.runtime.ragged import Array
 
 _SHARED = ("calibration_error", "interval", "baseline_accuracy", "beats_baseline")  # keys in JSON
 _BINS = 10  # of equal width
+_WIDEST_CONFUSION, _MISTAKES_SHOWN = 12, 5  # in a notebook
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ def wilson_interval(share: float, rows: float) -> tuple[float, float]:
 class Diagnostics:
     """What both kinds of classifier report about their probabilities."""
 
-    mistakes: Sequence[Mistake] = ()  # the most confident first
+    mistakes: Mistakes[Mistake] = field(default_factory=Mistakes)  # the most confident first
     calibration_error: float = 0.0  # of the likeliest label
     reliability: Sequence[ReliabilityBin] = ()
     rankings: Mapping[str, Ranking] = field(default_factory=dict)
@@ -91,6 +93,12 @@ class Diagnostics:
 
     def _label_scores(self, label: str, *counts: int) -> LabelScores:
         return LabelScores(*vars(ClassScores.of(*counts)).values(), *self.rankings.get(label, ()))
+
+    def _details_html(self, classes: Mapping[str, LabelScores]) -> str:
+        header = ["label", *(x.name for x in fields(LabelScores))]
+        rows = [[label, *vars(scores).values()] for label, scores in classes.items()]
+        worst = self.mistakes[:_MISTAKES_SHOWN]
+        return html_table("Classes", header, rows) + (worst._repr_html_() if worst else "")
 
 
 @dataclass(frozen=True)
@@ -170,6 +178,15 @@ class Evaluation(Diagnostics):
     def confusion(self) -> list[list[int]]:
         """The confusion matrix: true labels by predicted labels, in the order of `labels`."""
         return [[self.pairs[label, other] for other in self.labels] for label in self.labels]
+
+    def _repr_html_(self) -> str:
+        names = ["rows", "rejected", "accuracy", "macro_f1", "baseline_accuracy"]
+        names += [] if self.threshold is None else ["threshold", "coverage", "answered_accuracy"]
+        html = html_figures(f"Scores on {self.source}", {x: getattr(self, x) for x in names})
+        if len(self.labels) <= _WIDEST_CONFUSION:
+            rows = [[x, *counts] for x, counts in zip(self.labels, self.confusion, strict=True)]
+            html += html_table("Confusion matrix", ["true \\ predicted", *self.labels], rows)
+        return html + self._details_html(self.classes)
 
     def to_json(self) -> dict[str, Any]:
         names = ("source", "rows", "rejected", "accuracy", "macro_f1", "labels", "unseen_labels")
@@ -254,6 +271,12 @@ class LabelSetEvaluation(Diagnostics):
         ranks = enumerate(accumulate(self.right_at_rank), 1)
         return {k: ClassScores.of(right, k * self.rows, self.micro.support) for k, right in ranks}
 
+    def _repr_html_(self) -> str:
+        names = ("macro_f1", "accuracy", "baseline_micro_f1", "threshold", "coverage")
+        figures = {"rows": self.rows, "rejected": self.rejected, "micro_f1": self.micro.f1}
+        figures |= {name: getattr(self, name) for name in names}
+        return html_figures(f"Scores on {self.source}", figures) + self._details_html(self.classes)
+
     def to_json(self) -> dict[str, Any]:
         names = ("source", "rows", "rejected", "accuracy", "macro_f1", "unseen_labels", "threshold")
         more = (*_SHARED, "baseline_micro_f1", "coverage")
@@ -280,6 +303,9 @@ class MaskEvaluation:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
+
+    def _repr_html_(self) -> str:
+        return html_figures("Scores", asdict(self))
 
 
 AnyEvaluation = Evaluation | LabelSetEvaluation | MaskEvaluation | RegressionEvaluation

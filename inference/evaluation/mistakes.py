@@ -1,13 +1,14 @@
 """A model's mistakes, the worst first. The first ones are often wrong labels."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, SupportsIndex, TypeVar, overload
 
 import numpy as np
 import pyarrow as pa
 
 from gramshard.inference.predictions import shortest
+from gramshard.runtime.notebook import html_table
 from gramshard.runtime.ragged import Array
 
 _SHOWN, _SHOWN_CHARS = 50, 1_000
@@ -89,6 +90,57 @@ AnyMistake = Mistake | Residual
 M = TypeVar("M", bound=AnyMistake)
 
 
+class Mistakes(list[M]):
+    """A list of mistakes that shows as a table in a notebook, and converts to one.
+
+    Its columns are the kept ones, such as an id, and then those of a file of mistakes.
+
+        evaluate("model", frame, keep_column="id").mistakes.to_pandas().set_index("id")
+    """
+
+    def __init__(
+        self, found: Iterable[M] = (), kept: Mapping[str, str] | None = None, kind: Any = Mistake
+    ) -> None:
+        """`kept` has the types of the kept columns, and `kind` is the class of the items."""
+        super().__init__(found)
+        self._kept, self._kind = dict(kept or {}), kind
+
+    @overload
+    def __getitem__(self, at: SupportsIndex, /) -> M: ...
+    @overload
+    def __getitem__(self, at: slice, /) -> "Mistakes[M]": ...
+    def __getitem__(self, at: Any, /) -> Any:
+        found = super().__getitem__(at)
+        return Mistakes(found, self._kept, self._kind) if isinstance(at, slice) else found
+
+    def to_arrow(self) -> pa.Table:
+        """Return the table. A kept column whose name is taken, such as `text`, is `kept_text`."""
+        own = column_types(self._kind)
+        types = {f"kept_{x}" if x in own else x: kind for x, kind in self._kept.items()} | own
+        rows = ([*map(x.columns.get, self._kept), *own_cells(x)] for x in self)
+        named = [dict(zip(types, row, strict=True)) for row in rows]
+        return pa.Table.from_pylist(named, pa.schema(types))
+
+    def to_pandas(self) -> Any:
+        """Return the table as a pandas DataFrame."""
+        return self.to_arrow().to_pandas()
+
+    def _repr_html_(self) -> str:
+        table = self.to_arrow()
+        rows = [row.values() for row in table.to_pylist()]
+        return html_table("Mistakes, the worst first", table.schema.names, rows)
+
+
+def column_types(kind: type[AnyMistake]) -> dict[str, pa.DataType]:
+    """Return the columns of a table of mistakes, apart from the kept ones."""
+    return {"text": pa.string(), **kind.CELL_TYPES, "file": pa.string(), "record": pa.int64()}
+
+
+def own_cells(mistake: AnyMistake) -> list[Any]:
+    """Return the values of `column_types`."""
+    return [mistake.text, *mistake.cells(), mistake.file, mistake.record]
+
+
 def with_kept_types(mistakes: Sequence[M], types: Mapping[str, str]) -> list[M]:
     """Give the mistakes' kept columns, which a file's reader leaves as text, these types."""
     texts = pa.struct(dict.fromkeys(types, pa.string()))
@@ -117,5 +169,5 @@ class MistakeLog(Generic[M]):
         if self._limit:
             self._found = shown_mistakes(self.ranked())
 
-    def ranked(self) -> list[M]:
-        return sorted(self._found, key=lambda mistake: -mistake.severity)
+    def ranked(self) -> Mistakes[M]:
+        return Mistakes(sorted(self._found, key=lambda mistake: -mistake.severity))

@@ -1,15 +1,15 @@
 """The scores of a regression model, from its predicted values and the true ones."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gramshard.inference.evaluation.mistakes import Residual
+from gramshard.inference.evaluation.mistakes import Mistakes, Residual
 from gramshard.runtime.hashing import splitmix64
+from gramshard.runtime.notebook import html_figures
 from gramshard.runtime.ragged import Array
 
 Z_95 = 1.96  # standard errors on each side of a 95% interval
@@ -27,7 +27,8 @@ class RegressionEvaluation:
     rejected: int
     targets: Array = field(repr=False)
     scores: Array = field(repr=False)
-    mistakes: Sequence[Residual] = field(default=(), repr=False)  # the largest error first
+    # The largest error comes first.
+    mistakes: Mistakes[Residual] = field(default_factory=Mistakes, repr=False)
 
     @property
     def rows(self) -> int:
@@ -79,6 +80,11 @@ class RegressionEvaluation:
     def to_json(self) -> dict[str, Any]:
         names = ("source", "rows", "rejected", "rmse", "mae", "spearman", "interval")
         return {name: getattr(self, name) for name in (*names, "baseline_rmse", "beats_baseline")}
+
+    def _repr_html_(self) -> str:
+        names = ("rows", "rejected", "rmse", "mae", "spearman", "baseline_rmse")
+        scores = html_figures(f"Scores on {self.source}", {x: getattr(self, x) for x in names})
+        return scores + self.mistakes[:5]._repr_html_()
 
     @property
     def _errors(self) -> Array:

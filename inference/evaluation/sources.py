@@ -81,7 +81,10 @@ class SplitRows:
 
 
 class FileRows:
-    """The rows of the files that a name expands to. `label` is that of them all, if given."""
+    """The rows of the files that a name expands to. `label` is that of them all, if given.
+
+    `name` is what the results call a temporary file that holds a table.
+    """
 
     def __init__(
         self,
@@ -90,7 +93,9 @@ class FileRows:
         label: str | None,
         keep: Sequence[str],
         reading: dict[str, Any],
+        name: str | None = None,
     ) -> None:
+        self._name = name
         self._classifier, self._path, self._label = classifier, path, label
         defaults: dict[str, Any] = {"label_separator": classifier.label_separator}
         self._settings = ReadSettings(**defaults | reading)
@@ -110,7 +115,9 @@ class FileRows:
             self.files, self._settings, model.columns, None, mode, self._label, self._extras
         )
         progress.start("Evaluate", None, "rows")
-        return EvalSource(str(self._path), self._batches(layouts, progress), self._rejects)
+        name, batches = self._name or str(self._path), self._batches(layouts, progress)
+        # A table is in memory already, so its mistakes fit there too.
+        return EvalSource(name, batches, self._rejects, keeps_all_mistakes=bool(self._name))
 
     def completed(self, mistakes: Sequence[M], are_written: bool) -> Sequence[M]:
         """Return the mistakes with their kept columns in those columns' types."""
@@ -122,7 +129,8 @@ class FileRows:
         read = ((x.path, rows) for x in layouts for rows in read_rows(x, read=reader))
         for file, rows, ids in classifier.map(lambda x: (*x, classifier.encode(x[1].texts)), read):
             self._kept.add(KeptTypes.of(rows.batch))
-            numbers, quote = done + np.arange(len(rows.batch)), partial(_quote_read, file, rows)
+            numbers = done + np.arange(len(rows.batch))
+            quote = partial(_quote_read, self._name or str(file), rows)
             targets = rows.batch["target"].to_numpy() if classifier.is_regression else None
             yield EvalBatch(numbers, ids, *self._labels_of(file, rows), quote, targets)
             done += len(numbers)
@@ -181,10 +189,10 @@ def _quote_stored(
     return Quote(text, f"{split} row {row}", manifest.inputs[file].path, record, columns)
 
 
-def _quote_read(file: AnyPath, rows: RowBatch, at: int) -> Quote:
+def _quote_read(file: str, rows: RowBatch, at: int) -> Quote:
     text, record = " ".join(x[at].as_py() for x in rows.texts), rows.batch["record"][at].as_py()
     columns = {name: x[at]["text"].as_py() for name, x in kept_in(rows.batch).items()}
-    return Quote(text, f"{file}, row {record}", as_unicode(str(file)), record, columns)
+    return Quote(text, f"{file}, row {record}", as_unicode(file), record, columns)
 
 
 def _held_out_split(dataset: Dataset) -> str:

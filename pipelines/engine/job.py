@@ -143,6 +143,16 @@ def cached_for_stage(load: Callable[P, T]) -> Callable[P, T]:
 @lru_cache(maxsize=1)  # so that it acts only when the stage changes
 def enter_stage(job: Job, name: str) -> None:
     """Free what this worker cached for the previous stage."""
+    _clear_stage_caches()
+
+
+def leave_stage() -> None:
+    """Free what a job cached, in a process that lives on after it."""
+    enter_stage.cache_clear()
+    _clear_stage_caches()
+
+
+def _clear_stage_caches() -> None:
     for cached in _stage_caches:
         cached.cache_clear()
     pa.default_memory_pool().release_unused()

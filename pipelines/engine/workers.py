@@ -1,12 +1,12 @@
-"""Where a job's tasks run: in a pool of local processes, or in a cluster's own workers."""
+"""Where a job's tasks run: in the caller, in local worker processes, or in a cluster's workers."""
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from gramshard.pipelines.engine import tasks
-from gramshard.pipelines.engine.job import Job
+from gramshard.pipelines.engine.job import Job, leave_stage
 from gramshard.pipelines.engine.stages import Stage
 from gramshard.runtime.errors import GramshardError, RetryableError, UserCodeError
 from gramshard.runtime.processes import ProcessPool, process_pool
@@ -116,6 +116,26 @@ _pools: dict[AnyPath, _PooledWorkers] = {}
 def workers_of(job: Job) -> Workers:
     """Return the job's local pool if it has one, or else workers that run in this process."""
     return _pools.get(job.work) or Workers(job)
+
+
+def run_without_beam(job: Job, progress: Progress, in_this_process: bool) -> None:
+    """Run the job's tasks one by one, here or in one worker. They write the same files."""
+    with ExitStack() as stack:
+        stack.callback(leave_stage)
+        pool = (
+            None if in_this_process else stack.enter_context(process_pool(1, job.blocked_imports))
+        )
+
+        def run(step: Callable[..., T], *arguments: Any) -> T:
+            return pool.submit(step, job, *arguments).result() if pool else step(job, *arguments)
+
+        for stage in tasks.stages_of(job):
+            if sizes := run(tasks.open_stage, stage):
+                progress.start(stage.name, sum(sizes), stage.unit)
+            for task, size in enumerate(sizes):
+                run(tasks.run_task, stage, task)
+                progress.advance(size)
+        run(tasks.finish)
 
 
 @contextmanager

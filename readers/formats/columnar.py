@@ -50,12 +50,17 @@ def _describe(file_format: str, request: ReadRequest) -> FileLayout:
         if first is None:
             raise EmptyFileError(f"{path} has no rows.")
         check_width(path, first.num_columns)
-        sample = [_sample_values(column[:SAMPLE_ROWS]) for column in first.columns]
-    rows = list(map(list, zip(*sample, strict=True)))
-    names = first.schema.names
-    columns = choose_columns(SampleTable(str(path), names, rows, len(names)), request)
+        sample = sample_of(first, str(path))
+    names, columns = first.schema.names, choose_columns(sample, request)
     class_names = [] if columns.label is None else _class_names(first.schema, names[columns.label])
     return FileLayout(path=path, format=file_format, columns=columns, class_names=class_names)
+
+
+def sample_of(batch: pa.RecordBatch, name: str) -> SampleTable:
+    """Return the batch's first rows, from which its columns are detected."""
+    values = (_sample_values(column[:SAMPLE_ROWS]) for column in batch.columns)
+    rows = list(map(list, zip(*values, strict=True)))
+    return SampleTable(name, batch.schema.names, rows, batch.num_columns)
 
 
 @contextmanager

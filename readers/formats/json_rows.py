@@ -98,7 +98,7 @@ def _names_in(values: list[Value], request: ReadRequest) -> list[str]:
     """Return the column names. An object that may hold labels, like spaCy's `cats`, is one."""
     names: dict[str, str] = {}
     inner_keys: dict[str, set[str]] = defaultdict(set)
-    fields = [field for value in values for field in _fields(value.parsed)]
+    fields = [field for value in values for field in fields_by_path(value.parsed)]
     parents = {name.rpartition(".")[0] for name, _ in fields}
     kept = set(map(name_key, request.extras.keep))
     for name, field in fields:
@@ -129,7 +129,7 @@ def _is_word(value: Any) -> bool:
     return isinstance(value, str) and not re.fullmatch(r"[-+\d.eE]+", value)
 
 
-def _fields(parsed: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def fields_by_path(parsed: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield the path and the value of each field of a row, at any depth."""
     if isinstance(parsed, str):  # the file is a list of texts to predict labels for
         yield "text", parsed
@@ -140,7 +140,7 @@ def _fields(parsed: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
                 continue
             yield prefix + name, value
             if isinstance(value, dict):
-                yield from _fields(value, f"{prefix}{name}.")
+                yield from fields_by_path(value, f"{prefix}{name}.")
 
 
 def _fields_through(objects: list[Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -150,7 +150,7 @@ def _fields_through(objects: list[Any], prefix: str) -> Iterator[tuple[str, Any]
     its value is `DISPUTED`.
     """
     found: dict[str, list[Any]] = defaultdict(list)
-    fields = (x for item in objects if isinstance(item, dict) for x in _fields(item, prefix))
+    fields = (x for item in objects if isinstance(item, dict) for x in fields_by_path(item, prefix))
     for name, value in fields:
         found[name].append(value)
     for name, values in found.items():
@@ -166,7 +166,7 @@ def _row(value: Value, keys: list[str], layout: FileLayout) -> Row | Reject:
         return Reject(value.record, fault, value.source)
     if layout.has_array_rows:
         return Row(value.record, value.parsed, value.source)
-    fields = {_key_of(name): field for name, field in _fields(value.parsed)}
+    fields = {_key_of(name): field for name, field in fields_by_path(value.parsed)}
     values = list(map(fields.get, keys))
     if "[]" in value.source:  # a path through an empty list leads to an empty list
         parents = (fields.get(key.rpartition(".")[0]) for key in keys)

@@ -26,9 +26,10 @@ finally:
         (["predict", "{model}", "soup", "--explain"], {"numba"}),
         (["eval", "{model}", "{corpus}/dataset"], {"numba"}),
         (["export", "{model}", "-o", "small", "--quantize"], set()),
-        (["build", "{corpus}/test.csv", "-o", "dataset"], {"apache_beam"}),
+        (["build", "{corpus}/test.csv", "-o", "dataset"], set()),
+        (["build", "{corpus}/test.csv", "-o", "dataset", "--workers=1"], {"apache_beam"}),
     ],
-    ids=["plain text", "odd text", "explain", "eval", "export", "build"],
+    ids=["plain text", "odd text", "explain", "eval", "export", "tiny build", "build"],
 )
 def test_only_what_is_needed_is_imported(corpus, model, tmp_path, words, needed):
     (tmp_path / "pandas.py").write_text("__version__ = '3.0'")  # as if it were installed

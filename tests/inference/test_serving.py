@@ -48,9 +48,7 @@ def test_top_k_ranks_the_labels(model):
     assert (answer.label, answer.probability) == ("food", answer.top[0].probability)
 
 
-@pytest.mark.parametrize(
-    "texts", ["one string", [None], {"text": ["soup"]}, pa.table({"text": ["soup"]})]
-)
+@pytest.mark.parametrize("texts", ["one string", [3], {"text": ["soup"]}, 3])
 def test_what_is_no_list_of_texts_is_refused(model, texts):
     with pytest.raises(UsageError):
         load_model(model).predict(texts)

@@ -10,6 +10,7 @@ from typing import Any
 import xxhash
 
 from gramshard.runtime.errors import GramshardError, require
+from gramshard.runtime.notebook import html_figures
 from gramshard.schemas import train_settings as choices
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.keywords import implemented_by
@@ -49,6 +50,16 @@ class TrainResult:
     summary: TrainingSummary
     up_to_date: bool
     rank: int
+
+    def _repr_html_(self) -> str:
+        summary, refit = self.summary, self.summary.refit
+        names = {"steps", "epochs", "best_epoch", "loss", "valid_accuracy", "valid_rmse"}
+        figures = summary.model_dump(include={*names, "threshold", "device"})
+        if refit and refit.folds:
+            figures |= {"held-out accuracy": refit.accuracy, "held-out RMSE": refit.rmse}
+        figures["remarks"] = "; ".join(summary.remarks) or None
+        done = f"Trained in {summary.seconds:.1f} s"
+        return html_figures("The model is up to date" if self.up_to_date else done, figures)
 
 
 def _train(
