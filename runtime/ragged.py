@@ -80,8 +80,11 @@ class Ragged:
 
     def joined(self, other: "Ragged") -> "Ragged":
         """Return each row followed by the same row of `other`."""
-        ends = np.repeat(self.offsets[1:], other.lengths)
-        return Ragged(np.insert(self.values, ends, other.values), self.offsets + other.offsets)
+        runs = np.column_stack([self.lengths, other.lengths]).ravel()
+        is_own = np.repeat(np.arange(len(runs)) % 2 == 0, runs)
+        values = np.empty(len(is_own), self.values.dtype)
+        values[is_own], values[~is_own] = self.values, other.values
+        return Ragged(values, self.offsets + other.offsets)
 
     def truncate(self, longest: int, last_kept: int = 0) -> "Ragged":
         """Truncate rows to `longest` values, always keeping their final `last_kept` values."""

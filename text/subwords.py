@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramshard.runtime.hashing import splitmix64
+from gramshard.runtime.jit import Ints, Longs, OutInts, OutLongs, compiled
 from gramshard.runtime.ragged import Array, Ragged, offsets_of
 from gramshard.schemas.vocabulary import Vocabulary
 
@@ -43,12 +43,36 @@ def _code_points(texts: pa.StringArray) -> Ragged:
 def _ngram_ids(characters: Ragged, ends: Array, shortest: int, vocabulary: Vocabulary) -> Ragged:
     """Return the ids of each row's n-grams. One that starts at `i` may reach up to `ends[i]`."""
     assert vocabulary.subwords
-    lengths = np.arange(shortest, vocabulary.subwords.longest + 1)
-    hashes = np.zeros(len(ends), np.uint64)
-    ids = np.empty((len(ends), len(lengths)), np.int32)
-    for length in range(1, vocabulary.subwords.longest + 1):
-        hashes = splitmix64(hashes ^ np.roll(characters.values, 1 - length))
-        if length >= shortest:
-            ids[:, length - shortest] = hashes % vocabulary.subwords.buckets + len(vocabulary)
-    fits = (ends - np.arange(len(ends)))[:, None] >= lengths
-    return Ragged(ids.ravel(), characters.offsets * len(lengths)).keep_values(fits.ravel())
+    longest, buckets = vocabulary.subwords.longest, vocabulary.subwords.buckets
+    ids = np.empty(len(ends) * max(longest - shortest + 1, 0), np.int32)
+    offsets = np.zeros(len(characters) + 1, np.int64)
+    rows = characters.offsets
+    _hash_ngrams(characters.values, rows, ends, shortest, longest, buckets, ids, offsets)
+    return Ragged(ids[: offsets[-1]] + np.int32(len(vocabulary)), offsets)
+
+
+@compiled
+def _hash_ngrams(
+    characters: Ints,
+    rows: Longs,
+    ends: Longs,
+    shortest: int,
+    longest: int,
+    buckets: int,
+    ids: OutInts,
+    offsets: OutLongs,
+) -> None:
+    """Chain SplitMix64 over each n-gram's characters."""
+    size = 0
+    for row in range(len(rows) - 1):
+        for start in range(rows[row], rows[row + 1]):
+            mixed = np.uint64(0)
+            for at in range(start, min(start + longest, ends[start])):
+                mixed = (mixed ^ np.uint64(characters[at])) + np.uint64(0x9E3779B97F4A7C15)
+                mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+                mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+                mixed ^= mixed >> np.uint64(31)
+                if at - start + 1 >= shortest:
+                    ids[size] = mixed % np.uint64(buckets)
+                    size += 1
+        offsets[row + 1] = size
