@@ -16,10 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from gramshard.inference.base_classifier import BaseClassifier
 from gramshard.integrations.sklearn.features import Features
-from gramshard.integrations.sklearn.model_files import ModelFiles
+from gramshard.integrations.sklearn.model_files import MODEL_NAME, ModelFiles
 from gramshard.integrations.sklearn.targets import Targets
 from gramshard.pipelines.api import build, run_build
 from gramshard.readers.labels import label_key
+from gramshard.readers.memory.staging import calling_files
 from gramshard.readers.sniffing.sample import name_key
 from gramshard.runtime.errors import require
 from gramshard.runtime.messages import counted, listed
@@ -103,7 +104,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         features, targets = Features.of(X), Targets.of(y)
         positions = features.positions_of(self.text)
         table, columns = _training_table(features.texts(positions), targets, sample_weight, y)
-        with TemporaryDirectory(prefix="gramshard-") as folder:
+        with (
+            TemporaryDirectory(prefix="gramshard-") as folder,
+            calling_files({Path(folder): MODEL_NAME}),
+        ):
             dataset, model = Path(folder, "dataset"), Path(folder, "model")
             run_build(table, dataset, max_rejected=1.0, **self._keywords_of(build) | columns)
             _warn_of_rejects(Manifest.load(dataset))

@@ -29,6 +29,7 @@ class Features(NamedTuple):
     @classmethod
     def of(cls, X: Any) -> "Features":
         require(not isinstance(X, str), 'X must hold a text for each row, as in ["..."].')
+        require(not hasattr(X, "toarray"), "X must hold raw text. Leave the vectorizer out.")
         rows = open_rows(X)
         if isinstance(rows, ArrowRows):
             batches = list(rows.batches)

@@ -11,6 +11,8 @@ from gramshard.storage.files import read_stored, store
 from gramshard.storage.output import Output, needs_writing
 from gramshard.storage.paths import AnyPath
 
+MODEL_NAME = "<TextClassifier>"  # what messages call its temporary folder
+
 
 class ModelFiles:
     """The bytes of a model's files. A pickle holds only those, so later releases can load it."""
@@ -39,5 +41,5 @@ class ModelFiles:
         with TemporaryDirectory(prefix="gramshard-") as folder:
             self.save(Path(folder), overwrite=False)
             classifier = load_model(folder, None if name in MODELS else name, self._device)
-        classifier.root = Path("<TextClassifier>")
+        classifier.root = Path(MODEL_NAME)
         return classifier

@@ -43,12 +43,16 @@ class Targets:
             binarizer = MultiLabelBinarizer()
             matrix = binarizer.fit_transform(y)
             return cls._of_matrix("lists", binarizer.classes_, binarizer.classes_, matrix)
-        values = column_or_1d(y, warn=True)
+        # NumPy would turn pandas' nullable integers and booleans into floats.
+        is_nullable = hasattr(getattr(y, "dtype", None), "na_value")
+        values = column_or_1d(np.array(y.tolist(), object) if is_nullable else y, warn=True)
         if any(map(is_missing, map(plain, set(values.tolist())))):
             raise ValueError("y has a missing label. Drop such rows, as with frame.dropna().")
         values = np.array(values.tolist()) if _holds_numbers(values) else values
         check_classification_targets(values)
         classes, places = np.unique(values, return_inverse=True)
+        if len(classes) < 2:
+            raise ValueError("y has at most one class, and a classifier needs two.")
         return cls("one", classes, _names_of(classes), places, np.ones(len(places), np.int64))
 
     @classmethod

@@ -68,6 +68,7 @@ def open_inputs(given: Any, keyword: str) -> list[Any]:
     """Return the paths and the opened tables in an argument: one of them, or a list of both."""
     if given is None or is_path(given):
         return [] if given is None else [given]
+    require(not is_column(given), f"`{keyword}` takes a table with its labels, and not an array.")
     if isinstance(opened := open_rows(given), MemoryTable):
         return [opened]
     inputs = []
@@ -101,17 +102,26 @@ def naming_columns(keywords: Mapping[str, Any], table: MemoryTable) -> dict[str,
 def column_array(values: Any) -> pa.Array:
     """Return a pandas column or a list in Arrow. Values of mixed types become text."""
     with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
-        array = pa.array(values, from_pandas=True)
-        # Python's own conversion orders sets, and reads strings among bytes as text.
-        if not (pa.types.is_nested(array.type) or pa.types.is_binary(array.type)):
+        if _is_faithful(array := pa.array(values, from_pandas=True), values):
             return array
     cells = [None if is_missing(cell) else cell for cell in map(plain, values)]
     if not any(isinstance(cell, list) for cell in cells):
-        return typed_array(cells)
+        return typed_array([cell_text(cell) if isinstance(cell, dict) else cell for cell in cells])
     lists = [cell if cell is None or isinstance(cell, list) else [cell] for cell in cells]
     with suppress(pa.ArrowException, ValueError, OverflowError):
         return pa.array(lists)
     return pa.array([x and string_array(list(map(cell_text, x))).to_pylist() for x in lists])
+
+
+def _is_faithful(array: pa.Array, values: Any) -> bool:
+    """Return whether Arrow's conversion reads as the values do.
+
+    It leaves a set in any order, gives a dict the keys of all the others, turns a string among
+    bytes into bytes, and stores pandas' intervals and periods as numbers.
+    """
+    is_simple = not (pa.types.is_nested(array.type) or pa.types.is_binary(array.type))
+    is_exact = is_simple or {*map(type, values)}.isdisjoint((set, frozenset, dict, str))
+    return is_exact and "extension<pandas." not in str(array.type)
 
 
 def _open_table(given: Any) -> MemoryTable | None:

@@ -13,7 +13,7 @@ from gramshard.readers.formats.columnar import as_cells, sample_of
 from gramshard.readers.formats.json_rows import fields_by_path
 from gramshard.readers.labels import cell_text
 from gramshard.readers.layout import NO_EXTRAS, ReadRequest
-from gramshard.readers.memory.rows import is_missing, plain
+from gramshard.readers.memory.rows import fields_of, is_missing, plain
 from gramshard.readers.memory.tables import (
     TABLE_NAME,
     ArrowRows,
@@ -62,8 +62,10 @@ def field_batches(
     """
     require(not isinstance(texts, str), 'Give a list of texts, as in predict(["..."]).')
     rows = open_rows(texts)
+    if isinstance(rows, ObjectRows) and not column_names(text):
+        rows = _unless_positional(rows.rows, like)
     if not isinstance(rows, ArrowRows | ObjectRows):
-        require(text == (), "--text is for a table. Leave it out.")
+        require(not column_names(text), "--text is for a table. Leave it out.")
         return _listed_fields(rows, len(like.text) if like else 1, is_column(texts))
     wanted = _Wanted(naming_columns({"text": text}, rows)["text"], like, labels)
     if isinstance(rows, ArrowRows):
@@ -71,6 +73,17 @@ def field_batches(
     else:
         batches = _object_fields(rows.rows, wanted)
     return (list(map(pc.utf8_trim_whitespace, fields)) for fields in batches)
+
+
+def _unless_positional(rows: Iterator[Any], like: Columns | None) -> ObjectRows | Iterator[Any]:
+    """Take named tuples as plain ones, if they hold just the texts, but under other names."""
+    first = next(rows)
+    rows = chain([first], rows)
+    if like and isinstance(first, tuple) and len(first) == len(like.text):
+        own = {name_key(like.names[at]) for at in like.text} if like.names else None
+        if own != set(map(name_key, fields_of(first) or ())):
+            return map(tuple, rows)
+    return ObjectRows(rows)
 
 
 def _arrow_fields(batches: Iterator[pa.RecordBatch], wanted: _Wanted) -> Iterator[Fields]:

@@ -75,6 +75,8 @@ def test_labels_come_back_in_their_own_type(classes):
     found = fitted.predict(NEW)
     assert found.tolist() == list(classes) and found.dtype == y.dtype
     assert fitted.classes_[fitted.predict_proba(NEW).argmax(1)].tolist() == list(classes)
+    if y.dtype.kind in "ib":
+        assert fitted.fit(TEXTS, pd.Series(y).convert_dtypes()).predict(NEW).dtype == y.dtype
 
 
 def test_sample_weights_decide_between_conflicting_labels():

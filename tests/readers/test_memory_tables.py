@@ -100,6 +100,7 @@ def test_tables_mix_with_files_on_beam_and_leave_no_path(folder):
         (ROWS[:9], {}, 'Only one class, "food", appears in "label" of <train table>'),
         (pd.DataFrame(ROWS)[:0], {}, "<train table> has no rows"),
         (hf.DatasetDict(train=hf.Dataset.from_list(ROWS)), {}, "A dict is not a table"),
+        (pd.Series(["soup"]), {}, "not an array"),
         ([("soup", "food")], {}, "rows as dicts"),
         (pd.DataFrame(ROWS), {"delimiter": ";"}, "does not apply"),
     ],
@@ -117,6 +118,8 @@ def test_an_error_names_the_table_and_leaves_nothing(table, keywords, message, f
         (pd.array([1, None, 2, 1], "Int64"), ["1", "2", "1"]),
         ([1.0, np.nan, 2.0, 1.0], ["1", "2", "1"]),
         ([1, "a", pd.NA, 1.0], ["1", "a", "1"]),
+        (pd.cut([1, 4, 1], [0, 2, 5]), ["(0, 2]", "(2, 5]", "(0, 2]"]),
+        ([{"a": 1, "b": 1}, {"a": 1}, {"a": 1, "c": 1}], [["a", "b"], ["a"], ["a", "c"]]),
         ([True, False, None, True], ["true", "false", "true"]),
         (
             [{"b", "a"}, "a", np.array(["a", "b"]), np.nan, ("a", 3)],
@@ -128,6 +131,13 @@ def test_labels_as_real_frames_hold_them(labels, expected, folder):
     texts = ["hot soup", 7, b"a goal", "half \ud83d", "more"][: len(labels)]
     frame = pd.DataFrame({"text": pd.Series(texts, dtype=object), "label": labels})
     assert labels_of(frame) == expected
+
+
+def test_a_table_builds_into_object_storage(s3, from_file):
+    build(pd.DataFrame(ROWS), s3 / "dataset")
+    assert build(pd.DataFrame(ROWS), s3 / "dataset").up_to_date
+    assert [path.name for path in s3.iterdir()] == ["dataset"]
+    assert Dataset(s3 / "dataset").manifest.vocab.checksum == from_file.manifest.vocab.checksum
 
 
 def test_integer_names_are_names_and_a_named_index_is_a_column(folder):
@@ -157,7 +167,8 @@ def test_a_model_of_two_columns_joins_them_and_answers_every_row(folder, caplog)
     pairs = [("goal", "team"), (None, "soup"), ("chip", np.nan), (None, None)]
     new = pd.DataFrame(pairs, columns=["subject", "body"])[["body", "subject"]].assign(id=1)
     expected = model.predict_proba(joined)
-    for same in (new, new.to_dict("records"), pairs, pd.Series([*joined[:3], None])):
+    named = (x.itertuples(index=False) for x in (new.iloc[:, :2], pd.DataFrame(pairs)))
+    for same in (new, new.to_dict("records"), pairs, *named, pd.Series([*joined[:3], None])):
         assert np.array_equal(model.predict_proba(same), expected)
     assert [model.labels[at] for at in expected.argmax(1)] == [x.label for x in model.predict(new)]
     assert np.array_equal(model.sentence_vectors(new), model.sentence_vectors(joined))
