@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from gramshard.runtime.errors import DamagedFileError
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.padding import PADDING_BATCH_SIZE, padding_fraction
 from gramshard.schemas.statistics import Statistics, load_statistics
 from gramshard.storage.paths import AnyPath
 
@@ -19,6 +18,9 @@ def load_with_real_padding(root: AnyPath) -> tuple[Manifest, Statistics | None]:
     for name, split in manifest.splits.items():
         if split.padding_batch_size or sum(shard.bytes for shard in split.shards) > _MOST_BYTES:
             continue
+        # It imports NumPy, which inspecting any other dataset does without.
+        from gramshard.schemas.padding import PADDING_BATCH_SIZE, padding_fraction
+
         with suppress(DamagedFileError):  # `verify` reports that
             buckets = _count_lengths(root, name)
             fraction = padding_fraction(buckets)
