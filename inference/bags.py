@@ -37,6 +37,15 @@ class Bags(NamedTuple):
         sum_bags(table, *self, sums)
         return sums
 
+    def extended(self, dense: Array, first_id: int) -> "Bags":
+        """Return the bags with the ids from `first_id` on added, with `dense` as their weights."""
+        rows, width = dense.shape
+        ends, own = np.repeat(self.offsets[1:], width), np.tile(np.arange(width) + first_id, rows)
+        offsets = self.offsets + np.arange(rows + 1, dtype=np.int32) * width
+        return Bags(
+            np.insert(self.ids, ends, own), np.insert(self.weights, ends, dense.ravel()), offsets
+        )
+
 
 def mean_bags(ids: Ragged) -> Bags:
     """Return bags that average each row's embeddings."""

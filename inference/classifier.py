@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -56,7 +56,8 @@ class Classifier(BaseClassifier):
             self.prediction_type = LabelSet
         _check_code(stored, code)
         self._uses_torch = self.manifest.needs_torch(device)
-        self.backend = self._torch_backend(None) if self._uses_torch else LinearBackend(stored)
+        in_numpy = self.manifest.runs_in_numpy(device)
+        self.backend = LinearBackend(stored) if in_numpy else self._torch_backend(None)
 
     def sentence_vectors(self, texts: Texts) -> Array:
         """Return each text's vector, which is the output layer's input, as [texts, width].
@@ -75,7 +76,7 @@ class Classifier(BaseClassifier):
         """
         vectors = []
         for batch in list(text_batches(words)) or [string_array([])]:
-            tokens, extras = self.encode([batch])
+            tokens, extras = self.encoder.encode(self.tokenize([batch]))
             subwords = extras.keep_values(extras.values >= len(self.stored.vocabulary))
             vectors.append(self.backend.word_vectors(tokens, subwords))
         return np.concatenate(vectors)
@@ -94,14 +95,18 @@ class Classifier(BaseClassifier):
         is_unpaired = self.manifest.text.pair and len(fields) != 2
         return fields if is_unpaired else super().rewritten(fields)
 
-    def encode(self, fields: Sequence[pa.StringArray]) -> tuple[Ragged, Ragged]:
-        """Return the rows' token ids and n-gram ids, encoded exactly as the training rows were."""
-        return self.encoder.encode(self.tokenize(fields))
+    def encode(self, fields: Sequence[pa.StringArray]) -> tuple[Any, ...]:
+        """Return the rows' token ids and n-gram ids, encoded exactly as the training rows were.
 
-    def probabilities(self, tokens: Ragged, extras: Ragged) -> Iterator[Array]:
+        A model with a sentence encoder also gets their vectors.
+        """
+        embed = self.stored.sentence_vectors
+        return *self.encoder.encode(self.tokenize(fields)), *([embed(fields)] if embed else [])
+
+    def probabilities(self, tokens: Ragged, extras: Ragged, *vectors: Array) -> Iterator[Array]:
         """Yield the probabilities of encoded rows, in pieces of shape [rows, outputs]."""
         featureless, done = self.featureless_rows(tokens, extras), 0
-        for piece in self._in_pieces(self.backend.encode(tokens, extras)):
+        for piece in self._in_pieces(self.backend.encode(tokens, extras, *vectors)):
             if len(featureless):
                 own = featureless[(featureless >= done) & (featureless < done + len(piece))]
                 piece[own - done] = self.manifest.base_rates
@@ -112,7 +117,7 @@ class Classifier(BaseClassifier):
         """Return the positions of the rows that get the class priors, if the model stores them."""
         if self.manifest.base_rates is None:
             return np.zeros(0, np.int64)
-        return featureless_rows(tokens, extras, self.stored.rules)
+        return featureless_rows(tokens, extras, self.stored.rules, bool(self.manifest.encoder))
 
     @property
     def outputs(self) -> int:

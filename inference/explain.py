@@ -15,7 +15,7 @@ from gramshard.runtime.ragged import Array
 from gramshard.text.tokenizers.base import TokenRows
 
 _MAX_OCCLUDED = 200  # distinct tokens of a text, each of which costs a pass of the model
-_SUBWORDS = "<character n-grams>"
+_SUBWORDS, _ENCODER = "<character n-grams>", "<sentence encoder>"
 
 
 @dataclass(frozen=True)
@@ -53,22 +53,23 @@ def explain_rows(
     require(classifier.needs_labels, "A model that predicts no labels has no --explain.")
     fields = classifier.rewritten(fields)
     rows = ([field[at : at + 1] for field in fields] for at in range(len(fields[0])))
-    found = (_explain(classifier, classifier.tokenize(row)) for row in rows)
+    found = (_explain(classifier, row) for row in rows)
     return [
         ScoreExplanation(x.log_odds, x.exact, x.bias, x.ngrams) if classifier.is_regression else x
         for x in found
     ]
 
 
-def _explain(classifier: Classifier, row: TokenRows) -> Explanation:
+def _explain(classifier: Classifier, fields: Sequence[pa.StringArray]) -> Explanation:
     """Split a linear model's log-odds exactly, into one term for each n-gram and the bias."""
-    encoded, vocabulary = classifier.encoder.encode(row), classifier.stored.vocabulary
+    encoded, vocabulary = classifier.encode(fields), classifier.stored.vocabulary
+    row = classifier.tokenize(fields)
     if (terms := classifier.backend.linear_terms(*encoded)) is None:
         return _by_occlusion(classifier, row)
     if isinstance(classifier, Regressor):
         mean, std = classifier.moments
         terms = terms._replace(head=terms.head * std, bias=terms.bias * std + mean)
-    if len(classifier.featureless_rows(*encoded)):  # only the class priors count
+    if len(classifier.featureless_rows(*encoded[:2])):  # only the class priors count
         priors = _log_scores(classifier, row, np.ones(len(row.ids.values), bool))
         terms = LinearTerms(terms.ids[:0], terms.vectors[:0], terms.head, priors)
     logits = terms.head @ terms.vectors.sum(axis=0) + terms.bias
@@ -76,7 +77,8 @@ def _explain(classifier: Classifier, row: TokenRows) -> Explanation:
     by_ngram: Counter[str] = Counter()
     contributions = terms.vectors @ (signs @ terms.head)
     for at, contribution in zip(terms.ids.tolist(), contributions.tolist(), strict=True):
-        by_ngram[vocabulary.text_of(at) if at < len(vocabulary) else _SUBWORDS] += contribution
+        unnamed = _SUBWORDS if at < vocabulary.size else _ENCODER
+        by_ngram[vocabulary.text_of(at) if at < len(vocabulary) else unnamed] += contribution
     bias = float(signs @ terms.bias)
     return Explanation(against, float(signs @ logits), True, bias, _ranked(dict(by_ngram)))
 

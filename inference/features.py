@@ -16,16 +16,29 @@ from gramshard.text.subwords import subword_ids
 class Features:
     """Turns rows of ids into the weighted bags that the fastText model sums."""
 
-    def __init__(self, vocabulary: Vocabulary, settings: TrainSettings, weights: Array) -> None:
-        self._vocabulary, self._weights = vocabulary, weights
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        settings: TrainSettings,
+        weights: Array,
+        vector_moments: Array | None = None,
+    ) -> None:
+        """`vector_moments` holds what to subtract from a sentence vector, and then its scale."""
+        self._vocabulary, self._weights, self._vector_moments = vocabulary, weights, vector_moments
         self._is_weighted = settings.feature_weights is not False
 
-    def bags(self, tokens: Ragged, extras: Ragged) -> Bags:
+    def bags(self, tokens: Ragged, extras: Ragged, vectors: Array | None = None) -> Bags:
+        """Return the bags. A sentence vector weights the ids that follow the vocabulary's."""
         extras = self.with_subwords(tokens, extras)
         if self._is_weighted:
-            return weighted_bags(tokens, extras, self._weights)
-        ids = tokens.joined(extras)
-        return mean_bags(ids.keep_values(self._weights[ids.values] > 0))
+            bags = weighted_bags(tokens, extras, self._weights)
+        else:
+            ids = tokens.joined(extras)
+            bags = mean_bags(ids.keep_values(self._weights[ids.values] > 0))
+        if vectors is None or self._vector_moments is None:
+            return bags
+        mean, scale = self._vector_moments
+        return bags.extended((vectors - mean) * scale, self._vocabulary.size)
 
     def with_subwords(self, tokens: Ragged, extras: Ragged) -> Ragged:
         """Return the rows' n-gram ids, with the character n-grams of their known tokens added."""

@@ -35,25 +35,32 @@ class LinearBackend:
             "head.weight": (self.outputs, dim),
             "head.bias": (self.outputs,),
         }
+        if encoder := stored.manifest.encoder:
+            shapes |= {
+                "table.weight": (ids + encoder.width, dim),
+                "vector_moments": (2, encoder.width),
+            }
         if stored.manifest.task == "regression":
             shapes["head.moments"] = (2,)
         if {name: x.shape for name, x in weights.items() if x.dtype == np.float32} != shapes:
             raise DamagedFileError(f"The weights in {stored.root} do not fit its settings.")
-        self.bags = Features(stored.vocabulary, settings, weights["feature_weights"]).bags
+        self.bags = Features(
+            stored.vocabulary, settings, weights["feature_weights"], weights.get("vector_moments")
+        ).bags
 
-    def features(self, tokens: Ragged, extras: Ragged) -> Array:
-        return self.bags(tokens, extras).sums(self.weights["table.weight"])
+    def features(self, tokens: Ragged, extras: Ragged, *vectors: Array) -> Array:
+        return self.bags(tokens, extras, *vectors).sums(self.weights["table.weight"])
 
     word_vectors = features
 
-    def linear_terms(self, tokens: Ragged, extras: Ragged) -> LinearTerms:
-        ids, weights, _ = self.bags(tokens, extras)
+    def linear_terms(self, tokens: Ragged, extras: Ragged, *vectors: Array) -> LinearTerms:
+        ids, weights, _ = self.bags(tokens, extras, *vectors)
         vectors = self.weights["table.weight"][ids] * weights[:, None]
         return LinearTerms(ids, vectors, self.weights["head.weight"], self.weights["head.bias"])
 
-    def encode(self, tokens: Ragged, extras: Ragged) -> Array:
+    def encode(self, tokens: Ragged, extras: Ragged, *vectors: Array) -> Array:
         """Return the rows' summed embeddings, which `probabilities` takes."""
-        return self.bags(tokens, extras).sums(self._layers[0])
+        return self.bags(tokens, extras, *vectors).sums(self._layers[0])
 
     @cached_property
     def _layers(self) -> tuple[Array, Array]:

@@ -6,8 +6,15 @@ from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.tokenizer_rules import TokenizerRules
 
 
-def featureless_rows(tokens: Ragged, extras: Ragged, rules: TokenizerRules) -> Array:
-    """Return the positions of rows with no n-gram, and only unknown tokens and markers."""
+def featureless_rows(
+    tokens: Ragged, extras: Ragged, rules: TokenizerRules, has_encoder: bool = False
+) -> Array:
+    """Return the positions of rows with no n-gram, and only unknown tokens and markers.
+
+    A sentence encoder knows something of any text, so with one these are just the empty rows.
+    """
+    if has_encoder:
+        return np.flatnonzero(tokens.lengths <= sum(rules.markers))
     rows = np.flatnonzero(extras.offsets[1:] == extras.offsets[:-1])
     if not len(rows):
         return rows

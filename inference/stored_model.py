@@ -13,6 +13,7 @@ from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.schemas.vocabulary import Vocabulary
 from gramshard.storage.files import read_stored
 from gramshard.storage.paths import AnyPath
+from gramshard.text.sentence_vectors import SentenceVectors
 
 STEP_SUFFIX = ".step"  # names the tensor that holds a quantized tensor's scale
 
@@ -25,13 +26,16 @@ class StoredModel:
     manifest: ModelManifest
     vocabulary: Vocabulary
     rules: TokenizerRules
+    sentence_vectors: SentenceVectors | None
 
     @classmethod
     def load(cls, root: AnyPath) -> Self:
         manifest = ModelManifest.load(root)
         vocabulary = Vocabulary.from_bytes(read_stored(root, manifest.vocab))
         rules = TokenizerRules.model_validate_json(read_stored(root, manifest.tokenizer))
-        return cls(root, manifest, vocabulary, rules)
+        file = manifest.encoder
+        vectors = SentenceVectors(read_stored(root, file), manifest.text.clean) if file else None
+        return cls(root, manifest, vocabulary, rules, vectors)
 
     @property
     def multi_label(self) -> bool:

@@ -54,7 +54,7 @@ def decode_rows(
     left, after = described.rows - first if count is None else count, -1
     while left > 0:
         candidates = (
-            _with_sort_key(block.drop_columns("bigrams"), selection.seed).filter(
+            _with_sort_key(_shown(block), selection.seed).filter(
                 matches(block) & (block["row"].to_numpy() >= first)
             )
             for block in dataset.read_blocks(split, blocks)
@@ -76,7 +76,7 @@ def sample_rows(dataset: Dataset, rows_per_split: int) -> Iterator[dict[str, Any
         places = (np.arange(_SAMPLED_BLOCKS) + 0.5) * ends[-1] / _SAMPLED_BLOCKS
         chosen, shares = np.unique(np.searchsorted(ends, places), return_counts=True)
         taken = [
-            block[: math.ceil(share * rows_per_split / _SAMPLED_BLOCKS)].drop_columns("bigrams")
+            _shown(block[: math.ceil(share * rows_per_split / _SAMPLED_BLOCKS)])
             for share, block in zip(shares, dataset.read_blocks(split, index[chosen]), strict=True)
         ]
         rows = pa.Table.from_batches(taken).sort_by("row")
@@ -118,6 +118,10 @@ class _Decoder:
                     row[name] = float(str(np.float32(row[name])))
                 row["file"] = self._manifest.inputs[row["file"]].path
                 yield row
+
+
+def _shown(block: pa.RecordBatch) -> pa.RecordBatch:
+    return block.select([name for name in block.schema.names if name not in ("bigrams", "vector")])
 
 
 def _blocks_of(dataset: Dataset, split: str, selection: RowFilter) -> Array:

@@ -14,7 +14,8 @@ from gramshard.text.tokenizers.spacy.rules import installed_rules
 
 _DATA_FILE = re.compile(
     r"(train|valid|test)-(b\d+-\d+\.(arrow|tar)|index\.arrow)"
-    rf"|(tokenizer|statistics)\.json|(vocab|folds)\.arrow|rejects\.jsonl|{UNFINISHED}"
+    r"|(tokenizer|statistics)\.json|(vocab|folds)\.arrow|encoder\.safetensors"
+    rf"|rejects\.jsonl|{UNFINISHED}"
 )
 
 
@@ -29,6 +30,7 @@ class BuildJob(Job):
     may_change_tokenizer: bool  # it was detected from the first rows, and later rows may differ
     has_vocabulary: bool  # `--vocab-from` gave a base vocabulary
     transform: UserFunction | None = None
+    vector_width: int = 0  # of the sentence encoder, if there is one
     part_chars: int
     shard_bytes: int
 

@@ -39,6 +39,7 @@ from gramshard.schemas.settings import BuildSettings, ReadSettings
 from gramshard.storage.files import checksum
 from gramshard.storage.output import Output
 from gramshard.storage.paths import AnyPath, fetch_each
+from gramshard.text.sentence_vectors import ENCODER_FILE, download_encoder
 from gramshard.text.tokenizers.base import tokenizer_class
 
 PIECE_BYTES = 32 * 2**20
@@ -150,6 +151,9 @@ def prepare(request: BuildRequest) -> PreparedBuild:
     if not (base or settings.uses_spacy):  # a worker makes spaCy's rules, as its import is slow
         rules = tokenizer_class(settings.tokenizer).create_rules(settings)
         shipped = {RULES_FILE: rules.model_dump_json().encode()}
+    vector_width = base.vector_width if base else 0
+    if settings.encoder and not vector_width:
+        shipped[ENCODER_FILE], vector_width = download_encoder(settings.encoder)
     transform = keywords.get("transform")
     transform = transform if isinstance(transform, UserFunction) else load_transform(transform)
     choices = [settings.identity(), names, *([transform.checksum] if transform else [])]
@@ -169,7 +173,8 @@ def prepare(request: BuildRequest) -> PreparedBuild:
         may_change_tokenizer=asked.tokenizer == "auto" and settings.tokenizer != "characters",
         has_vocabulary=base is not None,
         transform=transform,
-        blocked_imports=() if transform else UNNEEDED,
+        vector_width=vector_width,
+        blocked_imports=() if transform or settings.encoder else UNNEEDED,
         workflow=build_workflow,
         versions=library_versions(),
         output=Output.of(output, Manifest, key),

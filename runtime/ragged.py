@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+_PADDED_TOKENS = 4_096  # the most that a model which pads is given in one call
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -22,6 +23,14 @@ def offsets_of(lengths: Array) -> Array:
 def run_starts(keys: Array) -> Array:
     """Return the position at which each run of equal keys starts."""
     return np.flatnonzero(np.concatenate([[len(keys) > 0], keys[1:] != keys[:-1]]))
+
+
+def group_by_length(lengths: Array) -> list[Array]:
+    """Split the rows into groups of similar length, to limit padding. There is at least one."""
+    order, starts = np.argsort(-lengths, kind="stable"), [0]
+    while starts[-1] < len(order):
+        starts.append(starts[-1] + max(1, _PADDED_TOKENS // max(1, lengths[order[starts[-1]]])))
+    return np.split(order, starts[1:-1])
 
 
 class GrowingArray:

@@ -29,7 +29,9 @@ class Dataset:
         require(isinstance(cache, Path | None), "--cache-dir must be a local folder.")
         self.cache_dir = cache if isinstance(cache, Path) else None
         self.manifest = Manifest.load(self.root)
-        self.schema = row_schema(self.manifest.settings, self.manifest.kept_columns)
+        self.schema = row_schema(
+            self.manifest.settings, self.manifest.kept_columns, self.manifest.vector_width
+        )
 
     def split(self, name: str) -> Split:
         if name not in self.manifest.splits:

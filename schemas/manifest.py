@@ -19,6 +19,7 @@ FEATURE_OF_SETTING = {
     "weight": "row-weights",
     "keep_column": "kept-columns",
     "pair": "sentence-pairs",
+    "encoder": "sentence-vectors",
 }
 # The features of format version 3 that this release can read.
 FEATURES = (EMPTY_LABEL_SETS, REWRITTEN_TEXT, CHARACTER_RUNS, *FEATURE_OF_SETTING.values())
@@ -109,6 +110,7 @@ class Shard(StoredFile):
 
     rows: int
     bucket: int  # a position in the split's buckets
+    content: str | None = None  # with sentence vectors, a checksum that leaves them out
 
 
 class Bucket(Struct):
@@ -155,6 +157,12 @@ class VocabularyFile(StoredFile):
         return self.size - self.bigrams - self.trigrams - self.subwords
 
 
+class EncoderFile(StoredFile):
+    """`encoder.safetensors`: a frozen sentence encoder, with its config and its tokenizer."""
+
+    width: int
+
+
 class FoldsFile(StoredFile):
     """`folds.arrow`: each training row's cross-validation fold. Near-duplicates share theirs."""
 
@@ -187,6 +195,7 @@ class Manifest(Document):
     transform: TransformInfo | None = None
     tokenizer: StoredFile
     vocab: VocabularyFile
+    encoder: EncoderFile | None = None
     rejects: StoredFile
     statistics: StoredFile | None = None
     folds: FoldsFile | None = None  # if there are at most `MOST_FOLDED_ROWS` training rows
@@ -206,12 +215,16 @@ class Manifest(Document):
         last = max((at for at, label in enumerate(self.labels) if counts[label]), default=-1)
         return self.labels[: last + 1]
 
+    @property
+    def vector_width(self) -> int:
+        return self.encoder.width if self.encoder else 0
+
     def files(self) -> list[StoredFile]:
         files = [
             self.tokenizer,
             self.vocab,
             self.rejects,
-            *filter(None, [self.statistics, self.folds]),
+            *filter(None, [self.encoder, self.statistics, self.folds]),
         ]
         for split in self.splits.values():
             files += [split.index, *split.shards]

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from gramshard.schemas.manifest import Columns, TransformInfo
+from gramshard.schemas.manifest import Columns, EncoderFile, TransformInfo
 from gramshard.schemas.settings import TextSettings
 from gramshard.schemas.train_settings import TrainSettings
 from gramshard.storage.document import Document
@@ -79,6 +79,7 @@ class ModelManifest(Document):
     quantized: Quantized | None = None
     tokenizer: StoredFile
     vocab: StoredFile
+    encoder: EncoderFile | None = None
     weights: StoredFile
     held_out: StoredFile | None = None  # predictions for the validation rows, from before a refit
     metrics: list[StoredFile]
@@ -88,16 +89,16 @@ class ModelManifest(Document):
     def outputs(self) -> int:
         return 1 if self.task == "regression" else len(self.labels)
 
+    def runs_in_numpy(self, device: str) -> bool:
+        """Return whether NumPy can run the trained weights, as it can fastText's linear layer."""
+        return device != "cuda" and (self.settings.model, self.settings.loss) == (
+            "fasttext",
+            "softmax",
+        )
+
     def needs_torch(self, device: str) -> bool:
-        """Return whether predicting needs torch. NumPy is enough for fastText's linear layer."""
-        is_linear = self.settings.model == "fasttext" and self.settings.loss == "softmax"
-        return device == "cuda" or not is_linear
+        return bool(self.encoder) or not self.runs_in_numpy(device)
 
     def files(self) -> list[StoredFile]:
-        return [
-            self.tokenizer,
-            self.vocab,
-            self.weights,
-            *filter(None, [self.held_out]),
-            *self.metrics,
-        ]
+        optional = filter(None, [self.encoder, self.held_out])
+        return [self.tokenizer, self.vocab, self.weights, *optional, *self.metrics]

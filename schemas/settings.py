@@ -91,12 +91,22 @@ class TextSettings(Settings):
         optional=True,
     )
     pair: bool = setting(False, None, "Encode two text columns as a sentence pair.", optional=True)
+    encoder: str | None = setting(
+        None,
+        "hf:NAME",
+        "Add this frozen sentence encoder's vector to each row's features.",
+        optional=True,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(
             self.tokenizer == "auto" or tokenizer_path(self.tokenizer),
             f"--tokenizer cannot be {self.tokenizer}. Choose from: {_TOKENIZER_NAMES}.",
+        )
+        require(
+            self.encoder is None or re.fullmatch("hf:.+", self.encoder),
+            "--encoder must be hf:NAME, such as hf:sentence-transformers/all-MiniLM-L6-v2.",
         )
         require(not self.pair or self.pretrained, "--pair needs --tokenizer hf:NAME.")
         if self.pretrained:  # it adds a special token at each end

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated, BinaryIO, TypeVar
 
 import xxhash
 from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints
@@ -43,6 +43,9 @@ class StoredFile(Struct):
     path: Annotated[str, StringConstraints(pattern=rf"^{DATA_FOLDER}/\w[\w.-]*$")]
     bytes: int
     checksum: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
+
+
+Stored = TypeVar("Stored", bound=StoredFile)
 
 
 def checksum(data: bytes | memoryview) -> str:
@@ -125,3 +128,9 @@ def read_stored(root: AnyPath, file: StoredFile) -> bytes:
     if checksum(data) != file.checksum:
         raise DamagedFileError(f"{path} is damaged: its checksum does not match.")
     return data
+
+
+def copy_stored(root: AnyPath, file: Stored, folder: AnyPath) -> Stored:
+    """Copy a file of the dataset or model in `root` to a data folder, and return its new entry."""
+    copy = store(folder, file.path.rpartition("/")[2], read_stored(root, file))
+    return file.model_copy(update={"path": copy.path})

@@ -12,11 +12,11 @@ from gramshard.inference.linear_backend import LinearTerms
 from gramshard.inference.stored_model import StoredModel
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.per_process import per_process
-from gramshard.runtime.ragged import Array, Ragged
+from gramshard.runtime.ragged import Array, Ragged, group_by_length
 from gramshard.trainer.distributed.devices import choose_device, explaining_gpu_memory
 from gramshard.trainer.layers.heads import LinearHead
 from gramshard.trainer.models import model_class
-from gramshard.trainer.models.base import Model, Spec, group_by_length
+from gramshard.trainer.models.base import Model, Spec
 
 _MEMORY_ADVICE = "Pass --device cpu."
 
@@ -76,13 +76,13 @@ class TorchBackend:
 
     @torch.no_grad()
     @explaining_gpu_memory(_MEMORY_ADVICE)
-    def features(self, tokens: Ragged, extras: Ragged) -> Array:
+    def features(self, tokens: Ragged, extras: Ragged, *dense: Array) -> Array:
         """Return each row's vector, which is the input of the head."""
         model = self.model
         groups = group_by_length(tokens.lengths) if model.PADS else [np.arange(len(tokens))]
         vectors = []
         for rows in groups:
-            inputs = model.prepare(tokens.take(rows), extras.take(rows))
+            inputs = model.prepare(tokens.take(rows), extras.take(rows), *(x[rows] for x in dense))
             vectors.append(model.encode(*model.on_device(inputs))[: len(rows)])
         return torch.cat(vectors).cpu().numpy()[np.argsort(np.concatenate(groups))]
 
@@ -93,12 +93,12 @@ class TorchBackend:
         on_device = torch.from_numpy(features).to(self.model.device)
         return self.model.head.probabilities(on_device).cpu().numpy()
 
-    def linear_terms(self, tokens: Ragged, extras: Ragged) -> LinearTerms | None:
+    def linear_terms(self, tokens: Ragged, extras: Ragged, *dense: Array) -> LinearTerms | None:
         """Return the terms of one row's logits, or None if the model is not linear."""
         model = self._on_host
         if not (model.IS_LINEAR and isinstance(model.head, LinearHead)):
             return None
-        ids, weights, _ = model.prepare(tokens, extras)
+        ids, weights, _ = model.prepare(tokens, extras, *dense)
         vectors = model.get_parameter("table.weight")[ids] * weights[:, None]
         terms = ids, vectors, model.head.weight, model.head.bias
         return LinearTerms(*(tensor.detach().numpy() for tensor in terms))

@@ -73,7 +73,10 @@ class SplitRows:
             blocks = list(dataset.read_blocks(name, index[at : at + _BLOCKS_PER_BATCH]))
             rows, table = LoadedRows.from_blocks(blocks), pa.Table.from_batches(blocks)
             labels = [dataset.manifest.label_values[x][0] for x in rows.labels.values.tolist()]
-            ids = remap(rows.tokens, rows.bigrams) if remap else (rows.tokens, rows.bigrams)
+            ids: tuple[Any, ...] = (
+                remap(rows.tokens, rows.bigrams) if remap else (rows.tokens, rows.bigrams)
+            )
+            ids += (rows.vectors(),) if classifier.manifest.encoder else ()
             quote = partial(_quote_stored, dataset.manifest, vocabulary, name, table, rows.tokens)
             targets = rows.columns["target"].to_numpy() if classifier.is_regression else None
             yield EvalBatch(rows.numbers, ids, labels, rows.labels.value_rows(), quote, targets)
@@ -209,7 +212,10 @@ def _check_same_ids(classifier: Classifier, dataset: Dataset) -> None:
     own, other = classifier.manifest, dataset.manifest
     vocabulary = own.quantized.source_vocab if own.quantized else own.vocab.checksum
     same_tokenizer = own.tokenizer.checksum == other.tokenizer.checksum
-    same_settings = own.text == other.settings.text_settings
+    same_encoder = not own.encoder or own.encoder.checksum == (
+        other.encoder and other.encoder.checksum
+    )
+    same_settings = same_encoder and own.text == other.settings.text_settings
     if not (vocabulary == other.vocab.checksum and same_tokenizer and same_settings):
         raise GramshardError(
             f"{dataset.root} and {classifier.root} differ in their vocabulary or text settings, so "

@@ -9,6 +9,7 @@ from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.schemas.settings import TextSettings
 from gramshard.storage.files import Struct, read_stored
 from gramshard.storage.paths import AnyPath
+from gramshard.text.sentence_vectors import ENCODER_FILE
 
 # Work files that a build makes for itself unless a base vocabulary provides them.
 RULES_FILE = "tokenizer.json"
@@ -33,6 +34,7 @@ class BaseVocabulary:
     label_separator: str | None
     columns: Columns
     work_files: dict[str, bytes]
+    vector_width: int
 
     @classmethod
     def load(cls, root: AnyPath) -> "BaseVocabulary":
@@ -57,7 +59,10 @@ class BaseVocabulary:
             VOCABULARY_FILE: read_stored(root, source.vocab),
             LABELS_FILE: labels.model_dump_json().encode(),
         }
-        return cls(text, task, mode, source.label_separator, columns, work_files)
+        if source.encoder:
+            work_files[ENCODER_FILE] = read_stored(root, source.encoder)
+        width = source.encoder.width if source.encoder else 0
+        return cls(text, task, mode, source.label_separator, columns, work_files, width)
 
     def merge_settings(self, keywords: dict[str, Any]) -> dict[str, Any]:
         """Return the user's settings plus the base's text settings, and refuse any conflict."""

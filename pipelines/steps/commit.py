@@ -23,6 +23,7 @@ from gramshard.schemas.manifest import (
     EMPTY_LABEL_SETS,
     FEATURE_OF_SETTING,
     REWRITTEN_TEXT,
+    EncoderFile,
     FoldsFile,
     Manifest,
     Split,
@@ -34,6 +35,7 @@ from gramshard.schemas.shards.files import INDEX_SCHEMA
 from gramshard.schemas.tables import table_to_bytes
 from gramshard.storage.files import checksum, store, store_pieces
 from gramshard.storage.output import damaged_files
+from gramshard.text.sentence_vectors import ENCODER_FILE
 
 
 def _write_manifest(job: BuildJob) -> None:
@@ -46,6 +48,7 @@ def _write_manifest(job: BuildJob) -> None:
     if read != written:
         raise GramshardError(f"{read:,} rows were read, but {written:,} reached the shards.")
     tokenizer = store(job.data, "tokenizer.json", job.load_bytes(RULES_FILE))
+    encoder = _store_encoder(job) if job.settings.encoder else None
     vocabulary, vocab = store_vocabulary(job)
     statistics = gather_statistics(job, vocabulary, extras).model_dump_json()
     subwords, folds = vocabulary.subwords, _store_folds(job) if plan.has_folds else None
@@ -55,8 +58,8 @@ def _write_manifest(job: BuildJob) -> None:
     content = [
         settings.identity(),
         plan.labels.names,
-        [file.checksum for file in (tokenizer, vocab, folds) if file],
-        {name: [shard.checksum for shard in split.shards] for name, split in splits.items()},
+        [file.checksum for file in (tokenizer, vocab, encoder, folds) if file],
+        {name: [x.content or x.checksum for x in split.shards] for name, split in splits.items()},
     ]
     features = [EMPTY_LABEL_SETS] if any(x.rows_without_labels for x in splits.values()) else []
     features += [REWRITTEN_TEXT] if reads.rewrote_text else []
@@ -79,6 +82,7 @@ def _write_manifest(job: BuildJob) -> None:
         transform=transform or None,
         tokenizer=tokenizer,
         vocab=vocab,
+        encoder=encoder,
         rejects=store_pieces(job.data, "rejects.jsonl", _reject_lines(job, reads)),
         statistics=store(job.data, "statistics.json", statistics.encode()),
         folds=folds,
@@ -87,6 +91,11 @@ def _write_manifest(job: BuildJob) -> None:
     if damaged := damaged_files(job.output.root, manifest):
         raise RetryableError(f"{damaged[0]} was deleted or damaged during the build. Run it again.")
     job.output.commit(manifest)
+
+
+def _store_encoder(job: BuildJob) -> EncoderFile:
+    file = store(job.data, ENCODER_FILE, job.load_bytes(ENCODER_FILE))
+    return EncoderFile(**file.model_dump(), width=job.vector_width)
 
 
 def _store_folds(job: BuildJob) -> FoldsFile:

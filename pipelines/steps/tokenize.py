@@ -14,6 +14,7 @@ from gramshard.pipelines.engine.stages import Stage
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import RULES_FILE
 from gramshard.pipelines.steps.deduplicate import DROPS, find_drops, load_repeated, load_rows
+from gramshard.pipelines.steps.embed import with_vectors
 from gramshard.pipelines.steps.near_duplicates.groups import GROUPS
 from gramshard.pipelines.steps.parts import joined_fields
 from gramshard.pipelines.steps.plan_splits import list_parts, load_plan, load_reads, shuffle_shape
@@ -76,6 +77,8 @@ def _tokenize_part(job: BuildJob, part: int) -> None:
     dropped: dict[str, Counter[str]] = {}
     if job.settings.dedupe:
         metadata, dropped = _drop_duplicates(job, part, texts, metadata)
+    if job.settings.encoder:
+        metadata = with_vectors(job, texts, metadata)
     tokens = job_tokenizer(job)(texts)
     _save_tokens(job, part, tokens, metadata)
     if not job.has_vocabulary:
@@ -165,7 +168,7 @@ def _count_rows(
 ) -> dict[str, RowCounts]:
     counts, splits, labels = {}, metadata["split"].to_numpy(), Ragged.from_arrow(metadata["labels"])
     extras = extra_fields(job.settings, load_plan(job).extras.kept_types)
-    sizes = value_bytes(metadata[field.name] for field in extras)
+    sizes = value_bytes(metadata[field.name] for field in extras) + 2 * job.vector_width
     for split, name in enumerate(SPLITS):
         chosen = splits == split
         counts[name] = RowCounts(

@@ -11,6 +11,7 @@ from gramshard.pipelines.engine.shuffle import Shuffle
 from gramshard.pipelines.engine.stages import Stage
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import VOCABULARY_FILE
+from gramshard.pipelines.steps.embed import checksum_without_vectors
 from gramshard.pipelines.steps.extra_columns import ExtraTotals
 from gramshard.pipelines.steps.near_duplicates.groups import GROUPS
 from gramshard.pipelines.steps.plan_shards import ShardPlan, load_shard_plan
@@ -47,7 +48,9 @@ def _encode_part(job: BuildJob, part: int) -> None:
     splits = metadata["split"].to_numpy()
     numbers, targets = _place_rows(load_shard_plan(job), part, splits, token_ids.lengths)
     columns = {"row": numbers, "tokens": token_ids.to_arrow(), "bigrams": bigram_ids.to_arrow()}
-    schema = row_schema(job.settings, load_plan(job).extras.kept_types)
+    schema = row_schema(job.settings, load_plan(job).extras.kept_types, job.vector_width)
+    if job.settings.encoder:  # for `checksum_without_vectors`
+        schema = schema.append(metadata.schema.field("hash"))
     columns |= {name: metadata[name] for name in schema.names if name not in columns}
     rows, is_kept = pa.record_batch(columns, schema=schema), splits != DROPPED
     _ROWS.scatter(job, part, rows if is_kept.all() else rows.filter(is_kept), targets[is_kept])
@@ -73,12 +76,16 @@ def _write_shard(job: BuildJob, shard: int) -> None:
     written = WrittenShard()
     if len(rows):
         (rows,) = rows.combine_chunks().to_batches()
+        portable = checksum_without_vectors(rows) if job.settings.encoder else None
+        rows = rows.drop_columns("hash") if job.settings.encoder else rows
         order = np.argsort(splitmix64(rows["row"].to_numpy()))
         name = f"{planned.split}-b{planned.bucket:02}-{planned.number:05}"
         file, blocks = write_shard(job.data, name, rows, order, job.settings.format)
         is_unknown = pc.list_flatten(rows["tokens"]).to_numpy() == load_rules(job).unknown
         written = WrittenShard(
-            shard=Shard(**file.model_dump(), rows=len(rows), bucket=planned.bucket),
+            shard=Shard(
+                **file.model_dump(), rows=len(rows), bucket=planned.bucket, content=portable
+            ),
             blocks=blocks,
             unknown_tokens=int(is_unknown.sum()),
             extras=ExtraTotals.of_shard(rows, load_plan(job).extras),

@@ -43,10 +43,13 @@ BLOCK_BYTES = 128 * 1024
 UNREADABLE = (pa.ArrowException, OSError, ValueError, LookupError, TypeError)
 
 
-def row_schema(settings: BuildSettings, kept: Mapping[str, str]) -> pa.Schema:
+def row_schema(
+    settings: BuildSettings, kept: Mapping[str, str], vector_width: int = 0
+) -> pa.Schema:
     """Return the schema of a shard. `kept` gives the name and the type of each kept column."""
     labels = [_LABELS_FIELD] if settings.labels == "several" else []
-    return pa.schema([*ROW_SCHEMA, *labels, *extra_fields(settings, kept)])
+    vector = [pa.field("vector", pa.list_(pa.float16(), vector_width))] if vector_width else []
+    return pa.schema([*ROW_SCHEMA, *labels, *extra_fields(settings, kept), *vector])
 
 
 def extra_fields(settings: BuildSettings, kept: Mapping[str, str]) -> list[pa.Field]:

@@ -35,6 +35,13 @@ class LoadedRows:
         others = rows.select([name for name in rows.schema.names if name not in _UNPACKED])
         return cls(rows["row"].to_numpy(), labels, tokens, bigrams, others)
 
+    def vectors(self) -> Array | None:
+        """Return the rows' sentence vectors as float16 `[rows, width]`, or None without any."""
+        if "vector" not in self.columns.schema.names:
+            return None
+        column = self.columns["vector"]
+        return np.asarray(column.flatten()).reshape(-1, column.type.list_size)
+
     def take(self, positions: Array) -> "LoadedRows":
         """Return the rows at these positions."""
         labels, tokens, bigrams = (

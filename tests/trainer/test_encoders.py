@@ -16,8 +16,8 @@ from gramshard.runtime.errors import GramshardError, UsageError
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.schemas.recipes import with_recipe
 from gramshard.schemas.train_settings import TrainSettings
+from gramshard.text.encoders.architectures import plain_config
 from gramshard.trainer import ShardStream, export, load_model, train
-from gramshard.trainer.models.encoders import plain_config
 from gramshard.trainer.training import api
 from gramshard.trainer.training.precision import uses_bf16
 from gramshard.trainer.training.setup import fill_defaults

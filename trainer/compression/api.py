@@ -13,7 +13,7 @@ from gramshard.runtime.errors import GramshardError, require, require_at_least, 
 from gramshard.schemas.keywords import naming_keywords
 from gramshard.schemas.model_manifest import ModelManifest, Quantized
 from gramshard.schemas.tables import table_to_bytes
-from gramshard.storage.files import checksum, read_stored, remove_unfinished, store
+from gramshard.storage.files import checksum, copy_stored, remove_unfinished, store
 from gramshard.storage.output import Output, needs_writing
 from gramshard.storage.paths import AnyPath, StrPath, as_path
 from gramshard.trainer.compression.quantize import quantize_matrices, shrink_fasttext
@@ -114,7 +114,8 @@ def _write(stored: StoredModel, folder: AnyPath, key: str, max_vocab: int) -> Mo
         "key": key,
         "settings": settings,
         "quantized": Quantized(source_vocab=full.vocab.checksum),
-        "tokenizer": store(folder, "tokenizer.json", read_stored(stored.root, full.tokenizer)),
+        "tokenizer": copy_stored(stored.root, full.tokenizer, folder),
+        "encoder": full.encoder and copy_stored(stored.root, full.encoder, folder),
         "vocab": store(folder, "vocab.arrow", table_to_bytes(vocabulary.table, _CODEC)),
         "weights": store(folder, "weights.safetensors.zst", _CODEC.compress(weights)),
         "held_out": None,

@@ -52,6 +52,8 @@ def shrink_fasttext(stored: StoredModel, max_ids: int) -> tuple[Vocabulary, Arra
     kept_scale = (shares[is_kept].sum() / shares.sum()) ** (0.5 if is_weighted else 1)
     factors = (kept_scale * exact / np.maximum(rounded, step)).astype(np.float32)
     logits = basis(table[old_ids]) * factors[:, None]
+    if stored.manifest.encoder:
+        logits = np.concatenate([logits, basis(table[vocabulary.size :])])
     small = weights | quantize_matrices({head_name: basis.head})
     small |= _quantize("feature_weights", rounded, step)
     finest = _REGRESSION_STEP if is_regression else _LOGIT_STEP

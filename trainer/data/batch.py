@@ -113,10 +113,8 @@ class Batch:
     @_movable
     def vectors(self) -> Tensor:
         """Each row's vector from the dataset's sentence encoder, as float32 `[rows, width]`."""
-        if not self._has("vector"):
+        if (matrix := self._source.vectors()) is None:
             raise GramshardError("This dataset has no vectors. Build it with an encoder.")
-        column = self._source.columns["vector"]
-        matrix = column.flatten().to_numpy().reshape(-1, column.type.list_size)
         return torch.from_numpy(matrix[self._chosen]).float()
 
     @property

@@ -20,29 +20,35 @@ _ROWS_IN_AN_EPOCH = 24  # all of a row's copies together step at most as far as 
 _FREE_COPIES = 1  # not damped, since common words give an ordinary row about one copy in a batch
 _SAMPLED = 32  # about this many of a row's features are sampled, at even intervals
 _SUMMED_ROWS = 4  # with more rows that share a feature, it steps as far as this many would
+_SUMMED_DENSE_ROWS = 16
 _TINY = 1e-12
 
 
 class Damping:
     """Computes a factor from 0 to 1 for the step of each row in a global batch."""
 
-    def __init__(self, documents: Array) -> None:
-        """`documents` holds the number of training rows that each id appears in."""
-        rarity = (1 / np.maximum(documents, 1)).astype(np.float32)
+    def __init__(self, documents: Array, dense: int = 0) -> None:
+        """`documents` holds the number of training rows that each id appears in.
+
+        Every bag ends in `dense` more ids, which say nothing of its copies.
+        """
+        rarity = (1 / np.maximum(np.pad(documents, (0, dense)), 1)).astype(np.float32)
+        self._dense = dense
         self._rarity = torch.from_numpy(rarity)
         self._by_id = np.stack([rarity, np.zeros_like(rarity)], axis=1)  # pairs share a cache line
 
     def of_bags(self, bags: Bags) -> Array:
         """Return the factors, computed by a compiled loop on the CPU."""
         factors = np.empty(len(bags.offsets) - 1, np.float32)
-        _damp(*bags, self._by_id, factors)
+        _damp(*bags, self._dense, self._by_id, factors)
         return factors
 
     def __call__(self, ids: Tensor, weights: Tensor, lengths: Tensor, rows: Tensor) -> Tensor:
         """Return the factors on any device, with no host sync. `rows` holds each id's row."""
         rarity = self._rarity = self._rarity.to(ids.device)
         places = torch.arange(len(ids), device=ids.device) - (lengths.cumsum(0) - lengths)[rows]
-        is_sampled = places % (lengths // _SAMPLED).clamp(min=1)[rows] == 0
+        sparse = (lengths - self._dense)[rows]
+        is_sampled = (places % (sparse // _SAMPLED).clamp(min=1) == 0) & (places < sparse)
         squares = weights.square() * is_sampled
 
         def row_sums(values: Tensor) -> Tensor:
@@ -56,31 +62,33 @@ class Damping:
 
 
 @compiled
-def _sample(offsets: Ints, row: int) -> range:
-    start, stop = int(offsets[row]), int(offsets[row + 1])
+def _sample(offsets: Ints, row: int, dense: int) -> range:
+    start, stop = int(offsets[row]), int(offsets[row + 1]) - dense
     return range(start, stop, max((stop - start) // _SAMPLED, 1))
 
 
 @compiled
-def _damp(ids: Ints, weights: Floats, offsets: Ints, by_id: OutMatrix, factors: OutFloats) -> None:
+def _damp(
+    ids: Ints, weights: Floats, offsets: Ints, dense: int, by_id: OutMatrix, factors: OutFloats
+) -> None:
     """Fill `factors`. `by_id` holds each id's rarity and batch count, which is 0 between calls."""
     tiny = np.float32(_TINY)
     for row in range(len(factors)):
         mass, total = tiny, np.float32(0)
-        for at in _sample(offsets, row):
+        for at in _sample(offsets, row, dense):
             square = weights[at] * weights[at]
             mass, total = mass + square, total + square * by_id[np.uint32(ids[at]), 0]
         factors[row] = factor = np.float32(np.minimum(_ROWS_IN_AN_EPOCH * total / mass, 1))
-        for at in _sample(offsets, row):
+        for at in _sample(offsets, row, dense):
             by_id[np.uint32(ids[at]), 1] += factor
     for row in range(len(factors)):
         mass, total = tiny, np.float32(0)
-        for at in _sample(offsets, row):
+        for at in _sample(offsets, row, dense):
             square, count = weights[at] * weights[at], by_id[np.uint32(ids[at]), 1]
             mass, total = mass + square, total + square / np.sqrt(count + tiny)
         factors[row] /= max((mass / total) ** 2 - _FREE_COPIES, 1)
     for row in range(len(factors)):
-        for at in _sample(offsets, row):
+        for at in _sample(offsets, row, dense):
             by_id[np.uint32(ids[at]), 1] = 0
 
 
@@ -90,12 +98,16 @@ class Averaging:
     A squared loss has unbounded gradients, so summed steps that overshoot would then diverge.
     """
 
-    def __init__(self, ids: int) -> None:
-        self._counts = torch.zeros(ids)  # of each id in the batch, and 0 between calls
+    def __init__(self, sparse: int, dense: int) -> None:
+        """The `dense` ids, which follow the `sparse` ones, are in every row, with either sign."""
+        self._counts = torch.zeros(sparse + dense)  # of each id in the batch, and 0 between calls
+        self._sparse = sparse
 
     def __call__(self, ids: Tensor) -> Tensor:
         """Return a factor from 0 to 1 for the step of each of a global batch's ids."""
         counts = self._counts = self._counts.to(ids.device)
         found = counts.index_add_(0, ids, counts.new_ones(len(ids))).index_select(0, ids)
         counts.index_fill_(0, ids.long(), 0)
-        return (_SUMMED_ROWS / found).clamp(max=1)
+        return (torch.where(ids < self._sparse, _SUMMED_ROWS, _SUMMED_DENSE_ROWS) / found).clamp(
+            max=1
+        )

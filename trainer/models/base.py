@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gramshard.runtime.ragged import Array, Ragged
+from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.tokenizer_rules import TokenizerRules
@@ -22,7 +22,6 @@ from gramshard.trainer.optim.optimizers import Optimizer, TorchOptimizer
 
 Tensors = tuple[Tensor, ...]
 FusedStep = Callable[[Tensors, Tensors, float, float], Tensor]
-_PADDED_TOKENS = 4_096  # the most that a model which pads is given in one call
 
 
 @dataclass(frozen=True)
@@ -115,6 +114,7 @@ class Model(nn.Module):
     EMBEDS_NGRAMS: ClassVar[bool] = False
     SCALES_OVER_GPUS: ClassVar[bool] = False
     head: Head
+    vector_width = 0  # of the dataset's sentence vectors, if this model reads them
 
     def __init__(self, spec: Spec) -> None:
         """Create the layers. This also runs on loading, so leave the dataset to `initialize`."""
@@ -244,11 +244,3 @@ class Model(nn.Module):
         """Return the state dict without the frozen parameters, which a checkpoint need not hold."""
         frozen = {name for name, x in self.named_parameters() if not x.requires_grad}
         return {name: x for name, x in self.state_dict().items() if name not in frozen}
-
-
-def group_by_length(lengths: Array) -> list[Array]:
-    """Split the rows into groups of similar length, to limit padding. There is at least one."""
-    order, starts = np.argsort(-lengths, kind="stable"), [0]
-    while starts[-1] < len(order):
-        starts.append(starts[-1] + max(1, _PADDED_TOKENS // max(1, lengths[order[starts[-1]]])))
-    return np.split(order, starts[1:-1])

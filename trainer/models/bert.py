@@ -15,10 +15,10 @@ from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.train_settings import TrainSettings
+from gramshard.text.encoders import architectures
 from gramshard.text.tokenizers.hugging_face import fetching
 from gramshard.trainer.layers.heads import Head
 from gramshard.trainer.layers.sparse_embedding import TensorBags
-from gramshard.trainer.models import encoders
 from gramshard.trainer.models.base import Model, Spec, Tensors
 from gramshard.trainer.optim.optimizers import Optimizer, TorchOptimizer
 
@@ -71,10 +71,10 @@ class Bert(Model):
         assert spec.config
         self.rules = spec.rules
         with fetching("The encoder") as transformers, torch.no_grad():
-            self.encoder = encoders.build_encoder(transformers, spec.config)
-            self._ignores_padding = encoders.ignores_padding(self.encoder)
+            self.encoder = architectures.build_encoder(transformers, spec.config)
+            self._ignores_padding = architectures.ignores_padding(self.encoder)
         self.encoder.requires_grad_(not spec.settings.freeze)
-        self.longest = encoders.longest_row(self.encoder)
+        self.longest = architectures.longest_row(self.encoder)
         self.head = self._make_head(self.encoder.config.hidden_size)
 
     def _make_head(self, width: int) -> Head:
@@ -86,7 +86,7 @@ class Bert(Model):
         if self.spec.vocabulary.first_bigram > self.encoder.config.vocab_size:
             raise GramshardError(f"The tokenizer of {name} has pieces that its encoder lacks.")
         if not self.spec.settings.freeze:
-            encoders.freeze_unused(self.encoder)
+            architectures.freeze_unused(self.encoder)
         if dataset.split("train").buckets[-1].max_length > self.longest:
             limit = f"the encoder reads no more than {self.longest} pieces of a row"
             remarks.append(f"{limit}, in predict too")
@@ -94,16 +94,8 @@ class Bert(Model):
 
     def _load_pretrained(self, name: str) -> list[str]:
         with fetching(name) as transformers:
-            pretrained, report = transformers.AutoModel.from_pretrained(
-                name,
-                config=self.encoder.config,
-                use_safetensors=True,
-                output_loading_info=True,
-                trust_remote_code=False,
-            )
-        weights, own = pretrained.state_dict(), self.encoder.state_dict().keys()
-        self.encoder.load_state_dict({key: weights[key] for key in own})
-        if missing := sorted(own & report["missing_keys"]):
+            missing = architectures.load_pretrained(transformers, self.encoder, name)
+        if missing:
             return [f"{name} lacks weights, which started at random: {listed(missing)}"]
         return []
 
@@ -141,11 +133,9 @@ class Bert(Model):
 
     def encode(self, *inputs: Tensor) -> Tensor:
         if self.spec.settings.pooling == "mean":
-            ids, lengths = inputs[:2]
-            is_padding = ~encoders.piece_mask(ids, lengths)[:, :, None]
-            return self.states(*inputs).masked_fill(is_padding, 0).sum(dim=1) / lengths[:, None]
-        if encoders.has_bert_layers(self.encoder):
-            return encoders.first_state(self.encoder, *inputs)
+            return architectures.mean_state(self.states(*inputs), inputs[1])
+        if architectures.has_bert_layers(self.encoder):
+            return architectures.first_state(self.encoder, *inputs)
         return self.states(*inputs)[:, 0]
 
     def embed_words(self, tokens: Ragged, subwords: Ragged) -> Tensor:
@@ -162,15 +152,15 @@ class Bert(Model):
     def states(self, *inputs: Tensor) -> Tensor:
         """Return the encoder's last hidden states, shaped `[rows, positions, width]`."""
         if self._ignores_padding:
-            return encoders.padded_states(self.encoder, *inputs)
-        return encoders.unpadded_states(self.encoder, *inputs)
+            return architectures.padded_states(self.encoder, *inputs)
+        return architectures.unpadded_states(self.encoder, *inputs)
 
 
 def _fetch_config(manifest: Manifest) -> dict[str, Any]:
     name = str(manifest.settings.pretrained)
     with fetching(name) as transformers:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        return encoders.plain_config(transformers, config.to_dict())
+        return architectures.plain_config(transformers, config.to_dict())
 
 
 def _exports_mean(manifest: Manifest) -> bool:
@@ -178,7 +168,7 @@ def _exports_mean(manifest: Manifest) -> bool:
     config = _fetch_config(manifest)
     width = config.get("hidden_size") or config.get("dim", 0)
     has_room = 2 * max(len(manifest.trained_labels), 1) + 2 <= width
-    return config["model_type"] in encoders.EXPORTS_MEAN and has_room
+    return config["model_type"] in architectures.EXPORTS_MEAN and has_room
 
 
 class _TwoRates(Optimizer):

@@ -1,5 +1,6 @@
 """The fastText model, which is the default."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -8,11 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from gramshard.inference.features import Features
-from gramshard.runtime.ragged import Ragged
+from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.shards.loaded_rows import LoadedRows
 from gramshard.schemas.train_settings import TrainSettings
+from gramshard.trainer.data.batch import Batch
 from gramshard.trainer.layers.damping import Averaging, Damping
 from gramshard.trainer.layers.heads import Softmax
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding, TensorBags
@@ -24,6 +26,7 @@ from gramshard.trainer.optim.optimizers import Optimizer
 from gramshard.trainer.optim.sparse_sgd import SparseSGD
 
 _SAMPLED_TOKENS = 3_000_000  # what the build did not count is counted in about this many
+_VECTOR_LENGTH = 1.0  # beside the n-grams' length of 1
 _MAX_WEIGHT, _MAX_REGRESSION_WEIGHT = 24, 4  # a heavier row's own step would overshoot
 _TABLE_FLOATS, _HEAD_FLOATS = 2**26, 2**18  # `dim` exceeds 128 only within these sizes
 _GPU_HEAD_FLOATS = 2**17  # with a smaller linear layer CPUs are quicker: see docs/performance.md
@@ -34,6 +37,7 @@ class FastText(Model):
 
     PADS, IS_LINEAR, EMBEDS_NGRAMS = False, True, True
     feature_weights: Tensor
+    vector_moments: Tensor | None  # the sentence vectors' mean, and their scale
 
     @classmethod
     def defaults(cls, settings: TrainSettings, manifest: Manifest) -> dict[str, Any]:
@@ -47,11 +51,17 @@ class FastText(Model):
         has_large_head = settings.loss == "softmax" and head_floats >= _GPU_HEAD_FLOATS
         return not is_plain or settings.precision == "bf16" or has_large_head
 
+    @classmethod
+    def configure(cls, dataset: Dataset) -> dict[str, Any] | None:
+        return {"vector_width": width} if (width := dataset.manifest.vector_width) else None
+
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         assert spec.settings.dim
         self.register_buffer("feature_weights", torch.zeros(spec.vocabulary.size))
-        self.table = SparseEmbedding(spec.vocabulary.size, spec.settings.dim)
+        self.vector_width = width = (spec.config or {}).get("vector_width", 0)
+        self.register_buffer("vector_moments", torch.zeros(2, width) if width else None)
+        self.table = SparseEmbedding(spec.vocabulary.size + width, spec.settings.dim)
         self.head = spec.head(spec.settings.dim)
         has_full_rank = spec.labels <= spec.settings.dim
         if self._is_sgd and has_full_rank and (spec.settings.margin or self._is_regression):
@@ -63,14 +73,28 @@ class FastText(Model):
         counts = FeatureCounts.stored_in(vocabulary, train.rows)
         if self._is_regression:  # the build has no classes to contrast
             counts = FeatureCounts(train.rows, np.zeros(0), np.zeros(0))
-        if len(counts.documents) < vocabulary.size:
+        if len(counts.documents) < vocabulary.size or self.vector_width:
             blocks = dataset.blocks("train")[:: max(train.tokens // _SAMPLED_TOKENS, 1)]
             sample = LoadedRows.from_blocks(list(dataset.read_blocks("train", blocks)))
-            counts = counts.extended(self.count_features(sample))
-        self.reset(counts)
+            counts = counts.extended(self._count_features(sample))
+            self._measure_vectors(sample)
+        self._reset(counts)
         return []
 
-    def count_features(self, rows: LoadedRows) -> FeatureCounts:
+    def initialize_on(self, rows: LoadedRows) -> None:
+        """Set the initial weights from these rows alone, and not from the dataset's statistics."""
+        self._measure_vectors(rows)
+        self._reset(self._count_features(rows))
+
+    def _measure_vectors(self, rows: LoadedRows) -> None:
+        """Centre the vectors, since some encoders give all texts nearly the same direction."""
+        if self.vector_moments is not None and (vectors := rows.vectors()) is not None:
+            mean = vectors.mean(axis=0, dtype=np.float64)
+            spread = math.sqrt(max(1 - mean @ mean, 1e-4))  # as each vector has unit length
+            self.vector_moments[0] = torch.from_numpy(mean)
+            self.vector_moments[1] = _VECTOR_LENGTH / spread
+
+    def _count_features(self, rows: LoadedRows) -> FeatureCounts:
         """Return the statistics that these rows give each id."""
         ids = rows.tokens.joined(self._features.with_subwords(rows.tokens, rows.bigrams))
         if not self._is_regression:
@@ -82,24 +106,28 @@ class FastText(Model):
         return FeatureCounts.of_rows(ids, is_high, self.spec.vocabulary, 2)
 
     @torch.no_grad()
-    def reset(self, counts: FeatureCounts) -> None:
+    def _reset(self, counts: FeatureCounts) -> None:
         """Set the first weights, for training on rows with these statistics."""
         spec = self.spec
         weights = feature_weights(counts, spec.vocabulary, spec.labels)
         self.feature_weights.copy_(torch.from_numpy(weights))
         self.table.weight.zero_()
         if self._is_sgd and self._is_regression:
-            self.table.averaging = Averaging(len(self.table.weight))
+            self.table.averaging = Averaging(spec.vocabulary.size, self.vector_width)
         elif self._is_sgd and spec.settings.feature_weights is not False:
-            self.table.damping = Damping(counts.documents)
+            self.table.damping = Damping(counts.documents, self.vector_width)
         torch.default_generator.manual_seed(spec.settings.seed)
         if spec.settings.feature_weights is not False or not isinstance(self.head, Softmax):
             self.head.spread()
         else:
             nn.init.xavier_uniform_(self.head.weight)
 
-    def prepare(self, tokens: Ragged, bigrams: Ragged) -> Tensors:
-        return TensorBags.of(self._features.bags(tokens, bigrams))
+    def prepare(self, tokens: Ragged, bigrams: Ragged, vectors: Array | None = None) -> Tensors:
+        return TensorBags.of(self._features.bags(tokens, bigrams, vectors))
+
+    def example(self, batch: Batch, epoch: int | None) -> tuple[Tensors, Tensors]:
+        vectors = batch.vectors.numpy() if self.vector_width else None
+        return self.prepare(batch.tokens, batch.bigrams, vectors), self.head.targets_of(batch)
 
     def encode(self, *inputs: Tensor) -> Tensor:
         return self.table.sum(TensorBags(*inputs))
@@ -126,6 +154,7 @@ class FastText(Model):
 
     @cached_property
     def _features(self) -> Features:
-        """It shares the weights that `reset` sets, until the model moves to a GPU."""
+        """It shares the weights that `_reset` sets, until the model moves to a GPU."""
         weights = self.feature_weights.cpu().numpy()
-        return Features(self.spec.vocabulary, self.spec.settings, weights)
+        moments = None if self.vector_moments is None else self.vector_moments.cpu().numpy()
+        return Features(self.spec.vocabulary, self.spec.settings, weights, moments)

@@ -18,14 +18,14 @@ from gramshard.inference.evaluation.metrics import MaskEvaluation
 from gramshard.inference.predictions import FilledText, Prediction, top_outputs, top_predictions
 from gramshard.runtime.errors import GramshardError, require, require_at_least
 from gramshard.runtime.hashing import random_ints, splitmix64
-from gramshard.runtime.ragged import Array, Ragged
+from gramshard.runtime.ragged import Array, Ragged, group_by_length
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.train_settings import TrainSettings
 from gramshard.text.tokenizers.hugging_face import HuggingFaceTokenizer
 from gramshard.trainer.data.batch import Batch
 from gramshard.trainer.layers.heads import Head, Softmax
-from gramshard.trainer.models.base import Tensors, group_by_length
+from gramshard.trainer.models.base import Tensors
 from gramshard.trainer.models.bert import Bert
 
 _MASKED_SHARE = 0.15

@@ -84,7 +84,14 @@ def warm_start(model: Model, dataset: Dataset) -> list[str]:
             f"{init} has another encoder. Build with --tokenizer {stored.manifest.text.tokenizer}.",
         )
     ids = _earlier_ids(vocabulary, stored.vocabulary)
-    _copy_body(model, stored, weights, ids)
+    if model.vector_width or stored.manifest.encoder:
+        own, earlier = dataset.manifest.encoder, stored.manifest.encoder
+        require(
+            own and earlier and own.checksum == earlier.checksum,
+            f"{init} and this dataset differ in their --encoder. Build with the same one.",
+        )
+    dense = stored.vocabulary.size + np.arange(model.vector_width)
+    _copy_body(model, stored, weights, np.append(ids, dense))
     known = np.count_nonzero(ids[vocabulary.reserved : len(vocabulary)] != ABSENT)
     total = len(vocabulary) - vocabulary.reserved
     remarks = [f"started from {init}, which knew {known:,} of these {total:,} tokens and n-grams"]
@@ -129,6 +136,7 @@ def _copy_body(model: Model, stored: StoredModel, weights: Weights, ids: Array) 
     """Copy embedding tables by id, and the rest by name. Statistics of ids stay the dataset's."""
     new, old = model.spec.vocabulary, stored.vocabulary
     by_id = {(new.size, old.size), (new.first_bigram, old.first_bigram)}
+    by_id.add((new.size + model.vector_width, old.size + model.vector_width))
     if model.spec.settings.model_entry.needs_encoder:
         by_id = set()
     modules, buffers = model.named_modules(), dict(model.named_buffers())

@@ -212,6 +212,8 @@ def _unused_settings(
     """
     if settings.patience and "valid" not in manifest.splits:
         yield "--patience had no effect, since the dataset has no validation rows"
+    if manifest.encoder and settings.model != "fasttext":
+        yield "--encoder had no effect, since only --model fasttext reads its vectors"
     if cache_dir and isinstance(root, Path):
         yield "--cache-dir had no effect, since the dataset is local"
 

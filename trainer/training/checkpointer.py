@@ -10,7 +10,12 @@ from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import EMPTY_LABEL_SETS, REWRITTEN_TEXT, Manifest
 from gramshard.schemas.model_manifest import DecisionRule, ModelManifest, TrainingSummary
 from gramshard.schemas.train_settings import TrainSettings
-from gramshard.storage.files import StoredFile, atomic_file, read_stored, remove_unfinished, store
+from gramshard.storage.files import (
+    atomic_file,
+    copy_stored,
+    remove_unfinished,
+    store,
+)
 from gramshard.storage.paths import AnyPath
 from gramshard.trainer.distributed.process_group import ProcessGroup
 from gramshard.trainer.models.base import Model
@@ -91,12 +96,9 @@ class Checkpointer:
             data, "held-out.safetensors", finished.held_out.to_bytes()
         )
 
-        def copy(name: str, file: StoredFile) -> StoredFile:
-            return store(data, name, read_stored(dataset.root, file))
-
         with ThreadPoolExecutor() as threads:  # each write mostly waits for the disk
-            tokenizer = threads.submit(copy, "tokenizer.json", source.tokenizer)
-            vocab = threads.submit(copy, "vocab.arrow", source.vocab)
+            tokenizer = threads.submit(copy_stored, dataset.root, source.tokenizer, data)
+            vocab = threads.submit(copy_stored, dataset.root, source.vocab, data)
             weights = store(data, "weights.safetensors", safetensors.torch.save(tensors))
         needs_labels = job.settings.model_entry.needs_labels
         manifest = ModelManifest(
@@ -118,6 +120,9 @@ class Checkpointer:
             config=self._model.spec.config,
             tokenizer=tokenizer.result(),
             vocab=vocab.result(),
+            encoder=copy_stored(dataset.root, source.encoder, data)
+            if source.encoder and finished.model.vector_width
+            else None,
             weights=weights,
             held_out=held_out or None,
             metrics=self.metrics.finish(),

@@ -75,7 +75,7 @@ class CrossValidation:
         model = blank_model(self._spec, manifest, self.label_rows(rows), count)
         assert isinstance(model, FastText)
         # The vocabulary's own statistics would tell the model the labels of the held-out rows.
-        model.reset(model.count_features(rows))
+        model.initialize_on(rows)
         warm_start(model, self._dataset)
         epoch_steps, step = -(-count // self._batch_size), 0
         update = Updater(model, model, model.optimizer(), _ALONE, epoch_steps, count, False)

@@ -135,7 +135,9 @@ class Validation:
         for batch in self.batches(_ROWS):
             tokens, extras = batch.tokens, batch.bigrams
             hashes = hash_rows(tokens, extras)
-            hashes[featureless_rows(tokens, extras, self.model.spec.rules)] = 0
+            hashes[
+                featureless_rows(tokens, extras, self.model.spec.rules, self.model.vector_width > 0)
+            ] = 0
             pieces.append([batch.rows.int(), torch.tensor(hashes.view(np.int32))])
         own = list(map(torch.cat, zip(*pieces, strict=True)))
         rows, halves = (x.numpy() for x in all_gather_concat(own, self.group.size))

@@ -79,6 +79,20 @@ def build_encoder(transformers: Any, stored: dict[str, Any]) -> Any:
     return encoder
 
 
+def load_pretrained(transformers: Any, encoder: Any, name: str) -> list[str]:
+    """Give the encoder the weights of this model, and return the names of those that it lacks."""
+    pretrained, report = transformers.AutoModel.from_pretrained(
+        name,
+        config=encoder.config,
+        use_safetensors=True,
+        output_loading_info=True,
+        trust_remote_code=False,
+    )
+    weights, own = pretrained.state_dict(), encoder.state_dict().keys()
+    encoder.load_state_dict({key: weights[key] for key in own})
+    return sorted(own & report["missing_keys"])
+
+
 def longest_row(encoder: Any) -> int:
     """Return the most pieces that the encoder reads."""
     positions = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
@@ -113,6 +127,12 @@ def unpadded_states(encoder: Any, ids: Tensor, lengths: Tensor, *segments: Tenso
         states = padded_states(encoder, ids[rows, :length], lengths[rows], *own)
         parts.append(functional.pad(states, (0, 0, 0, ids.shape[1] - length)))
     return torch.cat(parts)[order.argsort()]
+
+
+def mean_state(states: Tensor, lengths: Tensor) -> Tensor:
+    """Return the mean of each row's states, without those of its padding."""
+    is_padding = ~piece_mask(states, lengths)[:, :, None]
+    return states.masked_fill(is_padding, 0).sum(dim=1) / lengths[:, None]
 
 
 def _probe() -> tuple[Tensor, Tensor]:

@@ -1,0 +1,1 @@
+"""Pretrained encoders from Hugging Face. These modules import torch, and are loaded on demand."""
