@@ -26,7 +26,6 @@ from gramshard.trainer.optim.optimizers import Optimizer
 from gramshard.trainer.optim.sparse_sgd import SparseSGD
 
 _SAMPLED_TOKENS = 3_000_000  # what the build did not count is counted in about this many
-_VECTOR_LENGTH = 1.0  # beside the n-grams' length of 1
 _MAX_WEIGHT, _MAX_REGRESSION_WEIGHT = 24, 4  # a heavier row's own step would overshoot
 _TABLE_FLOATS, _HEAD_FLOATS = 2**26, 2**18  # `dim` exceeds 128 only within these sizes
 _GPU_HEAD_FLOATS = 2**17  # with a smaller linear layer CPUs are quicker: see docs/performance.md
@@ -92,7 +91,7 @@ class FastText(Model):
             mean = vectors.mean(axis=0, dtype=np.float64)
             spread = math.sqrt(max(1 - mean @ mean, 1e-4))  # as each vector has unit length
             self.vector_moments[0] = torch.from_numpy(mean)
-            self.vector_moments[1] = _VECTOR_LENGTH / spread
+            self.vector_moments[1] = 1 / spread  # to the n-grams' own length
 
     def _count_features(self, rows: LoadedRows) -> FeatureCounts:
         """Return the statistics that these rows give each id."""

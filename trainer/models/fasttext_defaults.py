@@ -6,7 +6,7 @@ from typing import Any
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.train_settings import TrainSettings
 
-_BATCH_SIZE = 256
+_BATCH_SIZE, _ENCODER_BATCH_SIZE = 256, 64  # all rows of a batch step on a sentence vector's ids
 _EPOCHS, _SMALL_CORPUS_EPOCHS, _SMALL_CORPUS_ROWS = 5, 15, 3_000
 _ADAM_LR, _REGRESSION_LR = 0.02, 0.3
 _TABLE_FLOATS, _HEAD_FLOATS = 2**26, 2**18  # `dim` exceeds 128 only within these sizes
@@ -23,7 +23,7 @@ def default_settings(settings: TrainSettings, manifest: Manifest) -> dict[str, A
     widest = max(affordable, 128) if settings.loss == "softmax" else 128
     defaults = {
         "epochs": _SMALL_CORPUS_EPOCHS if train.rows < _SMALL_CORPUS_ROWS else _EPOCHS,
-        "batch_size": _BATCH_SIZE,
+        "batch_size": _ENCODER_BATCH_SIZE if manifest.encoder else _BATCH_SIZE,
         "optimizer": optimizer,
         "lr": _sgd_lr(labels) if optimizer in (None, "sgd") else _ADAM_LR,
         "dim": min(max(labels, 16), widest),
