@@ -13,7 +13,13 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from gramshard.inference.base_classifier import BATCH_ROWS, BaseClassifier
-from gramshard.inference.evaluation.mistakes import AnyMistake, Mistake, Residual
+from gramshard.inference.evaluation.mistakes import (
+    AnyMistake,
+    Mistake,
+    Residual,
+    column_types,
+    own_cells,
+)
 from gramshard.inference.predictions import Prediction, reaches
 from gramshard.inference.writers.tables import (
     WRITERS,
@@ -91,8 +97,7 @@ def mistakes_file(
     That function also takes the name and the type of each kept column.
     """
     write = _writer_for(output, "--mistakes")
-    cells = (Residual if is_regression else Mistake).CELL_TYPES
-    own = {"text": pa.string(), **cells, "file": pa.string(), "record": pa.int64()}
+    own = column_types(Residual if is_regression else Mistake)
 
     def write_mistakes(mistakes: Sequence[AnyMistake], kept: Mapping[str, str]) -> None:
         types = {ColumnKey(name): kind for name, kind in own.items()}
@@ -112,7 +117,7 @@ def _mistake_batches(mistakes: Sequence[AnyMistake], types: Types) -> Iterator[O
 
 
 def _mistake_cells(x: AnyMistake) -> list[Any]:
-    return [x.text, *x.cells(), x.file, x.record, *x.columns.values()]
+    return [*own_cells(x), *x.columns.values()]
 
 
 @contextmanager

@@ -1,8 +1,6 @@
-"""Reads a PCollection's elements: as lines of JSON for a build, or as texts for a model."""
+"""Reads a PCollection's elements as texts for a model."""
 
-import dataclasses
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,55 +8,12 @@ import pyarrow.compute as pc
 
 from gramshard.readers.cells import string_array
 from gramshard.readers.labels import cell_text
+from gramshard.readers.memory.rows import fields_of, plain
 from gramshard.readers.sniffing.sample import name_key
 from gramshard.runtime.errors import GramshardError, require
 from gramshard.runtime.messages import listed
 from gramshard.schemas.manifest import Columns
 from gramshard.schemas.settings import column_names
-
-_to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
-
-
-def fields_of(element: Any) -> Mapping[Any, Any] | None:
-    """Return the fields of a dict, `beam.Row`, named tuple or dataclass, and otherwise None."""
-    if isinstance(element, Mapping):
-        return element
-    if hasattr(element, "_asdict"):
-        return dict(element._asdict())
-    if dataclasses.is_dataclass(element):
-        return {x.name: getattr(element, x.name) for x in dataclasses.fields(element)}
-    return None
-
-
-def json_line(element: Any) -> bytes:
-    """Return an element as a line of JSON Lines. Equal rows give equal lines, whatever their type.
-
-    A plain tuple or list is written in round brackets, so the reader rejects it. As an array, the
-    first one might be taken for a header.
-    """
-    value = _plain(element)
-    line = f"({_to_json(value)[1:-1]})" if isinstance(value, list) else _to_json(value)
-    return line.encode(errors="backslashreplace")  # which is JSON's escape for a lone surrogate
-
-
-def _plain(value: Any) -> Any:
-    """Return a value in JSON's own types."""
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if (fields := fields_of(value)) is not None:
-        return {str(name): _plain(field) for name, field in fields.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, set | frozenset):
-        return sorted(map(_plain, value), key=_to_json)
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
-        return None
-    for method in ("tolist", "isoformat", "to_rfc3339"):  # NumPy's, Python's and Beam's own types
-        if hasattr(value, method):
-            return _plain(getattr(value, method)())
-    return str(value)
 
 
 def require_names(keyword: str, columns: Any) -> None:
@@ -88,7 +43,7 @@ def text_fields(elements: Sequence[Any], names: Sequence[str]) -> list[pa.String
 
 def _texts_of(element: Any, names: Sequence[str]) -> list[str]:
     if isinstance(element, str | bytes):
-        return [_plain(element)]
+        return [plain(element)]
     if fields_of(element) is not None:
         cells = _cells_of(element)
         if not any(name_key(name) in cells for name in names):
@@ -96,9 +51,9 @@ def _texts_of(element: Any, names: Sequence[str]) -> list[str]:
                 f"A row has no field {listed(list(names))}. It has: {listed(list(cells))}. "
                 "Name its text field with `text`."
             )
-        return [cell_text(_plain(cells.get(name_key(name)))) for name in names]
+        return [cell_text(plain(cells.get(name_key(name)))) for name in names]
     if isinstance(element, list | tuple) and len(element) == len(names) > 1:
-        return [cell_text(_plain(text)) for text in element]
+        return [cell_text(plain(text)) for text in element]
     raise GramshardError(
         f"An element must be a text, or a row with the field {listed(list(names))}, and one is "
         f"{element!r:.60}. In RunInference, keyed elements need Beam's KeyedModelHandler."

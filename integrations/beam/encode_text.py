@@ -9,7 +9,8 @@ from apache_beam.utils.shared import Shared
 
 from gramshard.inference.base_classifier import BATCH_ROWS
 from gramshard.integrations.beam.counters import count
-from gramshard.integrations.beam.elements import fields_of, require_names, text_fields, text_names
+from gramshard.integrations.beam.elements import require_names, text_fields, text_names
+from gramshard.readers.memory.rows import fields_of
 from gramshard.readers.transform import Transform, load_transform, rewrite_texts
 from gramshard.runtime.errors import GramshardError, require
 from gramshard.schemas.keywords import naming_keywords

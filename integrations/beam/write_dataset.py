@@ -7,7 +7,7 @@ import apache_beam as beam
 
 from gramshard.integrations.beam import staging
 from gramshard.integrations.beam.counters import count
-from gramshard.integrations.beam.elements import json_line, require_names
+from gramshard.integrations.beam.elements import require_names
 from gramshard.integrations.beam.embedded_build import NO_KEY, EmbeddedBuild
 from gramshard.pipelines.api import build
 from gramshard.pipelines.engine.dask_clusters import spare_lanes
@@ -16,6 +16,7 @@ from gramshard.pipelines.engine.runners import Runner
 from gramshard.pipelines.engine.workers import DrainingWorkers
 from gramshard.pipelines.launch import library_versions, require_reachable
 from gramshard.pipelines.request import BuildRequest, possible_stages
+from gramshard.readers.memory.rows import json_line
 from gramshard.readers.transform import load_transform
 from gramshard.runtime.errors import require, require_unset
 from gramshard.schemas.keywords import implemented_by, naming_keywords

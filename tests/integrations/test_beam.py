@@ -26,10 +26,10 @@ from hypothesis import strategies as st
 from servers import dask_cluster
 
 from gramshard.integrations.beam import EncodedText, EncodeText, ModelHandler, WriteDataset, staging
-from gramshard.integrations.beam.elements import json_line
 from gramshard.integrations.beam.embedded_build import NO_KEY
 from gramshard.pipelines.engine import tasks
 from gramshard.pipelines.engine.runners import Runner
+from gramshard.readers.memory.rows import json_line
 from gramshard.runtime.errors import GramshardError, UsageError
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
