@@ -16,7 +16,7 @@ from gramshard.runtime.jit import (
     compiled,
     prefetch,
 )
-from gramshard.runtime.ragged import Array, Ragged
+from gramshard.runtime.ragged import Array, Ragged, offsets_of
 
 _AHEAD = 48  # how many embeddings ahead to prefetch
 _LINE = 16  # floats in a cache line
@@ -36,6 +36,13 @@ class Bags(NamedTuple):
         sums = np.empty((len(self.offsets) - 1, table.shape[1]), np.float32)
         sum_bags(table, *self, sums)
         return sums
+
+    def take(self, rows: Array) -> "Bags":
+        """Return the bags at these positions."""
+        offsets = offsets_of(self.offsets[rows + 1] - self.offsets[rows]).astype(np.int32)
+        taken = Bags(np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.float32), offsets)
+        _take_bags(*self, rows, taken.ids, taken.weights)
+        return taken
 
     def extended(self, dense: Array, first_id: int) -> "Bags":
         """Return the bags with the ids from `first_id` on added, with `dense` as their weights."""
@@ -72,6 +79,18 @@ def weighted_bags(tokens: Ragged, extras: Ragged, weight_of: Array) -> Bags:
 def add_scaled(target: OutFloats, source: Floats, scale: np.float32) -> None:
     for at in range(len(target)):
         target[at] += scale * source[at]
+
+
+@compiled
+def _take_bags(
+    ids: Ints, weights: Floats, offsets: Ints, rows: Longs, new_ids: OutInts, new_weights: OutFloats
+) -> None:
+    size = np.uint64(0)
+    for row in rows:
+        start, length = np.uint64(offsets[row]), np.uint64(offsets[row + 1] - offsets[row])
+        for at in range(length):
+            new_ids[size + at], new_weights[size + at] = ids[start + at], weights[start + at]
+        size += length
 
 
 @compiled

@@ -117,7 +117,8 @@ class Classifier(BaseClassifier):
         """Return the positions of the rows that get the class priors, if the model stores them."""
         if self.manifest.base_rates is None:
             return np.zeros(0, np.int64)
-        return featureless_rows(tokens, extras, self.stored.rules, bool(self.manifest.encoder))
+        ngrams = extras if self.manifest.settings.model_entry.reads_ngrams else None
+        return featureless_rows(tokens, ngrams, self.stored.rules, bool(self.manifest.encoder))
 
     @property
     def outputs(self) -> int:

@@ -12,6 +12,8 @@ from gramshard.inference.linear_backend import LinearTerms
 from gramshard.inference.regressor import Regressor
 from gramshard.runtime.errors import require
 from gramshard.runtime.ragged import Array
+from gramshard.schemas.vocabulary import Vocabulary
+from gramshard.text.subwords import subword_ids
 from gramshard.text.tokenizers.base import TokenRows
 
 _MAX_OCCLUDED = 200  # distinct tokens of a text, each of which costs a pass of the model
@@ -74,13 +76,28 @@ def _explain(classifier: Classifier, fields: Sequence[pa.StringArray]) -> Explan
         terms = LinearTerms(terms.ids[:0], terms.vectors[:0], terms.head, priors)
     logits = terms.head @ terms.vectors.sum(axis=0) + terms.bias
     signs, against = _contrast(classifier, logits)
-    by_ngram: Counter[str] = Counter()
     contributions = terms.vectors @ (signs @ terms.head)
+    by_ngram, words_of = Counter[str](), _words_by_subword(row, vocabulary)
     for at, contribution in zip(terms.ids.tolist(), contributions.tolist(), strict=True):
         unnamed = _SUBWORDS if at < vocabulary.size else _ENCODER
-        by_ngram[vocabulary.text_of(at) if at < len(vocabulary) else unnamed] += contribution
+        names = [vocabulary.text_of(at)] if at < len(vocabulary) else words_of.get(at, [unnamed])
+        for name in names:
+            by_ngram[name] += contribution / len(names)
     bias = float(signs @ terms.bias)
     return Explanation(against, float(signs @ logits), True, bias, _ranked(dict(by_ngram)))
+
+
+def _words_by_subword(row: TokenRows, vocabulary: Vocabulary) -> dict[int, list[str]]:
+    """Return the row's words that hold each character n-gram, and so share its contribution."""
+    found: dict[int, list[str]] = {}
+    if vocabulary.subwords:
+        words = row.dictionary.take(row.ids.values)
+        for word, ids in zip(
+            words.to_pylist(), subword_ids(words, vocabulary).to_arrow().to_pylist(), strict=True
+        ):
+            for at in ids:
+                found.setdefault(at, []).append(word)
+    return found
 
 
 def _by_occlusion(classifier: Classifier, row: TokenRows) -> Explanation:

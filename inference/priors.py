@@ -7,15 +7,16 @@ from gramshard.schemas.tokenizer_rules import TokenizerRules
 
 
 def featureless_rows(
-    tokens: Ragged, extras: Ragged, rules: TokenizerRules, has_encoder: bool = False
+    tokens: Ragged, extras: Ragged | None, rules: TokenizerRules, has_encoder: bool
 ) -> Array:
     """Return the positions of rows with no n-gram, and only unknown tokens and markers.
 
-    A sentence encoder knows something of any text, so with one these are just the empty rows.
+    `extras` is None for a model that reads no n-grams. A sentence encoder knows something of any
+    text, so with one these are just the empty rows.
     """
     if has_encoder:
         return np.flatnonzero(tokens.lengths <= sum(rules.markers))
-    rows = np.flatnonzero(extras.offsets[1:] == extras.offsets[:-1])
+    rows = np.arange(len(tokens)) if extras is None else np.flatnonzero(extras.lengths == 0)
     if not len(rows):
         return rows
     lengths, unknown = tokens.lengths[rows], np.flatnonzero(tokens.values == rules.unknown)

@@ -14,6 +14,7 @@ class ModelEntry(NamedTuple):
     path: str
     needs_encoder: bool = False  # the Hugging Face model that `--tokenizer hf:NAME` names
     needs_labels: bool = True
+    reads_ngrams: bool = True
     classifier: str = "inference.classifier:Classifier"  # what `load_model` returns
 
 
@@ -26,8 +27,8 @@ TOKENIZERS = {
 }
 MODELS = {
     "fasttext": ModelEntry("trainer.models.fasttext:FastText"),
-    "bag": ModelEntry("trainer.models.bag:Bag"),
-    "bilstm": ModelEntry("trainer.models.bilstm:BiLstm"),
+    "bag": ModelEntry("trainer.models.bag:Bag", reads_ngrams=False),
+    "bilstm": ModelEntry("trainer.models.bilstm:BiLstm", reads_ngrams=False),
     "bert": ModelEntry("trainer.models.bert:Bert", needs_encoder=True),
     "fill-mask": ModelEntry(
         "trainer.models.fill_mask:FillMask",

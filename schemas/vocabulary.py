@@ -87,6 +87,17 @@ class Vocabulary:
     def subwords(self) -> Subwords | None:
         return Subwords(*self._metadata["subwords"]) if "subwords" in self._metadata else None
 
+    @cached_property
+    def alphabet(self) -> Array | None:
+        """For each code point, whether character n-grams may hold it. None means that all may.
+
+        The last entry stands for all higher ones too. No training row holds such a character.
+        """
+        if (seen := self._metadata.get("alphabet")) is None:
+            return None
+        points = [*range(128), *map(ord, seen)]
+        return np.bincount(points, minlength=max(points) + 2) > 0
+
     @property
     def subwords_reason(self) -> str | None:
         """Why the build added character n-grams, if it was not told to."""

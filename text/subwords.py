@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramshard.runtime.jit import Ints, Longs, OutInts, OutLongs, compiled
+from gramshard.runtime.jit import Bools, Ints, Longs, OutInts, OutLongs, compiled
 from gramshard.runtime.ragged import Array, Ragged, offsets_of
 from gramshard.schemas.vocabulary import Vocabulary
 
@@ -15,8 +15,9 @@ def subword_ids(words: pa.StringArray, vocabulary: Vocabulary) -> Ragged:
     """Return the ids of the n-grams of each `<word>`, ordered by position and then by length."""
     assert vocabulary.subwords
     marked = _code_points(pc.binary_join_element_wise("<", words, ">", ""))
-    ends = np.repeat(marked.offsets[1:], marked.lengths)
-    return _ngram_ids(marked, ends, vocabulary.subwords.shortest, vocabulary)
+    return _ngram_ids(
+        marked, np.ones(len(marked.values), bool), vocabulary.subwords.shortest, vocabulary
+    )
 
 
 def run_ids(dictionary: pa.StringArray, rows: Ragged, vocabulary: Vocabulary) -> Ragged:
@@ -27,12 +28,15 @@ def run_ids(dictionary: pa.StringArray, rows: Ragged, vocabulary: Vocabulary) ->
     assert vocabulary.subwords
     tokens = _code_points(dictionary)
     firsts = np.append(tokens.values, np.uint32(0))[tokens.offsets[:-1]]
-    places = np.arange(len(rows.values))
-    next_word = np.where(tokens.lengths[rows.values] == 1, len(places), places)
-    ends = np.minimum.accumulate(next_word[::-1])[::-1]
-    ends = np.minimum(ends, np.repeat(rows.offsets[1:], rows.lengths))
+    characters = rows.with_values(firsts[rows.values])
     shortest = max(vocabulary.subwords.shortest, _SHORTEST_RUN)
-    return _ngram_ids(rows.with_values(firsts[rows.values]), ends, shortest, vocabulary)
+    return _ngram_ids(characters, tokens.lengths[rows.values] == 1, shortest, vocabulary)
+
+
+def alphabet_of(tokens: pa.StringArray) -> str:
+    """Return the characters of these tokens in order, apart from ASCII."""
+    text = "".join(tokens.filter(pc.invert(pc.string_is_ascii(tokens))).to_pylist())
+    return "".join(sorted(x for x in set(text) if not x.isascii()))
 
 
 def _code_points(texts: pa.StringArray) -> Ragged:
@@ -40,14 +44,16 @@ def _code_points(texts: pa.StringArray) -> Ragged:
     return Ragged(values, offsets_of(pc.utf8_length(texts).to_numpy()))
 
 
-def _ngram_ids(characters: Ragged, ends: Array, shortest: int, vocabulary: Vocabulary) -> Ragged:
-    """Return the ids of each row's n-grams. One that starts at `i` may reach up to `ends[i]`."""
+def _ngram_ids(characters: Ragged, usable: Array, shortest: int, vocabulary: Vocabulary) -> Ragged:
+    """Return the ids of each row's n-grams. They hold only `usable` characters."""
     assert vocabulary.subwords
+    if (alphabet := vocabulary.alphabet) is not None:  # others could only collide with known ones
+        usable = usable & alphabet.take(characters.values, mode="clip")
     longest, buckets = vocabulary.subwords.longest, vocabulary.subwords.buckets
-    ids = np.empty(len(ends) * max(longest - shortest + 1, 0), np.int32)
+    ids = np.empty(len(usable) * max(longest - shortest + 1, 0), np.int32)
     offsets = np.zeros(len(characters) + 1, np.int64)
     rows = characters.offsets
-    _hash_ngrams(characters.values, rows, ends, shortest, longest, buckets, ids, offsets)
+    _hash_ngrams(characters.values, rows, usable, shortest, longest, buckets, ids, offsets)
     return Ragged(ids[: offsets[-1]] + np.int32(len(vocabulary)), offsets)
 
 
@@ -55,7 +61,7 @@ def _ngram_ids(characters: Ragged, ends: Array, shortest: int, vocabulary: Vocab
 def _hash_ngrams(
     characters: Ints,
     rows: Longs,
-    ends: Longs,
+    usable: Bools,
     shortest: int,
     longest: int,
     buckets: int,
@@ -67,7 +73,9 @@ def _hash_ngrams(
     for row in range(len(rows) - 1):
         for start in range(rows[row], rows[row + 1]):
             mixed = np.uint64(0)
-            for at in range(start, min(start + longest, ends[start])):
+            for at in range(start, min(start + longest, rows[row + 1])):
+                if not usable[at]:
+                    break
                 mixed = (mixed ^ np.uint64(characters[at])) + np.uint64(0x9E3779B97F4A7C15)
                 mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
                 mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

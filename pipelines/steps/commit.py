@@ -153,4 +153,4 @@ def _describe_split(job: BuildJob, reads: Reads, name: str, extras: ExtraTotals)
     )
 
 
-COMMIT = Step(_write_manifest, reads=["shards", "rejects", "top-ngrams"])
+COMMIT = Step(_write_manifest, reads=["shards", "rejects", "folds", "top-ngrams"])

@@ -35,6 +35,7 @@ class SplitShards(Struct):
     rows_without_labels: int
     tokens: int
     truncated: int
+    alphabet: str
     padding_fraction: float
     buckets: list[Bucket]
     bucket_shards: list[int]  # the number of shards in each bucket
@@ -98,6 +99,7 @@ def _plan_split(job: BuildJob, plan: SplitPlan, totals: RowCounts) -> SplitShard
         rows_without_labels=totals.without_labels,
         tokens=sum(tokens),
         truncated=totals.truncated,
+        alphabet=totals.alphabet,
         padding_fraction=padding_fraction(buckets),
         buckets=[Bucket(max_length=bound, rows=count) for bound, count in bounds_and_rows],
         bucket_shards=[math.ceil(size / job.shard_bytes) for size in sizes],

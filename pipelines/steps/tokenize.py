@@ -27,6 +27,7 @@ from gramshard.schemas.shards.files import extra_fields, value_bytes
 from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.storage.files import Struct
 from gramshard.text.ngram_counts import count_multi_label, count_ngrams
+from gramshard.text.subwords import alphabet_of
 from gramshard.text.tokenizers.base import Tokenizer, TokenRows, load_tokenizer
 
 
@@ -40,6 +41,7 @@ class RowCounts(BaseModel, defer_build=True):
     without_labels: int = 0
     truncated: int = 0
     extra_bytes: int = 0
+    alphabet: str = ""  # the characters of the tokens, apart from ASCII
 
     def add(self, other: "RowCounts") -> None:
         self.part_rows += other.part_rows
@@ -49,6 +51,7 @@ class RowCounts(BaseModel, defer_build=True):
         self.without_labels += other.without_labels
         self.truncated += other.truncated
         self.extra_bytes += other.extra_bytes
+        self.alphabet = "".join(sorted({*self.alphabet, *other.alphabet}))
 
 
 class PartSummary(Struct):
@@ -65,7 +68,7 @@ def part_summary_file(part: int) -> str:
 
 
 def folds_file(part: int) -> str:
-    return f"rejects/folds-{part}.arrow"  # that folder stays until the job ends
+    return f"folds/{part}.arrow"
 
 
 def dropped_file(part: int) -> str:
@@ -81,16 +84,17 @@ def _tokenize_part(job: BuildJob, part: int) -> None:
         metadata = with_vectors(job, texts, metadata)
     tokens = job_tokenizer(job)(texts)
     _save_tokens(job, part, tokens, metadata)
+    splits = _count_rows(job, tokens, metadata, dropped)
     if not job.has_vocabulary:
         counted = count_training_rows(job, tokens.ids, tokens.dictionary, metadata)
+        splits["train"].alphabet = alphabet_of(counted["ngram"])
         hashes = map(xxhash.xxh3_64_intdigest, counted["ngram"].cast(pa.binary()).to_pylist())
         ranges = np.fromiter(hashes, np.uint64) % load_plan(job).ranges
         count_shuffle("token").scatter(job, part, counted, ranges)
-    counts = _count_rows(job, tokens, metadata, dropped)
     if load_plan(job).has_folds:
         is_train = metadata["split"].to_numpy() == TRAIN
         job.save_batch(folds_file(part), metadata.select(["fold"]).filter(is_train))
-    job.save(part_summary_file(part), PartSummary(splits=counts))
+    job.save(part_summary_file(part), PartSummary(splits=splits))
 
 
 @cached_for_stage
@@ -184,5 +188,5 @@ def _count_rows(
 
 
 _READS = ["text", GROUPS, DROPS.merged]
-_WRITES = ["tokens", "rejects", *count_shuffle("token").scattered]
+_WRITES = ["tokens", "rejects", "folds", *count_shuffle("token").scattered]
 TOKENIZE = Stage("Tokenize", list_parts, _tokenize_part, "rows", _READS, _WRITES)

@@ -14,8 +14,9 @@ from pyarrow import parquet
 
 from gramshard.inference.evaluation.metrics import Evaluation, wilson_interval
 from gramshard.inference.evaluation.ranking import RankingCounts
-from gramshard.inference.thresholds import ThresholdCounts, threshold_for
+from gramshard.inference.thresholds import ThresholdSearch, threshold_for
 from gramshard.runtime.errors import GramshardError, UsageError
+from gramshard.runtime.ragged import Ragged
 from gramshard.trainer import evaluate, export, load_model, train
 
 
@@ -119,8 +120,9 @@ def test_micro_f1s_interval_is_the_bootstraps_and_its_baselines_are_the_best_con
 
 @given(st.lists(st.tuples(st.floats(0, 1), st.booleans()), min_size=25))
 def test_stored_precisions_are_those_of_their_thresholds(rows):
-    (scores, truth), counts = map(np.array, zip(*rows, strict=True)), ThresholdCounts()
-    counts.add(scores, truth)
+    scores, truth = map(np.array, zip(*rows, strict=True))
+    counts = ThresholdSearch(np.ones(1), None, multi_label=False, all_labelled=True)
+    counts.add(scores[:, None], Ragged(1 - truth, np.arange(len(rows) + 1)))
     found = counts.precisions()
     assert list(found.values()) == sorted({*found.values()}) and bool(found) == truth.any()
     for threshold, precision in found.items():

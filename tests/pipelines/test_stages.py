@@ -80,6 +80,7 @@ def test_work_files_go_once_nothing_reads_them(train, tmp_path):
     job = prepare_build(tmp_path / "out", train, sizes=SMALL)
     run_stages(job)
     assert {path.parent.name for path in job.work.glob("*/*.arrow")} == {
+        "folds",
         "merged-encoded",
         "top-ngrams",
     }

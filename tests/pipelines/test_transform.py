@@ -115,7 +115,7 @@ def test_a_model_of_rewritten_text_serves_no_other(cli, tmp_path, steps, caplog)
     plain = build_directly(tmp_path / "plain", file, vocab_from=model)
     with pytest.raises(GramshardError, match="was built without it"):
         evaluate(model, plain.root)
-    assert load_model(model, transform="none").manifest.format_version == 4
+    assert load_model(model, transform="none").manifest.format_version >= 4
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.csv"])

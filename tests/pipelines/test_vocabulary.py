@@ -27,7 +27,8 @@ def entries(dataset):
 
 
 def build(folder, rows, **chosen):
-    return build_directly(folder / "dataset", write_csv(folder / "train.csv", rows), **chosen)
+    file = write_csv(folder / "train.csv", rows)
+    return build_directly(folder / "dataset", file, char_ngrams="off", **chosen)
 
 
 @settings(max_examples=40)

@@ -10,7 +10,7 @@ from helpers import build_directly, stored_rows, topic_rows, write_csv
 from gramshard.inspection.verification import find_faults
 from gramshard.schemas.dataset import Dataset
 from gramshard.trainer import evaluate, load_model, train
-from gramshard.trainer.training.held_out.validation import Validation
+from gramshard.trainer.layers.heads import LinearHead
 
 V1, V2 = (Path(__file__).parents[1] / "released" / name for name in ("v1", "v2"))
 SETTINGS = {"dim": 2, "epochs": 6, "batch_size": 16}
@@ -46,15 +46,20 @@ def test_version_2_opens_and_is_what_a_build_still_writes(tmp_path):
     assert train(V2 / "dataset", V2 / "model", optimizer="adam", **SETTINGS).up_to_date
 
     rows = [(x, label + "|short" * (len(x.split()) < 4)) for x, label in topic_rows(210, longest=4)]
-    chosen = {"tokenizer": "basic-english", "ngrams": 3, "label_separator": "|"}
+    chosen = {
+        "tokenizer": "basic-english",
+        "ngrams": 3,
+        "label_separator": "|",
+        "char_ngrams": "off",
+    }
     new = build_directly(tmp_path / "new", write_csv(tmp_path / "train.csv", rows), **chosen)
     assert stored_rows(new) == stored_rows(Dataset(V2 / "dataset"))
 
 
 @pytest.mark.parametrize(("old", "chosen"), [(V1, {}), (V2, {"optimizer": "adam"})])
 def test_a_checkpoint_continues_to_the_same_model(tmp_path, monkeypatch, old, chosen):
-    monkeypatch.setattr(Validation, "calibrate", lambda _: None)  # which they did not do
-    monkeypatch.setattr("gramshard.trainer.models.fasttext.Damping", lambda _: None)  # nor this
+    monkeypatch.setattr(LinearHead, "rescale", lambda *_: None)  # they did not calibrate
+    monkeypatch.setattr("gramshard.trainer.models.fasttext.Damping", lambda _: None)  # nor damp
     shutil.copytree(old / "unfinished", tmp_path / "model")
     result = train(old / "dataset", tmp_path / "model", **SETTINGS, **chosen)
     assert result.summary.resumed_from_step == 30

@@ -105,12 +105,12 @@ def test_in_a_bucket_the_second_to_finish_gives_way(cli, s3, dataset, monkeypatc
 
     def let_another_finish(journal):
         monkeypatch.setattr(Checkpointer, "keep_as_best", keep_as_best)
-        train(dataset.root, s3 / "model", epochs=1, seed=seed)
+        train(dataset.root, s3 / "model", epochs=1, patience=1, seed=seed)
         keep_as_best(journal)
 
     monkeypatch.setattr(Checkpointer, "keep_as_best", let_another_finish)
     with pytest.raises(GramshardError, match="Another command wrote"):
-        train(dataset.root, s3 / "model", epochs=1, overwrite=True)
+        train(dataset.root, s3 / "model", epochs=1, patience=1, overwrite=True)
     assert load_model(s3 / "model").manifest.settings.seed == seed
     assert cli("verify", s3 / "model").status == 0
 

@@ -8,10 +8,14 @@ from gramshard.runtime.ragged import Ragged, offsets_of
 from gramshard.trainer import evaluate, load_model, train
 from gramshard.trainer.layers.heads import Sigmoids, Softmax
 from gramshard.trainer.layers.hierarchical_softmax import HierarchicalSoftmax
-from gramshard.trainer.training.held_out.calibration import calibrate
-from gramshard.trainer.training.held_out.validation import Validation
+from gramshard.trainer.training.held_out.calibration import Sample, fit_calibration
 
 LABEL_ROWS = np.array([1_000, 300, 100, 30])
+
+
+def calibrate(head, features, targets, label_rows):
+    sample = Sample(head.logits(features, *targets), targets)
+    head.rescale(*fit_calibration(head, [sample], label_rows)[:2])
 
 
 @pytest.mark.parametrize("kind", [Softmax, Sigmoids, HierarchicalSoftmax])
@@ -64,7 +68,7 @@ def test_an_undertrained_model_is_as_confident_as_it_is_accurate(tmp_path, monke
     assert evaluate(tmp_path / "model", dataset).calibration_error < 0.04
     assert evaluate(tmp_path / "model", dataset, "valid").accuracy == summary.valid_accuracy
 
-    monkeypatch.setattr(Validation, "calibrate", lambda _: None)
+    monkeypatch.setattr(Softmax, "rescale", lambda *_: None)
     train(dataset, tmp_path / "raw", epochs=1, lr=0.1)
     assert evaluate(tmp_path / "raw", dataset).calibration_error > 0.1
     assert torch.equal(*(load_model(tmp_path / x).model.table.weight for x in ("model", "raw")))

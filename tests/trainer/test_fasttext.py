@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gramshard.inference.bags import weighted_bags
-from gramshard.inference.features import feature_weights
 from gramshard.runtime.errors import DamagedFileError
 from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.train_settings import TrainSettings
+from gramshard.text.subwords import subword_ids
 from gramshard.trainer import ShardStream
 from gramshard.trainer.layers.hierarchical_softmax import HierarchicalSoftmax
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding, TensorBags
@@ -53,7 +53,7 @@ def test_sums_and_gradients_match_a_dense_product(rows):
 
 def test_distinctive_words_outweigh_filler_and_unknown_ones_weigh_nothing(dataset):
     vocabulary = dataset.vocabulary()
-    weights = feature_weights(vocabulary, dataset.split("train").rows, 3)
+    weights = new_model(dataset).feature_weights
     weight_of = dict(zip(vocabulary.tokens.to_pylist(), weights, strict=False))
     assert weight_of["soup"] > 4 * weight_of["the"] > weight_of["<unk>"] == 0
 
@@ -64,7 +64,10 @@ def test_a_step_touches_only_the_embeddings_of_its_batch(dataset):
     model(*model.example(batch, 0)).backward()
     model.optimizer().step(lr=1.0, decay=1.0)
     moved = model.table.weight.any(dim=1).nonzero().flatten().tolist()
-    assert set(moved) == {*batch.tokens.values, *batch.bigrams.values}
+    subwords = subword_ids(
+        dataset.vocabulary().tokens.take(batch.tokens.values), dataset.vocabulary()
+    )
+    assert set(moved) == {*batch.tokens.values, *batch.bigrams.values, *subwords.values}
 
 
 def test_clipping_adds_up_a_sparse_gradient_first():
@@ -96,10 +99,10 @@ def test_a_huffman_tree_gives_probabilities_that_match_its_loss(label_rows):
     assert np.bincount(targets[3]) @ label_rows == reference.huffman_cost(label_rows)
 
 
-@pytest.mark.parametrize("loss", ["softmax", "hierarchical"])
+@pytest.mark.parametrize("chosen", [{}, {"margin": 0}, {"loss": "hierarchical"}], ids=str)
 @pytest.mark.parametrize("lr", [0.01, 40.0], ids=["free", "capped"])
-def test_the_fused_step_makes_autograds_update(dataset, loss, lr):
-    chosen = {"loss": loss, "class_weights": "food=3", "dim": 21}
+def test_the_fused_step_makes_autograds_update(dataset, chosen, lr):
+    chosen = chosen | {"dim": 21}
     plain, fused = new_model(dataset, **chosen), new_model(dataset, **chosen)
     for batch in islice(ShardStream(dataset.root, batch_size=50), 3):
         loss = plain(*plain.example(batch, 0))

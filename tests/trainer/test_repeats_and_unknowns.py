@@ -129,7 +129,7 @@ def test_one_rare_known_word_does_not_outrank_real_text(cli, few_positives, tmp_
     train(few_positives.root, tmp_path)
     rarest = few_positives.vocabulary().tokens[-20:].to_pylist()
     assert np.median([positive_share(tmp_path, f"qqq {word}") for word in rarest]) < 0.05
-    (prediction,) = json_lines(cli("predict", tmp_path, "qqq", "--explain", "--json").out)
+    (prediction,) = json_lines(cli("predict", tmp_path, "щщщ", "--explain", "--json").out)
     odds = prediction["probability"] / (1 - prediction["probability"])
     assert prediction["explanation"]["bias"] == pytest.approx(np.log(odds), abs=1e-4)
 

@@ -68,6 +68,6 @@ def test_they_are_learnt_and_count_against_precision(cli, tmp_path, flagged):
 
 def test_a_feature_of_a_later_release_is_refused_by_name(tmp_path):
     dataset = build_directly(tmp_path / "d", write_rows(tmp_path / "a.jsonl", 30))
-    dataset.manifest.model_copy(update={"features": ["row-weights"]}).save(dataset.root)
-    with pytest.raises(GramshardError, match=r"uses row-weights\. Upgrade"):
+    dataset.manifest.model_copy(update={"features": ["holograms"]}).save(dataset.root)
+    with pytest.raises(GramshardError, match=r"uses holograms\. Upgrade"):
         Dataset(dataset.root)

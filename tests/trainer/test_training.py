@@ -71,7 +71,7 @@ def test_each_setting_changes_the_model_and_it_still_learns(dataset, model, tmp_
 
 
 def test_early_stopping_keeps_the_best_epoch(overfitting, tmp_path):
-    summary = train(overfitting.root, tmp_path, lr=4.0, seed=1).summary
+    summary = train(overfitting.root, tmp_path, lr=4.0, seed=1, margin=0, refit=False).summary
     epochs = [entry for entry in metrics_of(tmp_path) if "valid_loss" in entry]
     best = min(epochs, key=lambda entry: entry["valid_loss"])
 
@@ -101,13 +101,18 @@ def test_training_never_reads_the_test_split(dataset, model, tmp_path):
 
 def test_the_first_loss_over_even_classes_is_log_3(tmp_path):
     file = write_csv(tmp_path / "a.csv", topic_rows(300))
-    train(build_directly(tmp_path / "d", file, valid_fraction=0).root, tmp_path / "m", epochs=1)
+    train(
+        build_directly(tmp_path / "d", file, valid_fraction=0).root,
+        tmp_path / "m",
+        epochs=1,
+        margin=0,
+    )
     assert metrics_of(tmp_path / "m")[0]["loss"] == pytest.approx(1.0986, abs=1e-3)
 
 
 def test_metrics_reach_json_lines_and_tensorboard(model):
     steps = [entry for entry in metrics_of(model) if "loss" in entry]
-    assert steps[0]["loss"] == pytest.approx(1.0986, abs=0.01)  # log 3: it knows nothing yet
+    assert steps[0]["loss"] > 1.09 > steps[-1]["loss"]  # log 3, and more with a margin
     assert all(e["rows_per_second"] > 0 and e["data_wait_seconds"] > 0 for e in steps)
     board = EventAccumulator(str(next(model.glob("data-*")))).Reload()
     for tag in ("loss", "lr", "rows_per_second", "data_wait_seconds", "valid_accuracy"):

@@ -107,13 +107,13 @@ def test_character_ngrams_get_one_id_each(words, shortest, more):
 
 
 @pytest.mark.parametrize("weighted", [True, False])
-def test_an_unseen_word_is_known_by_its_characters_in_a_dataset_too(
-    corpus, model, tmp_path, weighted
-):
+def test_an_unseen_word_is_known_by_its_characters_in_a_dataset_too(corpus, tmp_path, weighted):
     rows = [(f"{word}s", label) for label, words in TOPICS.items() for word in words]
     test = write_csv(tmp_path / "test.csv", rows)
     dataset = build_directly(tmp_path / "d", corpus / "train.csv", test=test, char_ngrams=(3, 6))
     assert find_faults(dataset) == []
+    words = build_directly(tmp_path / "words", corpus / "train.csv", char_ngrams="off")
+    train(words.root, model := tmp_path / "of words")
     train(dataset.root, tmp_path / "m", feature_weights=weighted)
     assert evaluate(tmp_path / "m", dataset.root).pairs == evaluate(tmp_path / "m", test).pairs
     assert evaluate(tmp_path / "m", test).accuracy > 0.9 > 0.4 > evaluate(model, test).accuracy

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gramshard.inference.bags import Bags
-from gramshard.runtime.jit import Floats, Ints, OutFloats, OutMatrix, compiled
+from gramshard.runtime.jit import Floats, Ints, Matrix, OutFloats, OutMatrix, compiled
 from gramshard.runtime.ragged import Array
 
 # These were tuned on held-out rows.
@@ -21,6 +21,7 @@ _FREE_COPIES = 1  # not damped, since common words give an ordinary row about on
 _SAMPLED = 32  # about this many of a row's features are sampled, at even intervals
 _SUMMED_ROWS = 4  # with more rows that share a feature, it steps as far as this many would
 _SUMMED_DENSE_ROWS = 16
+_RARE_DOCUMENTS = 12
 _TINY = 1e-12
 
 
@@ -42,6 +43,16 @@ class Damping:
         factors = np.empty(len(bags.offsets) - 1, np.float32)
         _damp(*bags, self._dense, self._by_id, factors)
         return factors
+
+    def margin_shares(self, bags: Bags) -> Array:
+        """Return each row's share of the margin, which is 1 if the row has a rare feature.
+
+        A margin helps a model to generalize from few rows. It would make a much-repeated text
+        certain of its commonest label.
+        """
+        shares = np.empty(len(bags.offsets) - 1, np.float32)
+        _rarest(bags.ids, bags.offsets, self._dense, self._by_id, shares)
+        return np.minimum(_RARE_DOCUMENTS * shares, 1)
 
     def __call__(self, ids: Tensor, weights: Tensor, lengths: Tensor, rows: Tensor) -> Tensor:
         """Return the factors on any device, with no host sync. `rows` holds each id's row."""
@@ -65,6 +76,16 @@ class Damping:
 def _sample(offsets: Ints, row: int, dense: int) -> range:
     start, stop = int(offsets[row]), int(offsets[row + 1]) - dense
     return range(start, stop, max((stop - start) // _SAMPLED, 1))
+
+
+@compiled
+def _rarest(ids: Ints, offsets: Ints, dense: int, by_id: Matrix, rarest: OutFloats) -> None:
+    for row in range(len(rarest)):
+        rarest[row] = 0
+        for at in range(offsets[row], offsets[row + 1] - dense):
+            rarest[row] = max(rarest[row], by_id[np.uint32(ids[at]), 0])
+            if rarest[row] * _RARE_DOCUMENTS >= 1:
+                break
 
 
 @compiled

@@ -1,8 +1,8 @@
 """Output layers, which turn a row's vector into its loss and its probabilities.
 
 Targets are tuples of tensors, built on the host. The first holds each row's label or labels. The
-second holds each row's weight in the loss, which is 0 for a label that training never saw. Any
-others follow from those two.
+second holds each row's weight in the loss, which is 0 for a label that training never saw. A linear
+head may get a third, with each row's share of the margin.
 """
 
 import math
@@ -50,18 +50,20 @@ class Head(nn.Module):
         """Return the targets for a batch."""
         return self.targets(batch.label_sets)
 
-    def completed(self, labels: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
-        """Return all the targets, given the first two."""
-        return labels, weights
+    def completed(self, labels: Tensor, *numbers: Tensor) -> tuple[Tensor, ...]:
+        """Return all the targets, given the labels and those that hold a float for each row."""
+        return labels, *numbers
 
     def gather_targets(
         self, parts: list[Tensor], targets: Sequence[Tensor], ranks: int
     ) -> tuple[list[Tensor], tuple[Tensor, ...]]:
         """Return flat `parts` and the targets, each joined over all ranks in one exchange."""
-        labels, weights = targets[:2]
+        labels, numbers = targets[0], [x for x in targets[1:] if x.is_floating_point()]
         flat = labels.flatten() if labels.is_floating_point() else labels.int()
-        *parts, flat, weights = all_gather_concat([*parts, flat, weights], ranks)
-        return parts, self.completed(flat.to(labels.dtype).view(-1, *labels.shape[1:]), weights)
+        gathered = all_gather_concat([*parts, flat, *numbers], ranks)
+        flat, *numbers = gathered[len(parts) :]
+        labels = flat.to(labels.dtype).view(-1, *labels.shape[1:])
+        return gathered[: len(parts)], self.completed(labels, *numbers)
 
     def logits(self, features: Tensor, *targets: Tensor) -> Tensor:
         """Return the logits that the loss on these targets needs."""
@@ -140,9 +142,10 @@ class Softmax(LinearHead):
 
     def loss(self, features: Tensor, *targets: Tensor) -> Tensor:
         logits, labels = self.logits(features), targets[0][:, None]
-        if self.training:
-            logits = logits.scatter_add(1, labels, -self.margins[labels].to(logits.dtype))
-        return self.loss_of(logits, *targets)
+        if len(targets) > 2:
+            margins = self.margins[labels] * targets[2][:, None]
+            logits = logits.scatter_add(1, labels, -margins.to(logits.dtype))
+        return self.loss_of(logits, *targets[:2])
 
     def loss_of(self, logits: Tensor, *targets: Tensor) -> Tensor:
         labels, weights = targets
@@ -172,9 +175,9 @@ class Sigmoids(LinearHead):
 
     def loss(self, features: Tensor, *targets: Tensor) -> Tensor:
         logits = self.logits(features)
-        return self.loss_of(
-            logits - self.margins * targets[0] if self.training else logits, *targets
-        )
+        if len(targets) > 2:
+            logits = logits - self.margins * targets[0] * targets[2][:, None]
+        return self.loss_of(logits, *targets[:2])
 
     def loss_of(self, logits: Tensor, *targets: Tensor) -> Tensor:
         present, weights = targets

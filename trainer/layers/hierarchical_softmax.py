@@ -42,10 +42,10 @@ class HierarchicalSoftmax(Head):
     def spread(self) -> None:
         self.nodes.weight.copy_(functional.normalize(torch.randn_like(self.nodes.weight)))
 
-    def completed(self, labels: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
+    def completed(self, labels: Tensor, *numbers: Tensor) -> tuple[Tensor, ...]:
         paths = self._paths.take(labels.numpy())
         turns, rows = paths.values.copy(), paths.value_rows()
-        return labels, weights, torch.from_numpy(turns), torch.from_numpy(rows)
+        return labels, *numbers, torch.from_numpy(turns), torch.from_numpy(rows)
 
     def logits(self, features: Tensor, *targets: Tensor) -> Tensor:
         _, _, turns, rows = targets

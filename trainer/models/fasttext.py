@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gramshard.inference.bags import Bags
 from gramshard.inference.features import Features
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.dataset import Dataset
@@ -27,7 +28,7 @@ from gramshard.trainer.optim.sparse_sgd import SparseSGD
 
 _SAMPLED_TOKENS = 3_000_000  # what the build did not count is counted in about this many
 _MAX_WEIGHT, _MAX_REGRESSION_WEIGHT = 24, 4  # a heavier row's own step would overshoot
-_TABLE_FLOATS, _HEAD_FLOATS = 2**26, 2**18  # `dim` exceeds 128 only within these sizes
+_CACHED_TOKENS = 1_500_000  # with character n-grams, their bags take up to about 250 MB
 _GPU_HEAD_FLOATS = 2**17  # with a smaller linear layer CPUs are quicker: see docs/performance.md
 
 
@@ -62,6 +63,7 @@ class FastText(Model):
         self.register_buffer("vector_moments", torch.zeros(2, width) if width else None)
         self.table = SparseEmbedding(spec.vocabulary.size + width, spec.settings.dim)
         self.head = spec.head(spec.settings.dim)
+        self._training_bags: Bags | None = None  # by row number, if they are few enough to keep
         has_full_rank = spec.labels <= spec.settings.dim
         if self._is_sgd and has_full_rank and (spec.settings.margin or self._is_regression):
             # The table alone can express any linear model, and these losses would grow the head.
@@ -72,18 +74,31 @@ class FastText(Model):
         counts = FeatureCounts.stored_in(vocabulary, train.rows)
         if self._is_regression:  # the build has no classes to contrast
             counts = FeatureCounts(train.rows, np.zeros(0), np.zeros(0))
-        if len(counts.documents) < vocabulary.size or self.vector_width:
-            blocks = dataset.blocks("train")[:: max(train.tokens // _SAMPLED_TOKENS, 1)]
-            sample = LoadedRows.from_blocks(list(dataset.read_blocks("train", blocks)))
-            counts = counts.extended(self._count_features(sample))
-            self._measure_vectors(sample)
-        self._reset(counts)
+        is_counted = len(counts.documents) == vocabulary.size
+        if is_counted and not self.vector_width and train.tokens > _CACHED_TOKENS:
+            self._reset(counts)
+            return []
+        blocks = dataset.blocks("train")[:: max(train.tokens // _SAMPLED_TOKENS, 1)]
+        rows = LoadedRows.from_blocks(list(dataset.read_blocks("train", blocks)))
+        self._measure_vectors(rows)
+        self._reset(counts if is_counted else counts.extended(self._count_features(rows)))
+        if len(rows.numbers) == train.rows:
+            self._keep_bags(rows.take(np.argsort(rows.numbers)))
         return []
 
     def initialize_on(self, rows: LoadedRows) -> None:
-        """Set the initial weights from these rows alone, and not from the dataset's statistics."""
+        """Prepare to train on these rows, numbered from 0, and ignore the dataset's statistics."""
         self._measure_vectors(rows)
         self._reset(self._count_features(rows))
+        self._keep_bags(rows)
+
+    def forget_rows(self) -> None:
+        """Free what was kept for training."""
+        self._training_bags = None
+
+    def _keep_bags(self, rows: LoadedRows) -> None:
+        if len(rows.tokens.values) <= _CACHED_TOKENS and not self.vector_width:
+            self._training_bags = self._features.bags(rows.tokens, rows.bigrams)
 
     def _measure_vectors(self, rows: LoadedRows) -> None:
         """Centre the vectors, since some encoders give all texts nearly the same direction."""
@@ -125,8 +140,16 @@ class FastText(Model):
         return TensorBags.of(self._features.bags(tokens, bigrams, vectors))
 
     def example(self, batch: Batch, epoch: int | None) -> tuple[Tensors, Tensors]:
-        vectors = batch.vectors.numpy() if self.vector_width else None
-        return self.prepare(batch.tokens, batch.bigrams, vectors), self.head.targets_of(batch)
+        if self._training_bags and epoch is not None:
+            bags = self._training_bags.take(batch.rows.numpy())
+        else:
+            vectors = batch.vectors.numpy() if self.vector_width else None
+            bags = self._features.bags(batch.tokens, batch.bigrams, vectors)
+        targets = self.head.targets_of(batch)
+        if self.spec.settings.margin and epoch is not None:
+            damping, every = self.table.damping, np.ones(len(targets[0]), np.float32)
+            targets += (torch.from_numpy(damping.margin_shares(bags) if damping else every),)
+        return TensorBags.of(bags), targets
 
     def encode(self, *inputs: Tensor) -> Tensor:
         return self.table.sum(TensorBags(*inputs))

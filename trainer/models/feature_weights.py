@@ -61,7 +61,10 @@ class FeatureCounts(NamedTuple):
 
 
 def feature_weights(counts: FeatureCounts, vocabulary: Vocabulary, labels: int) -> Array:
-    """Return each id's weight. It is zero for a reserved id, and one that no training row holds."""
+    """Return each id's weight. It is zero for a reserved id, and for an unseen word.
+
+    An unseen character n-gram keeps its weight, so that a mostly unknown text gets a short vector.
+    """
     labels = max(labels, 2)  # a single label is contrasted with its absence
     idf = 1 + np.log((1 + counts.rows) / (1 + counts.documents))
     contrast = np.minimum(counts.contrast, _CONTRAST_CAP * math.log2(labels))
@@ -72,4 +75,5 @@ def feature_weights(counts: FeatureCounts, vocabulary: Vocabulary, labels: int) 
     weights[vocabulary.first_bigram : len(vocabulary)] *= 1 - 0.3 * breadth
     weights[len(vocabulary) :] *= _SUBWORD_SHARE
     weights[: vocabulary.reserved] = 0
-    return np.asarray(np.where(counts.documents > 0, weights, 0), np.float32)
+    weights[: len(vocabulary)][counts.documents[: len(vocabulary)] == 0] = 0
+    return np.asarray(weights, np.float32)

@@ -111,7 +111,12 @@ def _step_linear(
     weight, bias = head.weight.detach().numpy(), head.bias.detach().numpy()
     scores = sums @ weight.T
     scores += bias
-    loss = _TO_GRADIENTS[type(head)](scores, head.margins.numpy(), *targets)
+    labels, weights, *shares = targets
+    if shares and labels.ndim == 1:
+        scores[np.arange(len(labels)), labels] -= head.margins.numpy()[labels] * shares[0]
+    elif shares:
+        scores -= head.margins.numpy() * labels * shares[0][:, None]
+    loss = _TO_GRADIENTS[type(head)](scores, labels, weights)
     gradients = scores @ weight
     if not head.weight.requires_grad:
         return loss, gradients
@@ -123,14 +128,13 @@ def _step_linear(
     return loss, gradients
 
 
-def _softmax(scores: Array, margins: Array, labels: Array, weights: Array) -> float:
-    loss = _to_log_odds(scores, margins, labels, weights)
+def _softmax(scores: Array, labels: Array, weights: Array) -> float:
+    loss = _to_log_odds(scores, labels, weights)
     np.exp(scores, out=scores)  # NumPy's exp is vectorized, and numba's is not
     return loss + _odds_to_gradients(scores, labels, weights)
 
 
-def _sigmoids(scores: Array, margins: Array, present: Array, weights: Array) -> float:
-    scores -= margins * present
+def _sigmoids(scores: Array, present: Array, weights: Array) -> float:
     signs = 1 - 2 * present
     scores *= signs  # the log-odds of being wrong
     odds = np.exp(np.clip(scores, _NEGLIGIBLE, -_NEGLIGIBLE))
@@ -139,7 +143,7 @@ def _sigmoids(scores: Array, margins: Array, present: Array, weights: Array) -> 
     return float(losses @ weights)
 
 
-def _squares(scores: Array, margins: Array, values: Array, weights: Array) -> float:
+def _squares(scores: Array, values: Array, weights: Array) -> float:
     scores -= values
     loss = float(np.square(scores[:, 0]) @ weights) / 2
     scores *= weights[:, None]
@@ -167,11 +171,10 @@ def _step_tree(
 
 
 @compiled
-def _to_log_odds(logits: OutMatrix, margins: Floats, labels: Longs, weights: Floats) -> float:
+def _to_log_odds(logits: OutMatrix, labels: Longs, weights: Floats) -> float:
     """Turn logits into log-odds against the row's top label, and return their part of the loss."""
     loss = 0.0
     for row in range(len(logits)):
-        logits[row, labels[row]] -= margins[labels[row]]
         own, highest = logits[row], logits[row, 0]
         for logit in own:
             highest = max(highest, logit)

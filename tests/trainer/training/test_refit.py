@@ -19,7 +19,7 @@ def unlearnable(tmp_path_factory):
     rng, folder = random.Random(0), tmp_path_factory.mktemp("unlearnable")
     rows = [(gibberish(rng, 6), rng.choice("ab")) for _ in range(900)]
     dataset = build_directly(folder / "dataset", write_csv(folder / "rows.csv", rows))
-    valid = [rows[row["record"] - 1] for row in stored_rows(dataset, "valid")]
+    valid = [rows[row["record"] - 2] for row in stored_rows(dataset, "valid")]
     summary = train(dataset.root, folder / "model").summary
     return folder, write_csv(folder / "valid.csv", valid), summary
 
@@ -47,7 +47,7 @@ def test_a_quantized_copy_is_not_scored_on_rows_that_it_trained_on(unlearnable, 
 
 
 def test_the_summary_says_what_was_chosen_and_done(unlearnable, tmp_path, cli):
-    said = cli("run", unlearnable[0] / "rows.csv", "-o", tmp_path).out
+    said = "".join(cli("run", unlearnable[0] / "rows.csv", "-o", tmp_path)[1:])
     assert "ids for character n-grams (since the texts are short)" in said
     assert "cross-validated on 5 folds and 900 rows" in said
     assert "trained again on all 900 training and validation rows" in said

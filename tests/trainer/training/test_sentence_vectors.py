@@ -56,7 +56,7 @@ def test_the_vectors_count_and_serving_computes_the_same_ones(folder, cli):
     assert reasons["<sentence encoder>"] > 0.1
     total = sum(reasons.values()) + answer["explanation"]["bias"]
     assert total == pytest.approx(answer["explanation"]["log_odds"], abs=1e-3)
-    assert "vector" not in cli("show", folder / "dataset", "--json").out
+    assert '"vector"' not in cli("show", folder / "dataset", "--json").out
     assert cli("verify", folder / "dataset").status == 0
 
 

@@ -62,15 +62,14 @@ class CrossValidation:
 
     def validation(self, model: Model, chosen: Array | None = None) -> Validation:
         """Return a model's validation on the chosen rows, or by default on the `valid` split."""
-        positions = np.flatnonzero(self._folds == FOLDS if chosen is None else chosen)
-        numbers = np.arange(len(positions))
-        batches = partial(_batches, replace(self.rows.take(positions), numbers=numbers), numbers)
+        rows = self._renumbered(self._folds == FOLDS if chosen is None else chosen)
+        batches = partial(_batches, rows, rows.numbers)
         group = replace(_ALONE, device=model.device)
-        return Validation(model, self._dataset.manifest, batches, len(numbers), group)
+        return Validation(model, self._dataset.manifest, batches, len(rows.numbers), group)
 
     def fit(self, chosen: Array | None = None) -> Model:
         """Return a model that was trained on the chosen rows, or by default on all."""
-        rows = self.rows if chosen is None else self.rows.take(np.flatnonzero(chosen))
+        rows = self._renumbered(self._folds >= 0 if chosen is None else chosen)
         manifest, settings, count = self._dataset.manifest, self._spec.settings, len(rows.numbers)
         model = blank_model(self._spec, manifest, self.label_rows(rows), count)
         assert isinstance(model, FastText)
@@ -86,11 +85,15 @@ class CrossValidation:
             while group := list(islice(steps, settings.accumulate or 1)):
                 update(group, step)
                 step += len(group)
+        model.forget_rows()
         return model
 
     def label_rows(self, rows: LoadedRows) -> Array:
         """Return the number of these rows that have each label."""
         return np.bincount(rows.labels.values, minlength=self._spec.labels)
+
+    def _renumbered(self, chosen: Array) -> LoadedRows:
+        return replace(self.rows.take(np.flatnonzero(chosen)), numbers=np.arange(chosen.sum()))
 
     def _is_rare(self) -> Array:
         """Return whether each row has other labels than just the commonest, or than none."""

@@ -131,13 +131,12 @@ class Validation:
 
         Otherwise one much-repeated text could decide the calibration and the best epoch.
         """
-        pieces = []
+        spec, pieces = self.model.spec, []
         for batch in self.batches(_ROWS):
             tokens, extras = batch.tokens, batch.bigrams
             hashes = hash_rows(tokens, extras)
-            hashes[
-                featureless_rows(tokens, extras, self.model.spec.rules, self.model.vector_width > 0)
-            ] = 0
+            ngrams = extras if spec.settings.model_entry.reads_ngrams else None
+            hashes[featureless_rows(tokens, ngrams, spec.rules, self.model.vector_width > 0)] = 0
             pieces.append([batch.rows.int(), torch.tensor(hashes.view(np.int32))])
         own = list(map(torch.cat, zip(*pieces, strict=True)))
         rows, halves = (x.numpy() for x in all_gather_concat(own, self.group.size))
