@@ -21,7 +21,7 @@ from gramshard.runtime.ragged import Array, Ragged, offsets_of
 _AHEAD = 48  # how many embeddings ahead to prefetch
 _LINE = 16  # floats in a cache line
 _NARROW = 3  # up to this width, one pass per dimension is faster than SIMD
-_MIN_SLOTS = 8_192
+_SMALL_BATCH_IDS = 4_095
 
 
 class Bags(NamedTuple):
@@ -68,8 +68,10 @@ def weighted_bags(tokens: Ragged, extras: Ragged, weight_of: Array) -> Bags:
     capacity = len(tokens.values) + len(extras.values)
     ids, weights = np.empty(capacity + 1, np.int32), np.zeros(capacity + 1, np.float32)
     offsets = np.zeros(len(tokens) + 1, np.int32)
-    longest = int((tokens.lengths + extras.lengths).max(initial=0))
-    slots = np.full(max(_MIN_SLOTS, 2 << longest.bit_length()), -1, np.int32)
+    room = capacity  # a few rows are not worth measuring
+    if capacity > _SMALL_BATCH_IDS:
+        room = max(_SMALL_BATCH_IDS, int((tokens.lengths + extras.lengths).max()))
+    slots = np.empty(2 << room.bit_length(), np.int32)
     rows = tokens.values, tokens.offsets, extras.values, extras.offsets
     _make_bags(*rows, weight_of, slots, ids, weights, offsets)
     return Bags(ids[: offsets[-1]], weights[: offsets[-1]], offsets)
@@ -135,6 +137,8 @@ def _make_bags(
     weights: OutFloats,
     offsets: OutInts,
 ) -> None:
+    for slot in range(len(slots)):
+        slots[slot] = -1
     for row in range(len(offsets) - 1):
         start = int(offsets[row])
         own = tokens[token_offsets[row] : token_offsets[row + 1]]

@@ -13,6 +13,7 @@ import pyarrow as pa
 from gramshard.inference.evaluation.evaluators import EvalSource, score_label_sets, score_labels
 from gramshard.inference.evaluation.metrics import AnyEvaluation
 from gramshard.inference.predictions import Prediction, label_sets, top_predictions
+from gramshard.readers.cells import string_array
 from gramshard.readers.labels import label_key
 from gramshard.readers.memory.texts import BATCH_ROWS as BATCH_ROWS
 from gramshard.readers.memory.texts import Choice, Fields, field_batches
@@ -106,6 +107,8 @@ class BaseClassifier(ABC):
             for prediction in classifier.predict(["a fine film", "dull"], top_k=2):
                 print(prediction.label, prediction.probability)
         """
+        if type(texts) is list and text == () and _is_batch_of_strings(texts):
+            return self.predict_fields([string_array(texts)], top_k, threshold)
         rows = self.field_batches(texts, text)
         batches = self.map(lambda x: self.predict_fields(x, top_k, threshold), rows)
         return list(chain.from_iterable(batches))
@@ -200,6 +203,11 @@ class BaseClassifier(ABC):
         """Split rows into pieces whose probabilities take a bounded amount of memory."""
         size = max(1, _MAX_PROBABILITIES // self.outputs)
         return (features[at : at + size] for at in range(0, len(features), size))
+
+
+def _is_batch_of_strings(rows: list[Any]) -> bool:
+    """Return whether the rows need no reader, which would cost as much as a short prediction."""
+    return len(rows) <= BATCH_ROWS and set(map(type, rows)) == {str}
 
 
 def text_batches(texts: Iterable[str]) -> Iterator[pa.StringArray]:

@@ -27,6 +27,7 @@ from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.schemas.registry import MODELS, import_class
 from gramshard.schemas.settings import SETTINGS
 from gramshard.storage.paths import AnyPath, StrPath, as_path
+from gramshard.text.chunk_cache import CachingEncoder
 from gramshard.text.encoding import Encoder
 from gramshard.text.tokenizers.base import Tokenizer, load_tokenizer
 
@@ -47,7 +48,8 @@ class Classifier(BaseClassifier):
         # Every file is read now, so that a server keeps working if its folder is overwritten.
         self.stored = stored = StoredModel.load(self.root)
         self.manifest, self.labels = stored.manifest, stored.manifest.labels
-        self.needs_labels = self.manifest.settings.model_entry.needs_labels
+        entry = self.manifest.settings.model_entry
+        self.needs_labels, self._reads_ngrams = entry.needs_labels, entry.reads_ngrams
         self.multi_label, self.columns = stored.multi_label, self.manifest.columns
         self.label_separator = self.manifest.label_separator
         self.precisions, self.decision = self.manifest.precisions, self.manifest.decision
@@ -101,7 +103,7 @@ class Classifier(BaseClassifier):
         A model with a sentence encoder also gets their vectors.
         """
         embed = self.stored.sentence_vectors
-        return *self.encoder.encode(self.tokenize(fields)), *([embed(fields)] if embed else [])
+        return *self._encode_fields(fields), *([embed(fields)] if embed else [])
 
     def probabilities(self, tokens: Ragged, extras: Ragged, *vectors: Array) -> Iterator[Array]:
         """Yield the probabilities of encoded rows, in pieces of shape [rows, outputs]."""
@@ -117,7 +119,7 @@ class Classifier(BaseClassifier):
         """Return the positions of the rows that get the class priors, if the model stores them."""
         if self.manifest.base_rates is None:
             return np.zeros(0, np.int64)
-        ngrams = extras if self.manifest.settings.model_entry.reads_ngrams else None
+        ngrams = extras if self._reads_ngrams else None
         return featureless_rows(tokens, ngrams, self.stored.rules, bool(self.manifest.encoder))
 
     @property
@@ -144,6 +146,10 @@ class Classifier(BaseClassifier):
     @cached_property
     def encoder(self) -> Encoder:
         return Encoder(self.stored.vocabulary)
+
+    @per_process
+    def _encode_fields(self) -> CachingEncoder:
+        return CachingEncoder(self.tokenize, self.encoder)
 
     @per_process
     def _linear_in_torch(self) -> "TorchBackend":

@@ -6,6 +6,7 @@ import numpy as np
 
 from gramshard.inference.bags import Bags, mean_bags, weighted_bags
 from gramshard.runtime.errors import DamagedFileError
+from gramshard.runtime.jit import Ints, compiled
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.train_settings import TrainSettings
 from gramshard.schemas.vocabulary import Vocabulary
@@ -26,6 +27,7 @@ class Features:
         """`vector_moments` holds what to subtract from a sentence vector, and then its scale."""
         self._vocabulary, self._weights, self._vector_moments = vocabulary, weights, vector_moments
         self._is_weighted = settings.feature_weights is not False
+        self._size, self._has_subwords = vocabulary.size, bool(vocabulary.subwords)
 
     def bags(self, tokens: Ragged, extras: Ragged, vectors: Array | None = None) -> Bags:
         """Return the bags. A sentence vector weights the ids that follow the vocabulary's."""
@@ -38,15 +40,15 @@ class Features:
         if vectors is None or self._vector_moments is None:
             return bags
         mean, scale = self._vector_moments
-        return bags.extended((vectors - mean) * scale, self._vocabulary.size)
+        return bags.extended((vectors - mean) * scale, self._size)
 
     def with_subwords(self, tokens: Ragged, extras: Ragged) -> Ragged:
         """Return the rows' n-gram ids, with the character n-grams of their known tokens added."""
-        _check_ids(tokens, self._vocabulary.first_bigram)
-        _check_ids(extras, self._vocabulary.size)
-        return (
-            extras.joined(expand(self._subwords, tokens)) if self._vocabulary.subwords else extras
-        )
+        # Compiled loops check no ids, and a shard's checksum does not prove them valid.
+        first_bigram = self._vocabulary.first_bigram
+        if _highest(tokens.values) >= first_bigram or _highest(extras.values) >= self._size:
+            raise DamagedFileError("A row holds an id that is not in the vocabulary. Run `verify`.")
+        return extras.joined(expand(self._subwords, tokens)) if self._has_subwords else extras
 
     @cached_property
     def _subwords(self) -> Ragged:
@@ -55,7 +57,10 @@ class Features:
         return ids.keep_values(np.arange(len(ids.values)) >= ids.offsets[self._vocabulary.reserved])
 
 
-def _check_ids(ids: Ragged, limit: int) -> None:
-    """Check ids, since compiled loops do not, and a shard's checksum does not prove them valid."""
-    if ids.values.astype(np.int32, copy=False).view(np.uint32).max(initial=0) >= limit:
-        raise DamagedFileError("A row holds an id that is not in the vocabulary. Run `verify`.")
+@compiled
+def _highest(ids: Ints) -> np.uint32:
+    """Return the highest id, or 0. A negative one counts as higher than any other."""
+    highest = np.uint32(0)
+    for at in range(len(ids)):
+        highest = max(highest, np.uint32(ids[at]))
+    return highest

@@ -16,7 +16,7 @@ def featureless_rows(
     """
     if has_encoder:
         return np.flatnonzero(tokens.lengths <= sum(rules.markers))
-    rows = np.arange(len(tokens)) if extras is None else np.flatnonzero(extras.lengths == 0)
+    rows = np.arange(len(tokens)) if extras is None else (extras.lengths == 0).nonzero()[0]
     if not len(rows):
         return rows
     lengths, unknown = tokens.lengths[rows], np.flatnonzero(tokens.values == rules.unknown)

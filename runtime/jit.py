@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Annotated, Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gramshard.runtime.ragged import Array
-
+Array = NDArray[Any]
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -64,8 +64,14 @@ class compiled(Generic[P, T]):
             for kind in self._kinds
         ]
         self._dispatcher: Any = None
+        self._fits = False  # whether it is loaded, and no argument has yet needed converting
 
     def __call__(self, *arguments: P.args, **_: P.kwargs) -> T:
+        if self._fits:
+            try:
+                return self._dispatcher(*arguments)  # type: ignore[no-any-return]
+            except (TypeError, ValueError):  # numba is slow to refuse, so it is asked only once
+                self._fits = False
         converted = [
             np.ascontiguousarray(argument, dtype) if dtype else argument
             for argument, dtype in zip(arguments, self._dtypes, strict=True)
@@ -82,7 +88,8 @@ class compiled(Generic[P, T]):
         from gramshard.runtime.numba_backend import compile_loop
 
         with _compiling:
-            self._dispatcher = self._dispatcher or compile_loop(self._function, self._kinds)
+            if not self._dispatcher:
+                self._dispatcher, self._fits = compile_loop(self._function, self._kinds), True
         return self._dispatcher
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from gramshard.runtime.jit import Array as Array
+from gramshard.runtime.jit import Ints, Longs, OutInts, compiled
+
 _PADDED_TOKENS = 4_096  # the most that a model which pads is given in one call
 
 
@@ -88,12 +89,11 @@ class Ragged:
         return Ragged(self.values[kept], np.searchsorted(kept, self.offsets))
 
     def joined(self, other: "Ragged") -> "Ragged":
-        """Return each row followed by the same row of `other`."""
-        runs = np.column_stack([self.lengths, other.lengths]).ravel()
-        is_own = np.repeat(np.arange(len(runs)) % 2 == 0, runs)
-        values = np.empty(len(is_own), self.values.dtype)
-        values[is_own], values[~is_own] = self.values, other.values
-        return Ragged(values, self.offsets + other.offsets)
+        """Return each row of ids followed by the same row of `other`, as int32."""
+        offsets = self.offsets + other.offsets
+        values = np.empty(offsets[-1], np.int32)
+        _join(self.values, self.offsets, other.values, other.offsets, values)
+        return Ragged(values, offsets)
 
     def truncate(self, longest: int, last_kept: int = 0) -> "Ragged":
         """Truncate rows to `longest` values, always keeping their final `last_kept` values."""
@@ -106,7 +106,7 @@ class Ragged:
         return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def take(self, rows: Array) -> "Ragged":
-        taken = self._as_bytes.take(rows)
+        taken = self.as_bytes.take(rows)
         _, offsets, data = taken.buffers()
         bounds = np.frombuffer(offsets, np.int64, len(rows) + 1) // self.values.itemsize
         return Ragged(np.frombuffer(data, self.values.dtype, bounds[-1]), bounds)
@@ -130,8 +130,17 @@ class Ragged:
         return matrix, lengths
 
     @cached_property
-    def _as_bytes(self) -> pa.LargeBinaryArray:
+    def as_bytes(self) -> pa.LargeBinaryArray:
         """The rows as byte strings, which Arrow copies whole. It copies lists value by value."""
         byte_offsets = self.offsets * self.values.itemsize
         buffers = [None, pa.py_buffer(byte_offsets), pa.py_buffer(self.values)]
         return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
+
+
+@compiled
+def _join(first: Ints, first_rows: Longs, last: Ints, last_rows: Longs, values: OutInts) -> None:
+    for row in range(len(first_rows) - 1):
+        for at in range(np.uint64(first_rows[row]), np.uint64(first_rows[row + 1])):
+            values[at + np.uint64(last_rows[row])] = first[at]
+        for at in range(np.uint64(last_rows[row]), np.uint64(last_rows[row + 1])):
+            values[at + np.uint64(first_rows[row + 1])] = last[at]

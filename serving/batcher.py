@@ -68,7 +68,7 @@ class Batcher:
     async def _gather(self) -> bool:
         """Let the event loop read what has arrived, and return whether anything is waiting.
 
-        A batch has a fixed cost of some twenty short texts, so each should be as full as it can be.
+        A batch has a fixed cost of several short texts, so each should be as full as it can be.
         """
         seen = -1
         while seen < len(self._waiting) < _BATCH_TEXTS:

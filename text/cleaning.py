@@ -24,7 +24,8 @@ _TAG_NAMES = (
     "span|strike|strong|style|sub|sup|table|tbody|td|tfoot|th|thead|title|tr|tt|u|ul|wbr"
 )
 # A tag's first attribute must have a value. That distinguishes a tag from `a<b and c>d`.
-_TAG_END = r"(?:\s+[\w:-]+\s*=[^<>]*)?\s*/?>"
+# Arrow and Python must read it alike, and their `\s` differs.
+_TAG_END = r"(?:\s+[\w:-]+\s*=[^<>]*|\s*/?)>".replace(r"\s", r"[\t\n\f\r ]")
 _KNOWN_TAG = f"</?(?:{_TAG_NAMES}|{_TAG_NAMES.upper()}|Br){_TAG_END}"
 _ANY_TAG = rf"</?[A-Za-z][\w.:-]*{_TAG_END}"
 # Colour codes, control characters that are not whitespace, the zero-width space and a stray BOM.
@@ -35,6 +36,7 @@ _PIECE = re.compile(r"(?s).{1,500}\S{0,500}")
 # AG News has a space where an entity's `&` was: `Haiti #39;s`.
 _BROKEN_ENTITY = r"(?:^| )(#[0-9]{2,4}|quot|amp|apos|lt|gt|nbsp|hellip|[mn]dash|[lr][sd]quo);"
 
+SMALL_BATCH_BYTES = 2**15  # up to here, the fixed costs of Arrow's and NumPy's calls dominate
 # One pass over the bytes flags the rows that each step could change, so most steps are skipped.
 _AMPERSAND, _BRACKET, _UNPRINTABLE, _PAST_LATIN = 1, 2, 4, 8
 
@@ -46,15 +48,18 @@ def clean(fields: Sequence[pa.StringArray], mode: str) -> pa.StringArray:
     texts = fields[0] if len(fields) == 1 else pc.binary_join_element_wise(*fields, " ")
     if mode == "none":
         return texts
-    flags = _flags_of(texts)
-    if (flags & _AMPERSAND).any():
-        has_entity = np.asarray(pc.match_substring_regex(texts, _ENTITY))
-        texts = _rewrite_rows(texts, has_entity, partial(re.sub, _ENTITY, _decode_entity))
-        flags = _flags_of(texts) if has_entity.any() else flags
-    if (flags & _BRACKET).any():
-        texts = blank_tags(texts, _ANY_TAG if mode == "news" else _KNOWN_TAG)
-    texts = replace_in_rows(texts, flags & _UNPRINTABLE > 0, _CONTROL, " ")
-    texts = _rewrite_rows(texts, flags & _PAST_LATIN > 0, _compose_accents)
+    flags, in_any = _flags_of(texts)
+    if in_any & _AMPERSAND:
+        texts = _rewrite_rows(
+            texts, flags & _AMPERSAND > 0, partial(re.sub, _ENTITY, _decode_entity)
+        )
+        flags, in_any = _flags_of(texts)
+    if in_any & _BRACKET:
+        texts = _without_tags(texts, _ANY_TAG if mode == "news" else _KNOWN_TAG)
+    if in_any & _UNPRINTABLE:
+        texts = replace_in_rows(texts, flags & _UNPRINTABLE > 0, _CONTROL, " ")
+    if in_any & _PAST_LATIN:
+        texts = _rewrite_rows(texts, flags & _PAST_LATIN > 0, _compose_accents)
     return pc.replace_substring_regex(texts, _NO_LETTER, " ") if mode == "letters" else texts
 
 
@@ -68,31 +73,63 @@ def _repair_news_fields(fields: Sequence[pa.StringArray]) -> list[pa.StringArray
     ]
 
 
-def _flags_of(texts: pa.StringArray) -> Array:
-    """Return, for each row, the bit flags of the cleaning steps that could change it."""
+def _without_tags(texts: pa.StringArray, pattern: str) -> pa.StringArray:
+    if texts.get_total_buffer_size() > SMALL_BATCH_BYTES:
+        return blank_tags(texts, pattern)
+    blank = partial(re.compile(pattern, re.ASCII).sub, " ")
+    return pa.array([text and blank(text) for text in texts.to_pylist()], pa.string())
+
+
+def _flags_of(texts: pa.StringArray) -> tuple[Array, int]:
+    """Return the bit flags of the cleaning steps that could change each row, and their union."""
     flags = np.empty(len(texts), np.uint8)
-    _find_flags(*Spans.of(texts), flags)
-    return flags
+    return flags, _find_flags(*Spans.of(texts), flags)
 
 
 @compiled
-def _find_flags(data: Bytes, starts: Ints, ends: Ints, flags: OutBytes) -> None:
+def _may_have_entity(row: Bytes) -> bool:
+    """Return whether a `;` follows an `&`, with no space between them."""
+    is_open = False
+    for byte in row:
+        if is_open and byte == 0x3B:
+            return True
+        is_open = byte == 0x26 or (is_open and byte != 0x20)
+    return False
+
+
+@compiled
+def _has_wide_control(row: Bytes) -> bool:
+    """Return whether the row has one of the characters of `_CONTROL` that take several bytes."""
+    last = 0
+    for byte in row:
+        last = (last << 8 | byte) & 0xFFFFFF
+        if 0xC280 <= last & 0xFFFF <= 0xC29F or last == 0xE2808B or last == 0xEFBBBF:
+            return True
+    return False
+
+
+@compiled
+def _find_flags(data: Bytes, starts: Ints, ends: Ints, flags: OutBytes) -> int:
     """Set each row's flags. Comparisons take 32 bytes at once, which a lookup table cannot."""
+    in_any = 0
     for row in range(len(flags)):
-        has_ampersand = has_bracket = has_control = is_past_latin = False
+        has_ampersand = has_bracket = has_control = has_lead = is_past_latin = False
         for at in range(np.uint64(starts[row]), np.uint64(ends[row])):
             byte = data[at]
             has_ampersand |= byte == 0x26
             has_bracket |= byte == 0x3C
             has_control |= (byte < 0x09) | (np.uint8(byte - 0x0E) < 0x12) | (byte == 0x7F)
-            has_control |= (byte == 0xC2) | (byte == 0xE2) | (byte == 0xEF)  # UTF-8 lead bytes
+            has_lead |= (byte == 0xC2) | (byte == 0xE2) | (byte == 0xEF)  # UTF-8 lead bytes
             is_past_latin |= byte >= 0xCC  # below U+0300, every character is composed
+        own = data[starts[row] : ends[row]]
         flags[row] = (
-            _AMPERSAND * has_ampersand
+            _AMPERSAND * (has_ampersand and _may_have_entity(own))
             + _BRACKET * has_bracket
-            + _UNPRINTABLE * has_control
+            + _UNPRINTABLE * (has_control or (has_lead and _has_wide_control(own)))
             + _PAST_LATIN * is_past_latin
         )
+        in_any |= flags[row]
+    return in_any
 
 
 def replace_in_rows(texts: pa.StringArray, chosen: Array, pattern: str, new: str) -> pa.StringArray:
@@ -107,8 +144,6 @@ def replace_in_rows(texts: pa.StringArray, chosen: Array, pattern: str, new: str
 def _rewrite_rows(
     texts: pa.StringArray, chosen: Array, rewrite: Callable[[str], str]
 ) -> pa.StringArray:
-    if not chosen.any():
-        return texts
     rows = texts.filter(chosen).to_pylist()
     if (rewritten := list(map(rewrite, rows))) == rows:
         return texts

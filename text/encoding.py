@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from gramshard.runtime.jit import Bools, Ints, Longs, OutLongs, compiled
-from gramshard.runtime.ragged import Array, Ragged
+from gramshard.runtime.ragged import Array, Ragged, offsets_of
 from gramshard.schemas.vocabulary import END, SENTENCE, START, UNKNOWN, Vocabulary, pack_pairs
 from gramshard.text.kernels.id_rows import drop_absent, expand, translate
 from gramshard.text.kernels.key_table import ABSENT, KeyTable
@@ -34,21 +34,37 @@ class Encoder:
         Those are its bigrams, its trigrams, and the character n-grams of its unknown tokens and of
         its runs of one-character tokens, as far as the vocabulary has them.
         """
-        tokens, first = self.token_ids(rows), self.vocabulary.first_bigram
-        extras = Ragged.empty(len(tokens), np.int32)
-        if len(self._pairs):
-            pairs = self._neighbours(tokens, rows.new_sentence)
-            bigrams = self._look_up(pairs)
-            extras = drop_absent(bigrams, first)
-            if self._has_trigrams:
-                extras = extras.joined(
-                    drop_absent(self._look_up(self._extend(bigrams, pairs)), first)
-                )
+        ids = self.ids_of(rows.dictionary)
+        tokens = translate(rows.ids, ids)
+        extras = self.ngram_ids(tokens, rows.new_sentence)
         if self.vocabulary.subwords:
-            extras = extras.joined(self._unknown_subwords(rows, tokens))
+            extras = extras.joined(self.unknown_subwords(rows.dictionary, ids, rows.ids))
             if self.vocabulary.subwords.span_tokens:
                 extras = extras.joined(run_ids(rows.dictionary, rows.ids, self.vocabulary))
         return tokens, extras
+
+    def ngram_ids(self, tokens: Ragged, new_sentence: Array) -> Ragged:
+        """Return the ids of each row's known bigrams, and then those of its known trigrams."""
+        if not len(self._pairs):
+            return Ragged.empty(len(tokens), np.int32)
+        pairs, first = self._neighbours(tokens, new_sentence), self.vocabulary.first_bigram
+        bigrams = self._look_up(pairs)
+        ids = drop_absent(bigrams, first)
+        if self._has_trigrams:
+            return ids.joined(drop_absent(self._look_up(self._extend(bigrams, pairs)), first))
+        return ids
+
+    def unknown_subwords(self, dictionary: pa.StringArray, ids: Array, rows: Ragged) -> Ragged:
+        """Return the character n-grams of unknown tokens. A model finds the others' by id.
+
+        `rows` holds positions in `dictionary`, whose tokens have these `ids`.
+        """
+        is_unknown = ids == UNKNOWN
+        if not np.count_nonzero(is_unknown):
+            return Ragged.empty(len(rows), np.int32)
+        of_unknown = subword_ids(dictionary.filter(is_unknown), self.vocabulary)
+        offsets = of_unknown.offsets[offsets_of(is_unknown)]  # a known token gets an empty list
+        return expand(Ragged(of_unknown.values, offsets), rows)
 
     def token_ids(self, rows: TokenRows) -> Ragged:
         return translate(rows.ids, self.ids_of(rows.dictionary))
@@ -88,13 +104,6 @@ class Encoder:
         is_whole = (bigrams.values != ABSENT) & (following != ABSENT)
         packed = pack_pairs(bigrams.values + self.vocabulary.first_bigram, following & 0xFFFFFFFF)
         return _without_last(bigrams.with_values(np.where(is_whole, packed, ABSENT)))
-
-    def _unknown_subwords(self, rows: TokenRows, tokens: Ragged) -> Ragged:
-        """Return the character n-grams of unknown tokens. A model finds the others' by id."""
-        unknown = rows.ids.keep_values(tokens.values == UNKNOWN)
-        distinct, places = np.unique(unknown.values, return_inverse=True)
-        of_words = subword_ids(rows.dictionary.take(distinct), self.vocabulary)
-        return expand(of_words, unknown.with_values(places))
 
 
 def _without_last(packed: Ragged) -> Ragged:

@@ -12,6 +12,7 @@ from gramshard.text.kernels.spans import NOT_ASCII, Spans, byte_set
 from gramshard.text.kernels.string_table import StringTable
 
 _PUNCTUATION, _WORD, _ENDER = range(3)
+KIND_BITS = 2
 _NON_ASCII_BIT = 2
 # Bit 0 is set for the ASCII bytes that Unicode does not count as punctuation.
 _BYTE_KINDS = byte_set(r"[\x00- $+0-9<=>A-Z^`a-z|~\x7f]") + _NON_ASCII_BIT * NOT_ASCII
@@ -27,15 +28,15 @@ class Sentencizer:
     def __call__(self, dictionary: pa.StringArray, ids: Ragged) -> Array:
         """Return, for each id, whether it starts a sentence other than its row's first."""
         opens = np.empty(len(ids.values), bool)
-        _find_openings(self._kinds(dictionary), ids.values, ids.offsets, opens)
+        _find_openings(self.kinds(dictionary), ids.values, ids.offsets, opens)
         return opens
 
-    def _kinds(self, dictionary: pa.StringArray) -> Array:
+    def kinds(self, dictionary: pa.StringArray) -> Array:
         """Classify each token as punctuation, a word or a sentence ender."""
         tokens = Spans.of(dictionary)
         bits = tokens.bits(_BYTE_KINDS)
-        kinds = np.where(bits | (tokens.starts == tokens.ends), _WORD, _PUNCTUATION)
-        if (undecided := bits == _NON_ASCII_BIT).any():
+        kinds = ((bits != 0) | (tokens.starts == tokens.ends)).view(np.uint8)  # 1 is `_WORD`
+        if np.count_nonzero(undecided := bits == _NON_ASCII_BIT):
             is_punctuation = matching(dictionary.filter(undecided), r"^\pP+$")
             kinds[undecided] = np.where(is_punctuation, _PUNCTUATION, _WORD)
         kinds[self._enders.find(tokens) >= 0] = _ENDER
@@ -43,10 +44,14 @@ class Sentencizer:
 
 
 @compiled
+def next_state(has_ended: bool, kind: int) -> tuple[bool, bool]:
+    """Return whether a token of this kind starts a sentence, and whether one is over after it."""
+    return has_ended & (kind == _WORD), (kind == _ENDER) | (has_ended & (kind == _PUNCTUATION))
+
+
+@compiled
 def _find_openings(kinds: Bytes, ids: Ints, offsets: Longs, opens: OutBools) -> None:
     for row in range(len(offsets) - 1):
         has_ended = False
         for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-            kind = kinds[np.uint32(ids[at])]
-            opens[at] = has_ended & (kind == _WORD)
-            has_ended = (kind == _ENDER) | (has_ended & (kind == _PUNCTUATION))
+            opens[at], has_ended = next_state(has_ended, kinds[np.uint32(ids[at])])

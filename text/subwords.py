@@ -14,7 +14,7 @@ _SHORTEST_RUN = 3  # two adjacent tokens are a bigram already
 def subword_ids(words: pa.StringArray, vocabulary: Vocabulary) -> Ragged:
     """Return the ids of the n-grams of each `<word>`, ordered by position and then by length."""
     assert vocabulary.subwords
-    marked = _code_points(pc.binary_join_element_wise("<", words, ">", ""))
+    marked = _code_points([f"<{word}>" for word in words.to_pylist()])
     return _ngram_ids(
         marked, np.ones(len(marked.values), bool), vocabulary.subwords.shortest, vocabulary
     )
@@ -26,8 +26,8 @@ def run_ids(dictionary: pa.StringArray, rows: Ragged, vocabulary: Vocabulary) ->
     `rows` holds positions in `dictionary`.
     """
     assert vocabulary.subwords
-    tokens = _code_points(dictionary)
-    firsts = np.append(tokens.values, np.uint32(0))[tokens.offsets[:-1]]
+    tokens = _code_points(dictionary.to_pylist())
+    firsts = np.append(tokens.values, np.int32(0))[tokens.offsets[:-1]]
     characters = rows.with_values(firsts[rows.values])
     shortest = max(vocabulary.subwords.shortest, _SHORTEST_RUN)
     return _ngram_ids(characters, tokens.lengths[rows.values] == 1, shortest, vocabulary)
@@ -39,9 +39,9 @@ def alphabet_of(tokens: pa.StringArray) -> str:
     return "".join(sorted(x for x in set(text) if not x.isascii()))
 
 
-def _code_points(texts: pa.StringArray) -> Ragged:
-    values = np.frombuffer("".join(texts.to_pylist()).encode("utf-32-le"), np.uint32)
-    return Ragged(values, offsets_of(pc.utf8_length(texts).to_numpy()))
+def _code_points(texts: list[str]) -> Ragged:
+    values = np.frombuffer("".join(texts).encode("utf-32-le"), np.int32)
+    return Ragged(values, offsets_of(np.fromiter(map(len, texts), np.int64, len(texts))))
 
 
 def _ngram_ids(characters: Ragged, usable: Array, shortest: int, vocabulary: Vocabulary) -> Ragged:

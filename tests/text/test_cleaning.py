@@ -90,9 +90,19 @@ PIECES = st.sampled_from(
 def test_skipping_the_rows_that_a_step_cannot_change_changes_nothing(texts):
     fields = [pa.array(texts, pa.string())]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cleaning, "_flags_of", lambda rows: np.full(len(rows), 255))
+        patch.setattr(cleaning, "_flags_of", lambda rows: (np.full(len(rows), 255), 255))
         expected = clean(fields, "standard")
     assert clean(fields, "standard") == expected
+
+
+TAG_PIECES = st.sampled_from(["<b", "</x", "<a href=", "/>", *">< =é\t\n\v\xa0", "&amp;", "\x9f"])
+
+
+@pytest.mark.parametrize("mode", ["standard", "news"])
+@given(st.lists(st.lists(TAG_PIECES, max_size=6).map("".join), max_size=6))
+def test_a_row_is_cleaned_alike_in_a_small_batch_and_a_large_one(mode, texts):
+    large = clean([pa.array([*texts, "x" * 2 * cleaning.SMALL_BATCH_BYTES])], mode)
+    assert clean([pa.array(texts, pa.string())], mode) == large[:-1]
 
 
 @pytest.mark.parametrize("pattern", [cleaning._KNOWN_TAG, cleaning._ANY_TAG])

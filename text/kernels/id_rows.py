@@ -51,7 +51,7 @@ def _expand(listed: Ints, list_offsets: Longs, numbers: Ints, values: OutInts) -
                 values[np.uint64(size + at)] = listed[np.uint64(start + at)]
         else:
             for at in range(stop - start):
-                values[size + at] = listed[start + at]
+                values[np.uint64(size + at)] = listed[np.uint64(start + at)]
         size += stop - start
 
 

@@ -15,7 +15,7 @@ _FEW_BYTES = 128
 
 
 def matching(strings: pa.StringArray, pattern: str) -> Array:
-    """Return a mask of the strings that match. Small inputs, like one text's tags, are cached."""
+    """Return a mask of the strings that match. Small inputs, like one text's marks, are cached."""
     if strings.nbytes <= _FEW_BYTES:
         return np.array(_cached_matches(tuple(strings.to_pylist()), pattern), bool)
     return np.asarray(pc.match_substring_regex(strings, pattern))

@@ -32,6 +32,7 @@ class Tokenizer:
 
     DEFAULTS: ClassVar[dict[str, Any]] = {}  # overrides for the defaults of text settings
     NEEDS_SPACES: ClassVar[bool] = False  # whether Chinese, Japanese and Thai must be refused
+    splits_by_chunk = False  # whether a text's tokens are those of its space-separated strings
     sentence_enders: Sequence[str] = ()
     fixed_vocabulary: pa.StringArray | None = None  # the tokens by id, if it has ids of its own
 
@@ -53,10 +54,10 @@ class Tokenizer:
         truncated = np.zeros(len(ids), bool)
         if longest := self.settings.max_length:
             ids, truncated = ids.truncate(longest, self._end_markers), ids.lengths > longest
-        return TokenRows(dictionary, ids, self._sentencizer(dictionary, ids), truncated)
+        return TokenRows(dictionary, ids, self.sentencizer(dictionary, ids), truncated)
 
     @per_process
-    def _sentencizer(self) -> Sentencizer:
+    def sentencizer(self) -> Sentencizer:
         return Sentencizer(self.sentence_enders)
 
 

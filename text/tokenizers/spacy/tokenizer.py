@@ -26,6 +26,8 @@ class SpacyTokenizer(Tokenizer):
         own = SpacyRules.model_validate(rules.model_dump())
         self._tokenize_chunks = ChunkTokenizer(own, spacy_for(own))
         self._lone_characters, self.sentence_enders = own.lone_characters, own.sentence_enders
+        # A subclass may split in its own way, and a chunk of Chinese seldom comes twice.
+        self.splits_by_chunk = type(self) is SpacyTokenizer and not own.lone_characters
 
     @classmethod
     def create_rules(cls, settings: TextSettings) -> SpacyRules:
