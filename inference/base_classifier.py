@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from gramshard.inference.evaluation.evaluators import EvalSource, score_label_sets, score_labels
 from gramshard.inference.evaluation.metrics import AnyEvaluation
-from gramshard.inference.predictions import Prediction, label_sets, top_predictions
+from gramshard.inference.predictions import Prediction, label_sets, top_outputs, top_predictions
 from gramshard.readers.cells import string_array
 from gramshard.readers.labels import label_key
 from gramshard.readers.memory.texts import BATCH_ROWS as BATCH_ROWS
@@ -146,6 +146,17 @@ class BaseClassifier(ABC):
             top_predictions(x, self.labels, top_k, threshold, self.class_weights) for x in pieces
         )
         return list(chain.from_iterable(tops))
+
+    def top_labels(self, fields: Sequence[pa.StringArray], top_k: int) -> tuple[Array, Array]:
+        """Return the likeliest labels' positions and their probabilities, each as [rows, top_k]."""
+        pieces = self.field_probabilities(fields)
+        ids, values = zip(*(top_outputs(x, top_k, self.class_weights) for x in pieces), strict=True)
+        return np.concatenate(ids), np.concatenate(values)
+
+    @cached_property
+    def label_array(self) -> pa.StringArray:
+        """The labels as an Arrow array."""
+        return string_array(self.labels)
 
     def decide(self, probabilities: Array, threshold: float | None) -> Array:
         """Return whether a multi-label model predicts each label, by `threshold` if given."""

@@ -50,7 +50,7 @@ def clean(fields: Sequence[pa.StringArray], mode: str) -> pa.StringArray:
         return texts
     flags, in_any = _flags_of(texts)
     if in_any & _AMPERSAND:
-        texts = _rewrite_rows(
+        texts = rewrite_rows(
             texts, flags & _AMPERSAND > 0, partial(re.sub, _ENTITY, _decode_entity)
         )
         flags, in_any = _flags_of(texts)
@@ -59,7 +59,7 @@ def clean(fields: Sequence[pa.StringArray], mode: str) -> pa.StringArray:
     if in_any & _UNPRINTABLE:
         texts = replace_in_rows(texts, flags & _UNPRINTABLE > 0, _CONTROL, " ")
     if in_any & _PAST_LATIN:
-        texts = _rewrite_rows(texts, flags & _PAST_LATIN > 0, _compose_accents)
+        texts = rewrite_rows(texts, flags & _PAST_LATIN > 0, _compose_accents)
     return pc.replace_substring_regex(texts, _NO_LETTER, " ") if mode == "letters" else texts
 
 
@@ -141,9 +141,10 @@ def replace_in_rows(texts: pa.StringArray, chosen: Array, pattern: str, new: str
     return _with_rows(texts, chosen, pc.replace_substring_regex(texts.filter(chosen), pattern, new))
 
 
-def _rewrite_rows(
+def rewrite_rows(
     texts: pa.StringArray, chosen: Array, rewrite: Callable[[str], str]
 ) -> pa.StringArray:
+    """Apply a Python function to the rows where `chosen` is true."""
     rows = texts.filter(chosen).to_pylist()
     if (rewritten := list(map(rewrite, rows))) == rows:
         return texts

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from gramshard.inference.classifier import BaseClassifier, Classifier
 from gramshard.inference.explain import Explanation, ScoreExplanation, explain_rows
-from gramshard.inference.predictions import Prediction, reaches, top_outputs
+from gramshard.inference.predictions import Prediction, reaches
 from gramshard.runtime.messages import printable
 
 _REASONS_SHOWN = 8
@@ -24,8 +24,14 @@ def prediction_lines(
 ) -> str:
     """Predict a batch of rows, and return the text to print."""
     has_one_label = classifier.prediction_type is Prediction
-    if has_one_label and top_k == 1 and threshold is None and not (explain or as_json):
-        return "".join(_plain_lines(classifier, fields))
+    if (
+        len(fields[0])
+        and has_one_label
+        and top_k == 1
+        and threshold is None
+        and not (explain or as_json)
+    ):
+        return _plain_lines(classifier, fields)
     predictions = classifier.predict_fields(fields, top_k, threshold)
     if not explain:
         lines = [_as_json(x) if as_json else _as_line(x, threshold) for x in predictions]
@@ -39,14 +45,11 @@ def prediction_lines(
     )
 
 
-def _plain_lines(classifier: BaseClassifier, fields: Sequence[pa.StringArray]) -> Iterator[str]:
-    """Yield `_as_line`'s output without `Prediction` objects, whose cost dominates short texts."""
-    for piece in classifier.field_probabilities(fields):
-        ids, values = (
-            column[:, 0].tolist() for column in top_outputs(piece, 1, classifier.class_weights)
-        )
-        names = {at: printable(classifier.labels[at]) for at in set(ids)}
-        yield from [f"{names[at]}\t{value:.4f}\n" for at, value in zip(ids, values, strict=True)]
+def _plain_lines(classifier: BaseClassifier, fields: Sequence[pa.StringArray]) -> str:
+    """Return `_as_line`'s output without `Prediction` objects, which dominate on short texts."""
+    ids, values = (column[:, 0].tolist() for column in classifier.top_labels(fields, 1))
+    names = {at: printable(classifier.labels[at]) for at in set(ids)}
+    return "".join([f"{names[at]}\t{value:.4f}\n" for at, value in zip(ids, values, strict=True)])
 
 
 def _as_line(prediction: Prediction, threshold: float | None) -> str:

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
 from gramshard.inference.base_classifier import BATCH_ROWS, BaseClassifier
@@ -65,8 +66,11 @@ def write_predictions(
     as_cells = write not in (WRITERS[".jsonl"], WRITERS[".parquet"])
 
     def with_predictions(rows: OriginalRows) -> OutputBatch:
-        predictions = classifier.predict_fields(rows.texts, max(ranks, 1), threshold)
-        columns = _prediction_columns(predictions, ranks, threshold, as_cells)
+        if classifier.prediction_type is Prediction:
+            columns = _top_columns(classifier, rows.texts, ranks, threshold)
+        else:
+            predictions = classifier.predict_fields(rows.texts, max(ranks, 1), threshold)
+            columns = _prediction_columns(predictions, ranks, threshold, as_cells)
         return rows, dict(zip(added, columns, strict=True))
 
     def batches() -> Iterator[OutputBatch]:
@@ -156,6 +160,16 @@ def _prediction_types(classifier: BaseClassifier, top_k: int) -> dict[str, pa.Da
     for rank in (f"_{rank + 1}" if rank else "" for rank in range(top_k)):
         types |= {_LABEL + rank: pa.string(), _PROBABILITY + rank: pa.float64()}
     return types | classifier.prediction_type.EXTRA_COLUMNS
+
+
+def _top_columns(
+    classifier: BaseClassifier, fields: list[pa.StringArray], top_k: int, threshold: float | None
+) -> Iterator[Column]:
+    """Yield a single-label model's `_prediction_columns`, without an object for each row."""
+    ids, probabilities = classifier.top_labels(fields, top_k)
+    for own, values in zip(ids.T, probabilities.T.astype(np.float64), strict=True):
+        yield classifier.label_array.take(pa.array(own, mask=values < (threshold or 0)))
+        yield pa.array(values.round(6))
 
 
 def _prediction_columns(

@@ -1,20 +1,26 @@
 """Writing rows as CSV, TSV, JSON Lines or Parquet, without losing a field or a type."""
 
-import csv
-import io
-import math
+import codecs
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import Any, BinaryIO, TextIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from gramshard.inference.writers.cells import (
+    Piece,
+    csv_pieces,
+    joined_lines,
+    json_pieces,
+    utf8_array,
+    without_nan,
+)
+from gramshard.inference.writers.cells import spreadsheet_cell as spreadsheet_cell
 from gramshard.readers.arrow_values import as_json, to_plain_types
-from gramshard.readers.labels import cell_text, is_number
-from gramshard.readers.originals import Column, ColumnKey, OriginalRows, SpelledFloat, values_of
+from gramshard.readers.originals import Column, ColumnKey, OriginalRows, values_of
 from gramshard.runtime.errors import GramshardError
 
 OutputBatch = tuple[OriginalRows, dict[ColumnKey, Column]]  # rows, and the columns that they gain
@@ -51,50 +57,33 @@ def _count_booleans(values: list[Any]) -> int:
 
 
 def _write_delimited(
-    sink: BinaryIO, types: Types, batches: Iterable[OutputBatch], encoding: str, **dialect: Any
+    sink: BinaryIO, types: Types, batches: Iterable[OutputBatch], is_tsv: bool
 ) -> None:
-    with _as_text(sink, encoding) as text:
-        writer = csv.writer(text, **dialect)
-        writer.writerow(spreadsheet_cell(key.name) for key in types)
-        for batch in batches:
-            columns = (
-                map(spreadsheet_cell, values_of(column)) for column in _in_order(batch, types)
-            )
-            writer.writerows(zip(*columns, strict=True))
+    def lines(columns: Iterable[Column]) -> memoryview:
+        pieces = [x for cells in columns for x in (delimiter, *csv_pieces(cells, is_tsv))]
+        return joined_lines([*pieces[1:], "\r\n"])
 
-
-def spreadsheet_cell(value: Any) -> Any:
-    """Return a value as a CSV cell. Text that a spreadsheet would run as a formula is escaped."""
-    if type(value) in (int, float):
-        return value if value == value else ""
-    if isinstance(value, SpelledFloat):
-        return value.spelling
-    text = value if type(value) is str else _as_cell_text(value)
-    is_formula = text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{text}" if is_formula and not is_number(text) else text
-
-
-def _as_cell_text(value: Any) -> str:
-    if isinstance(value, bytes):
-        return as_json(value).strip('"')
-    return as_json(value) if isinstance(value, list | dict) else cell_text(value)
+    # Excel takes a CSV file for UTF-8 only if it has a byte-order mark.
+    mark, delimiter = (b"", "\t") if is_tsv else (codecs.BOM_UTF8, ",")
+    sink.write(mark + lines([key.name] for key in types))
+    for batch in batches:
+        sink.write(lines(_in_order(batch, types)))
 
 
 def _write_json_lines(sink: BinaryIO, types: Types, batches: Iterable[OutputBatch]) -> None:
     names = _distinct_names(types)
+    for rows, added in batches:
+        pieces: list[Piece] = []
+        for key, column in (added if rows.objects else rows.columns | added).items():
+            pieces += ", ", f"{as_json(names[key])}: ", *json_pieces(column)
+        pieces[0] = utf8_array(list(map(_left_open, rows.objects))) if rows.objects else "{"
+        sink.write(joined_lines([*pieces, "}\n"]))
 
-    def objects(columns: dict[ColumnKey, Column]) -> Iterator[str]:
-        keys, values = [names[key] for key in columns], map(values_of, columns.values())
-        for row in zip(*values, strict=True):
-            yield as_json(dict(zip(keys, map(_without_nan, row), strict=True)))
 
-    with _as_text(sink, "utf-8") as text:
-        for rows, added in batches:
-            originals = rows.objects or objects(rows.columns)
-            for own, more in zip(originals, objects(added), strict=True):
-                # Keeping the row's own text preserves its numbers' digits and its absent keys.
-                start = on_one_line(own)[:-1].rstrip()
-                text.write(f"{more}\n" if start == "{" else f"{start}, {more[1:]}\n")
+def _left_open(source: str) -> str:
+    """Return an object, ready for more keys. Its own text keeps its digits and its absent keys."""
+    start = on_one_line(source)[:-1].rstrip()
+    return start if start == "{" else f"{start}, "
 
 
 def on_one_line(source: str) -> str:
@@ -104,15 +93,6 @@ def on_one_line(source: str) -> str:
     pieces = re.split(r'("(?:[^"\\]|\\.)*")', source)
     pieces[::2] = [_LINE_BREAK.sub(" ", piece) for piece in pieces[::2]]
     return "".join(pieces).replace("\n", "\\n")
-
-
-def _without_nan(value: Any) -> Any:
-    """Replace NaN and infinity, which JSON lacks, with None."""
-    if isinstance(value, list):
-        return list(map(_without_nan, value))
-    if isinstance(value, dict):
-        return {name: _without_nan(field) for name, field in value.items()}
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _write_parquet(sink: BinaryIO, types: Types, batches: Iterable[OutputBatch]) -> None:
@@ -128,7 +108,7 @@ def _write_parquet(sink: BinaryIO, types: Types, batches: Iterable[OutputBatch])
 
 def _as_array(column: Column, field: pa.Field) -> pa.Array:
     if field.type == _MIXED and getattr(column, "type", None) != _MIXED:
-        texts = (None if x is None else as_json(_without_nan(x)) for x in values_of(column))
+        texts = (None if x is None else as_json(without_nan(x)) for x in values_of(column))
         encoded = [x and x.encode("utf-8", "backslashreplace") for x in texts]
         return pa.ExtensionArray.from_storage(_MIXED, pa.array(encoded, pa.string()))
     try:
@@ -163,19 +143,10 @@ def _distinct_names(keys: Iterable[ColumnKey]) -> dict[ColumnKey, str]:
     return names
 
 
-@contextmanager
-def _as_text(sink: BinaryIO, encoding: str) -> Iterator[TextIO]:
-    """Open a text stream. A lone surrogate, valid in JSON but not UTF-8, is written escaped."""
-    text = io.TextIOWrapper(sink, encoding, "backslashreplace", newline="")
-    yield text
-    text.detach()
-
-
-# Excel takes a file for UTF-8 only if it has a byte-order mark.
-write_csv: Writer = partial(_write_delimited, encoding="utf-8-sig", quoting=csv.QUOTE_NONNUMERIC)
+write_csv: Writer = partial(_write_delimited, is_tsv=False)
 WRITERS: dict[str, Writer] = {
     ".csv": write_csv,
-    **dict.fromkeys((".tsv", ".tab"), partial(_write_delimited, encoding="utf-8", delimiter="\t")),
+    **dict.fromkeys((".tsv", ".tab"), partial(_write_delimited, is_tsv=True)),
     **dict.fromkeys((".jsonl", ".ndjson"), _write_json_lines),
     **dict.fromkeys((".parquet", ".pq"), _write_parquet),
 }
