@@ -137,7 +137,7 @@ def test_a_manifest_cannot_point_outside_its_folder(copy):
 
 def test_show_gives_the_same_rows_in_several_passes(dataset, monkeypatch):
     whole = list(shown.decode_rows(dataset, "train"))
-    monkeypatch.setattr(shown, "_BYTES_PER_PASS", 20_000)
+    monkeypatch.setattr("gramshard.inspection.row_order.BYTES_IN_MEMORY", 20_000)
     assert list(shown.decode_rows(dataset, "train")) == whole
     assert list(shown.decode_rows(dataset, "train", 700, 300)) == whole[700:1_000]
 

@@ -59,7 +59,7 @@ def test_version_2_opens_and_is_what_a_build_still_writes(tmp_path):
 @pytest.mark.parametrize(("old", "chosen"), [(V1, {}), (V2, {"optimizer": "adam"})])
 def test_a_checkpoint_continues_to_the_same_model(tmp_path, monkeypatch, old, chosen):
     monkeypatch.setattr(LinearHead, "rescale", lambda *_: None)  # they did not calibrate
-    monkeypatch.setattr("gramshard.trainer.models.fasttext.Damping", lambda _: None)  # nor damp
+    monkeypatch.setattr("gramshard.trainer.models.fasttext.Damping", lambda *_: None)  # nor damp
     shutil.copytree(old / "unfinished", tmp_path / "model")
     result = train(old / "dataset", tmp_path / "model", **SETTINGS, **chosen)
     assert result.summary.resumed_from_step == 30

@@ -21,19 +21,21 @@ _FREE_COPIES = 1  # not damped, since common words give an ordinary row about on
 _SAMPLED = 32  # about this many of a row's features are sampled, at even intervals
 _SUMMED_ROWS = 4  # with more rows that share a feature, it steps as far as this many would
 _SUMMED_DENSE_ROWS = 16
-_RARE_DOCUMENTS = 12
+_RARE_DOCUMENTS = 12  # a row with a feature in no more rows than this gets the whole margin
+_SUBWORD_RARITY = 4  # character n-grams, which words share, make a row look this much commoner
 _TINY = 1e-12
 
 
 class Damping:
     """Computes a factor from 0 to 1 for the step of each row in a global batch."""
 
-    def __init__(self, documents: Array, dense: int = 0) -> None:
+    def __init__(self, documents: Array, dense: int = 0, has_subwords: bool = False) -> None:
         """`documents` holds the number of training rows that each id appears in.
 
         Every bag ends in `dense` more ids, which say nothing of its copies.
         """
-        rarity = (1 / np.maximum(np.pad(documents, (0, dense)), 1)).astype(np.float32)
+        self._scale = _SUBWORD_RARITY if has_subwords else 1
+        rarity = (self._scale / np.maximum(np.pad(documents, (0, dense)), 1)).astype(np.float32)
         self._dense = dense
         self._rarity = torch.from_numpy(rarity)
         self._by_id = np.stack([rarity, np.zeros_like(rarity)], axis=1)  # pairs share a cache line
@@ -51,8 +53,9 @@ class Damping:
         certain of its commonest label.
         """
         shares = np.empty(len(bags.offsets) - 1, np.float32)
-        _rarest(bags.ids, bags.offsets, self._dense, self._by_id, shares)
-        return np.minimum(_RARE_DOCUMENTS * shares, 1)
+        rare = np.float32(self._scale / _RARE_DOCUMENTS)
+        _share_margins(bags.ids, bags.offsets, self._dense, self._by_id, rare, shares)
+        return shares
 
     def __call__(self, ids: Tensor, weights: Tensor, lengths: Tensor, rows: Tensor) -> Tensor:
         """Return the factors on any device, with no host sync. `rows` holds each id's row."""
@@ -79,13 +82,15 @@ def _sample(offsets: Ints, row: int, dense: int) -> range:
 
 
 @compiled
-def _rarest(ids: Ints, offsets: Ints, dense: int, by_id: Matrix, rarest: OutFloats) -> None:
-    for row in range(len(rarest)):
-        rarest[row] = 0
-        for at in range(offsets[row], offsets[row + 1] - dense):
-            rarest[row] = max(rarest[row], by_id[np.uint32(ids[at]), 0])
-            if rarest[row] * _RARE_DOCUMENTS >= 1:
-                break
+def _share_margins(
+    ids: Ints, offsets: Ints, dense: int, by_id: Matrix, rare: np.float32, shares: OutFloats
+) -> None:
+    """Fill `shares` with the rarity of each row's rarest feature, as a share of `rare`."""
+    for row in range(len(shares)):
+        rarest, at = np.float32(0), offsets[row]
+        while rarest < rare and at < offsets[row + 1] - dense:
+            rarest, at = max(rarest, by_id[np.uint32(ids[at]), 0]), at + 1
+        shares[row] = min(rarest / rare, 1)
 
 
 @compiled

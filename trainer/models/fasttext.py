@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from gramshard.inference.bags import Bags
 from gramshard.inference.features import Features
+from gramshard.runtime.hashing import random_ints, splitmix64
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
@@ -29,6 +30,8 @@ from gramshard.trainer.optim.sparse_sgd import SparseSGD
 _SAMPLED_TOKENS = 3_000_000  # what the build did not count is counted in about this many
 _MAX_WEIGHT, _MAX_REGRESSION_WEIGHT = 24, 4  # a heavier row's own step would overshoot
 _CACHED_TOKENS = 1_500_000  # with character n-grams, their bags take up to about 250 MB
+_VECTOR_LENGTH = 0.7  # beside the n-grams' length of 1; tuned on held-out rows
+_MUTED = 1e-3  # not 0, as damping reads the n-grams' relative weights
 _GPU_HEAD_FLOATS = 2**17  # with a smaller linear layer CPUs are quicker: see docs/performance.md
 
 
@@ -106,7 +109,7 @@ class FastText(Model):
             mean = vectors.mean(axis=0, dtype=np.float64)
             spread = math.sqrt(max(1 - mean @ mean, 1e-4))  # as each vector has unit length
             self.vector_moments[0] = torch.from_numpy(mean)
-            self.vector_moments[1] = 1 / spread  # to the n-grams' own length
+            self.vector_moments[1] = _VECTOR_LENGTH / spread
 
     def _count_features(self, rows: LoadedRows) -> FeatureCounts:
         """Return the statistics that these rows give each id."""
@@ -129,7 +132,9 @@ class FastText(Model):
         if self._is_sgd and self._is_regression:
             self.table.averaging = Averaging(spec.vocabulary.size, self.vector_width)
         elif self._is_sgd and spec.settings.feature_weights is not False:
-            self.table.damping = Damping(counts.documents, self.vector_width)
+            self.table.damping = Damping(
+                counts.documents, self.vector_width, bool(spec.vocabulary.subwords)
+            )
         torch.default_generator.manual_seed(spec.settings.seed)
         if spec.settings.feature_weights is not False or not isinstance(self.head, Softmax):
             self.head.spread()
@@ -149,7 +154,15 @@ class FastText(Model):
         if self.spec.settings.margin and epoch is not None:
             damping, every = self.table.damping, np.ones(len(targets[0]), np.float32)
             targets += (torch.from_numpy(damping.margin_shares(bags) if damping else every),)
+            bags = self._with_dropout(bags, batch, epoch) if self.vector_width else bags
         return TensorBags.of(bags), targets
+
+    def _with_dropout(self, bags: Bags, batch: Batch, epoch: int) -> Bags:
+        """Mute the n-grams of half the rows, or they would leave the vectors little to learn."""
+        (seed,) = random_ints(1, self.spec.settings.seed, epoch, "dropout")
+        is_muted = np.repeat(splitmix64(batch.rows.numpy() + seed) % 2 == 0, np.diff(bags.offsets))
+        bags.weights[is_muted & (bags.ids < self.spec.vocabulary.size)] *= _MUTED
+        return bags
 
     def encode(self, *inputs: Tensor) -> Tensor:
         return self.table.sum(TensorBags(*inputs))

@@ -48,7 +48,11 @@ def _with_margin(manifest: Manifest, labels: int, dim: Any) -> dict[str, Any]:
     if labels <= min(_TABLE_FLOATS // manifest.vocab.size, _MOST_FULL_RANK_LABELS):
         dim = max(dim, labels)
     return {
-        "margin": 3.0 if manifest.settings.labels == "several" else 2.0,
+        "margin": 4.0
+        if manifest.encoder
+        else 3.0
+        if manifest.settings.labels == "several"
+        else 2.0,
         "epochs": 8 if train.tokens * dim <= _CHEAP_EPOCH else _EPOCHS,
         "lr": min(round(1.5 * _sgd_lr(labels), 2), 4.0),
         "dim": dim,
