@@ -132,11 +132,14 @@ def _run(
         check_disk_space(job, prepared.text_bytes())
     with using_work_folder(job, prepared.first_files):
         reused = len(finished_tasks(job, TOKENIZE.slug))
+        is_alone = not (running.workers or running.beam_options) and prepared.is_tiny()
+        workers = 1 if is_alone else local_workers(running, runner, prepared.input_bytes)
+        job = job.model_copy(update={"workers": workers if runner.uses_pool else None})
         with Progress(progress) as bars:
-            if not (running.workers or running.beam_options) and prepared.is_tiny():
+            if is_alone:
                 run_without_beam(job, bars, _may_run_here(job))
             else:
-                runner.run(job, local_workers(running, runner, prepared.input_bytes), bars)
+                runner.run(job, workers, bars)
         if job.data not in folders_in_use(job.output.root, Manifest):
             raise RetryableError(f"The job ended, but {request.output} does not hold its dataset.")
         return len(task_sizes(job, TOKENIZE) or ()), reused

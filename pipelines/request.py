@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from gramshard.pipelines.engine.reduction import MOST_PARTS_WITHOUT_MERGING
 from gramshard.pipelines.engine.tasks import stages_of
 from gramshard.pipelines.engine.work_folder import work_folder_of
 from gramshard.pipelines.job import BuildJob
@@ -106,7 +107,9 @@ def possible_stages(request: BuildRequest) -> list[str]:
     """
     base, _, _, asked = _asked_settings(request)
     outline: dict[str, Any] = {"settings": asked, "has_vocabulary": base is not None}
-    job = BuildJob.model_construct(workflow=build_workflow, is_small=False, **outline)
+    job = BuildJob.model_construct(
+        workflow=build_workflow, is_small=False, is_large=True, **outline
+    )
     return [stage.name for stage in stages_of(job)]
 
 
@@ -162,7 +165,8 @@ def prepare(request: BuildRequest) -> PreparedBuild:
     inputs = [_as_input(request, file, state) for file, state in zip(files, states, strict=True)]
     tasks = list(plan_reads(inputs, request.piece_bytes))
     sources = Sources(inputs=inputs, tasks=tasks, label_names=names)
-    output = request.output.resolve()
+    output, size = request.output.resolve(), sum(source.bytes for source in inputs)
+    parts = max(len(tasks), size / request.part_chars)  # an estimate, which affects only speed
     job = BuildJob(
         key=key,
         settings=settings,
@@ -179,12 +183,13 @@ def prepare(request: BuildRequest) -> PreparedBuild:
         versions=library_versions(),
         output=Output.of(output, Manifest, key),
         work=work_folder_of(output, (request.work_dir or output.parent).resolve(), key),
-        is_small=len(tasks) <= 8 and sum(x.bytes for x in inputs) <= 8 * request.part_chars,
+        is_small=parts <= 8,
+        is_large=parts > MOST_PARTS_WITHOUT_MERGING,
         part_chars=request.part_chars,
         shard_bytes=request.shard_bytes,
     )
     first_files = shipped | {SOURCES_FILE: sources.model_dump_json().encode()}
-    return PreparedBuild(job, first_files, sum(source.bytes for source in inputs), first)
+    return PreparedBuild(job, first_files, size, first)
 
 
 def _find_files(

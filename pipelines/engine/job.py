@@ -44,6 +44,8 @@ class Job(Struct):
     output: Output
     work: PathField
     is_small: bool = False  # its shuffles take one hop, so it needs no merge stages
+    is_large: bool = False  # it has so many tasks that a single step must not read from each
+    workers: int | None = None  # how many tasks run at once, if they all run on one machine
     blocked_imports: tuple[str, ...] = UNNEEDED  # in local workers; none if users' code may run
 
     def __hash__(self) -> int:

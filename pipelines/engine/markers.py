@@ -5,11 +5,12 @@ A finished task writes a marker under `done/`, which lists the files that it wro
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from gramshard.pipelines.engine.job import Job, WorkFileError, recording_writes
 from gramshard.storage.files import Struct
-from gramshard.storage.paths import children
+from gramshard.storage.paths import children, fetch_each
 
 DONE_FOLDER = "done"
 
@@ -60,8 +61,10 @@ def writer_of(job: Job, name: str, stages: list[str]) -> TaskId | None:
     """
     if (job.work, name) not in _writers:
         for stage in stages:
-            for step in (TaskId(stage, task) for task in [None, *finished_tasks(job, stage)]):
-                if (marker := read_marker(job, step)) is None:
+            steps = [TaskId(stage, task) for task in [None, *finished_tasks(job, stage)]]
+            markers = fetch_each(job.work, partial(read_marker, job), steps)
+            for step, marker in zip(steps, markers, strict=True):
+                if marker is None:
                     (job.work / step.marker).unlink(missing_ok=True)
                 else:
                     _writers.update({(job.work, file): step for file in marker.files})

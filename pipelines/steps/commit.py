@@ -1,22 +1,29 @@
 """The last step: checks that every row arrived, and writes the dataset's manifest."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, islice
 
 import pyarrow as pa
 
-from gramshard.pipelines.engine.stages import Step
+from gramshard.pipelines.engine.reduction import Reduction, merge_stages
+from gramshard.pipelines.engine.stages import Stage, Step
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import RULES_FILE
 from gramshard.pipelines.steps.extra_columns import ExtraTotals, check_weights
 from gramshard.pipelines.steps.plan_shards import load_shard_plan
-from gramshard.pipelines.steps.plan_splits import Reads, load_plan, load_reads
+from gramshard.pipelines.steps.plan_splits import Reads, load_plan, load_reads, part_numbers
 from gramshard.pipelines.steps.read import rejects_file
-from gramshard.pipelines.steps.statistics import gather_statistics
+from gramshard.pipelines.steps.statistics import KINDS_SHOWN, gather_statistics, top_ngrams
 from gramshard.pipelines.steps.tokenize import dropped_file, folds_file
 from gramshard.pipelines.steps.vocabulary.rank import store_vocabulary
-from gramshard.pipelines.steps.write_shards import WrittenShard, shard_entry
+from gramshard.pipelines.steps.write_shards import (
+    WRITE_SHARDS,
+    WrittenShard,
+    shard_entry,
+    shard_numbers,
+)
 from gramshard.runtime.errors import GramshardError, RetryableError
 from gramshard.schemas.manifest import (
     CHARACTER_RUNS,
@@ -35,13 +42,15 @@ from gramshard.schemas.shards.files import INDEX_SCHEMA
 from gramshard.schemas.tables import table_to_bytes
 from gramshard.storage.files import checksum, store, store_pieces
 from gramshard.storage.output import damaged_files
+from gramshard.storage.paths import fetch_each
 from gramshard.text.sentence_vectors import ENCODER_FILE
 
 
 def _write_manifest(job: BuildJob) -> None:
     plan, reads = load_plan(job), load_reads(job)
     extras = {name: ExtraTotals() for name in load_shard_plan(job).splits}
-    splits = {name: _describe_split(job, reads, name, totals) for name, totals in extras.items()}
+    entries = map(WrittenShard.model_validate_json, _ENTRIES.load(job))
+    splits = {name: _describe_split(job, reads, name, entries, x) for name, x in extras.items()}
     check_weights("train", extras["train"])  # the rows that have weight may all be held out
     read, written = sum(part.rows for part in plan.parts), sum(s.rows for s in splits.values())
     read -= sum(sum(split.dropped.values()) for split in load_shard_plan(job).splits.values())
@@ -83,7 +92,9 @@ def _write_manifest(job: BuildJob) -> None:
         tokenizer=tokenizer,
         vocab=vocab,
         encoder=encoder,
-        rejects=store_pieces(job.data, "rejects.jsonl", _reject_lines(job, reads)),
+        rejects=store_pieces(
+            job.data, "rejects.jsonl", chain(_REJECTED.load(job), _DROPPED.load(job))
+        ),
         statistics=store(job.data, "statistics.json", statistics.encode()),
         folds=folds,
         splits=splits,
@@ -100,35 +111,43 @@ def _store_encoder(job: BuildJob) -> EncoderFile:
 
 def _store_folds(job: BuildJob) -> FoldsFile:
     parts = load_plan(job).parts
-    folds = pa.concat_batches([job.load_batch(folds_file(part)) for part in range(len(parts))])
+    files = map(folds_file, part_numbers(job))
+    folds = pa.concat_batches(list(fetch_each(job.work, job.load_batch, files)))
     file = store(job.data, "folds.arrow", table_to_bytes(pa.table(folds)))
     is_given = job.settings.valid_fraction or any(part.split == "valid" for part in parts)
     return FoldsFile(**file.model_dump(), may_refit=not is_given)
 
 
-def _reject_lines(job: BuildJob, reads: Reads) -> Iterator[bytes]:
-    """Yield the lines of rejects.jsonl: the rejected rows, then those that `--dedupe` dropped."""
-    for read, shift, rows in reads.with_rejects:
-        with job.loading(rejects_file(read)) as path, path.open("rb") as lines:
-            for entry, _ in zip(map(json.loads, lines), range(rows), strict=True):  # or it is torn
-                yield json.dumps(entry | {"record": entry["record"] + shift}).encode() + b"\n"
-    parts = range(len(load_plan(job).parts)) if job.settings.dedupe else ()
-    yield from map(job.load_bytes, map(dropped_file, parts))
+def _open_rejects(job: BuildJob, source: tuple[int, int, int]) -> Iterable[bytes]:
+    """Return a read's lines of rejects.jsonl. Only the first is read now, as they may be many."""
+    lines = _reject_lines(job, *source)
+    return chain([next(lines)], lines)
 
 
-def _describe_split(job: BuildJob, reads: Reads, name: str, extras: ExtraTotals) -> Split:
-    """Write a split's index, add its shards to `extras`, and return its entry in the manifest."""
-    shard_plan = load_shard_plan(job)
-    entries = (shard_entry(at) for at, shard in enumerate(shard_plan.shards) if shard.split == name)
+def _reject_lines(job: BuildJob, read: int, shift: int, rows: int) -> Iterator[bytes]:
+    with job.loading(rejects_file(read)) as path, path.open("rb") as lines:
+        for entry, _ in zip(map(json.loads, lines), range(rows), strict=True):  # or it is torn
+            yield json.dumps(entry | {"record": entry["record"] + shift}).encode() + b"\n"
+
+
+def _describe_split(
+    job: BuildJob, reads: Reads, name: str, entries: Iterator[WrittenShard], extras: ExtraTotals
+) -> Split:
+    """Write a split's index, add its shards to `extras`, and return its entry in the manifest.
+
+    It takes the split's shards from the front of `entries`.
+    """
+    counted = load_shard_plan(job).splits[name]
     shards, blocks, unknown_tokens = [], list[pa.Table](), 0
-    for written in job.load_each(entries, WrittenShard):
+    for written in islice(entries, sum(counted.bucket_shards)):
         if written.shard:
-            entry = [block._replace(shard=len(blocks))._asdict() for block in written.blocks]
-            blocks.append(pa.Table.from_pylist(entry, INDEX_SCHEMA))
+            _, *columns = zip(*written.blocks, strict=True)
+            blocks.append(
+                pa.table([[len(blocks)] * len(written.blocks), *columns], schema=INDEX_SCHEMA)
+            )
             shards.append(written.shard)
             unknown_tokens += written.unknown_tokens
             extras.add(written.extras)
-    counted = shard_plan.splits[name]
     rejected = reads.rejected.get(name, {}) | counted.dropped
     rows = sum(shard.rows for shard in shards)
     target, weight = map(extras.numbers.get, ("target", "weight"))
@@ -153,4 +172,21 @@ def _describe_split(job: BuildJob, reads: Reads, name: str, extras: ExtraTotals)
     )
 
 
-COMMIT = Step(_write_manifest, reads=["shards", "rejects", "folds", "top-ngrams"])
+_ENTRIES = Reduction.of_files("shards", shard_entry, shard_numbers)
+_REJECTED = Reduction(
+    "rejected", "rejects", lambda job: load_reads(job).with_rejects, _open_rejects
+)
+_DROPPED = Reduction.of_files(
+    "dropped", dropped_file, lambda job: part_numbers(job) if job.settings.dedupe else ()
+)
+
+
+def commit(job: BuildJob) -> Iterator[Stage | Step]:
+    """Yield the last step, after the stage that a large job needs to merge what it reads."""
+    merged = [_ENTRIES, _REJECTED, _DROPPED]
+    # A rerun may write shards again, so their rows are kept, and their entries are merged anew.
+    for stage in merge_stages(job, "Merge shards", *merged):
+        reads = [*stage.reads, *WRITE_SHARDS[-1].reads]
+        yield stage._replace(reads=reads, is_done=lambda *_: False)
+    folders = (x for each in (*merged, *map(top_ngrams, KINDS_SHOWN)) for x in each.folders)
+    yield Step(_write_manifest, reads=["folds", *folders])

@@ -6,9 +6,8 @@ however often it is repeated, can overload the task for its hash range.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from itertools import combinations
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, combinations, groupby
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ import pyarrow as pa
 import xxhash
 
 from gramshard.pipelines.engine.job import cached_for_stage
+from gramshard.pipelines.engine.reduction import Reduction
 from gramshard.pipelines.engine.shuffle import Shuffle
 from gramshard.pipelines.engine.stages import Stage, Step
 from gramshard.pipelines.job import BuildJob
@@ -28,6 +28,7 @@ from gramshard.pipelines.steps.plan_splits import (
     list_parts,
     list_ranges,
     load_plan,
+    range_numbers,
     return_shape,
     shuffle_shape,
 )
@@ -43,6 +44,7 @@ from gramshard.schemas.statistics import (
     RowOrigin,
 )
 from gramshard.storage.files import Struct
+from gramshard.storage.paths import fetch_each
 
 _DUPLICATES_FILE = "duplicates.json"
 _REPEATED_FILE = "repeated.bin"
@@ -57,6 +59,7 @@ _REASONS = (  # for a row with the text of its twin, and for a row with another 
 _COMPARED = ("split", "file", "record", "hash", "cluster")  # of the rows' metadata
 _NEAR = "near "  # begins the kinds of finding that come from clusters
 _NOWHERE = np.iinfo(np.int64).max
+_Quote = tuple[RowOrigin, str]
 
 
 class AllDuplicates(Struct):
@@ -72,7 +75,7 @@ class Found(Struct):
 
 
 class Findings(Struct):
-    """The duplicates in one hash range."""
+    """The duplicates in one hash range, or in several."""
 
     by_kind: dict[str, Found]  # "train", "test in train" and the like, and "conflicts"
     repeated: list[float]  # the hashes of the texts that have too many copies to be held out
@@ -292,25 +295,35 @@ def _found(counts: Array, text: Array, earlier: Array, later: Array) -> Found:
     return Found(rows=int(counts.sum()), pairs=list(pairs))
 
 
-def _describe_duplicates(job: BuildJob) -> None:
-    """Combine the findings of all hash ranges, and save them with their examples."""
+def _sum_findings(ranges: Iterable[bytes]) -> Findings:
     totals: dict[str, Found] = defaultdict(lambda: Found(rows=0, pairs=[]))
-    repeated: tuple[float, ...] = ()
-    for findings in job.load_each(map(_findings_file, range(load_plan(job).ranges)), Findings):
-        repeated += tuple(findings.repeated)
+    repeated: list[float] = []
+    for findings in map(Findings.model_validate_json, ranges):
+        repeated += findings.repeated
         for kind, found in findings.by_kind.items():
             pairs = sorted(totals[kind].pairs + found.pairs, key=lambda pair: pair[1])
             totals[kind] = Found(rows=totals[kind].rows + found.rows, pairs=pairs[:_EXAMPLES])
-    exact, near = {}, {}
+    return Findings(by_kind=totals, repeated=repeated)
+
+
+def _merge_findings(_: BuildJob, ranges: Iterable[bytes]) -> list[bytes]:
+    return [_sum_findings(ranges).model_dump_json().encode()]
+
+
+def _describe_duplicates(job: BuildJob) -> None:
+    """Combine the findings of all hash ranges, and save them with their examples."""
+    findings = _sum_findings(FINDINGS.load(job))
+    totals, repeated = findings.by_kind, findings.repeated
+    places = {place for found in totals.values() for pair in found.pairs for place in pair}
+    quotes, exact, near = _quote_rows(job, places, repeated), {}, {}
     for kind, found in totals.items():
+        examples = [_example(quotes[earlier], quotes[later]) for earlier, later in found.pairs]
         if kind.startswith(_NEAR):
             rows = found.rows - totals[kind.removeprefix(_NEAR)].rows
-            examples = [_example(job, pair, repeated) for pair in found.pairs if rows]
+            examples = examples if rows else []
             near[kind.removeprefix(_NEAR)] = DuplicateCount(rows=rows, examples=examples)
         else:
-            examples = [_example(job, pair, repeated) for pair in found.pairs]
             exact[kind] = DuplicateCount(rows=found.rows, examples=examples)
-    _cached_part.cache_clear()
     described = AllDuplicates(
         exact=Duplicates(conflicts=exact.pop("conflicts"), **_within_and_across(exact)),
         near=NearDuplicates(**_within_and_across(near)) if near else None,
@@ -324,19 +337,27 @@ def _within_and_across(counts: dict[str, DuplicateCount]) -> dict[str, dict[str,
     return {"within": {split: counts[split] for split in SPLITS}, "across": across}
 
 
-_cached_part = lru_cache(maxsize=4)(load_rows)
+def _quote_rows(job: BuildJob, places: set[int], repeated: list[float]) -> dict[int, _Quote]:
+    """Return the origin and the text of the row at each place, reading each part once."""
+
+    def quote_part(own: list[int]) -> list[tuple[int, _Quote]]:
+        texts, metadata = load_rows(job, own[0] >> 32, repeated)
+        return [(place, _quote(job, texts, metadata, place & POSITION)) for place in own]
+
+    by_part = (list(own) for _, own in groupby(sorted(places), lambda place: place >> 32))
+    return dict(chain.from_iterable(fetch_each(job.work, quote_part, by_part)))
 
 
-def _example(job: BuildJob, pair: tuple[int, int], repeated: tuple[float, ...]) -> DuplicateExample:
-    places, contents = [], []
-    for part, at in (divmod(place, 1 << 32) for place in pair):
-        texts, metadata = _cached_part(job, part, repeated)
-        (row,) = named_rows(job, metadata[at : at + 1])
-        origin = {name: row[name] for name in ("file", "record", "split")}
-        label = f"{row['target']:g}" if "target" in row else ", ".join(row["labels"])
-        places.append(RowOrigin(**origin, label=label))
-        fields = filter(None, (field[at].as_py() for field in texts))
-        contents.append(field_separator(job).join(fields).strip())
+def _quote(job: BuildJob, texts: list[pa.StringArray], metadata: pa.RecordBatch, at: int) -> _Quote:
+    (row,) = named_rows(job, metadata[at : at + 1])
+    origin = {name: row[name] for name in ("file", "record", "split")}
+    label = f"{row['target']:g}" if "target" in row else ", ".join(row["labels"])
+    fields = filter(None, (field[at].as_py() for field in texts))
+    return RowOrigin(**origin, label=label), field_separator(job).join(fields).strip()
+
+
+def _example(earlier: _Quote, later: _Quote) -> DuplicateExample:
+    places, contents = [earlier[0], later[0]], [earlier[1], later[1]]
     if contents[0] == contents[1]:
         return DuplicateExample(text=contents[1][:_EXAMPLE_CHARS], places=places)
     start = max(len(commonprefix(contents)) - _SHARED_CHARS, 0)  # noqa: RUF071
@@ -355,7 +376,8 @@ def load_repeated(job: BuildJob) -> Array:
 
 
 _HASHES, DROPS = Shuffle("hashes", shuffle_shape), Shuffle("drops", return_shape)
-DESCRIBE_DUPLICATES = Step(_describe_duplicates, reads=["duplicates", "text", GROUPS])
+FINDINGS = Reduction.of_files("duplicates", _findings_file, range_numbers, _merge_findings)
+DESCRIBE_DUPLICATES = Step(_describe_duplicates, reads=[*FINDINGS.folders, "text", GROUPS])
 
 
 def find_duplicates(job: BuildJob) -> Iterator[Stage]:

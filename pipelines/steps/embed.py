@@ -2,12 +2,13 @@
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from gramshard.pipelines.engine.job import cached_for_stage
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.plan_splits import load_plan
 from gramshard.runtime.threads import usable_cores
+from gramshard.schemas.tables import table_to_bytes
+from gramshard.storage.files import checksum
 from gramshard.text.sentence_vectors import ENCODER_FILE, SentenceVectors
 
 
@@ -15,7 +16,8 @@ def with_vectors(
     job: BuildJob, texts: list[pa.StringArray], metadata: pa.RecordBatch
 ) -> pa.RecordBatch:
     """Return a part's metadata with the column `vector`."""
-    threads = max(usable_cores() // len(load_plan(job).parts), 1)  # other parts use the rest
+    parts = len(load_plan(job).parts)
+    threads = max(usable_cores() // min(parts, job.workers or parts), 1)  # other tasks use the rest
     vectors = _sentence_vectors(job)(texts, threads).ravel()
     return metadata.append_column(
         "vector", pa.FixedSizeListArray.from_arrays(vectors, job.vector_width)
@@ -28,7 +30,7 @@ def checksum_without_vectors(rows: pa.RecordBatch) -> str:
     Vectors differ between machines by rounding, and a dataset's fingerprint must not.
     """
     ordered = rows.drop_columns("vector").take(np.argsort(rows["row"].to_numpy()))
-    return xxhash.xxh3_64_hexdigest(repr(ordered.to_pydict()).encode())
+    return checksum(table_to_bytes(pa.table(ordered)))
 
 
 @cached_for_stage

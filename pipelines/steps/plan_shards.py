@@ -3,16 +3,17 @@
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from gramshard.pipelines.engine.job import cached_for_stage
+from gramshard.pipelines.engine.reduction import Reduction
 from gramshard.pipelines.engine.stages import Step
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.buckets import automatic_bounds, describe_lengths
-from gramshard.pipelines.steps.plan_splits import SplitPlan, load_plan
+from gramshard.pipelines.steps.plan_splits import SplitPlan, load_plan, part_numbers
 from gramshard.pipelines.steps.tokenize import PartSummary, RowCounts, part_summary_file
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.ragged import offsets_of
@@ -64,11 +65,20 @@ class ShardPlan(Struct):
         ]
 
 
-def _plan_shards(job: BuildJob) -> None:
-    plan, totals = load_plan(job), {name: RowCounts() for name in SPLITS}
-    for part in job.load_each(map(part_summary_file, range(len(plan.parts))), PartSummary):
+def _sum_summaries(summaries: Iterable[bytes]) -> PartSummary:
+    totals = {name: RowCounts() for name in SPLITS}
+    for part in map(PartSummary.model_validate_json, summaries):
         for name, total in totals.items():
             total.add(part.splits[name])
+    return PartSummary(splits=totals)
+
+
+def _merge_summaries(_: BuildJob, summaries: Iterable[bytes]) -> list[bytes]:
+    return [_sum_summaries(summaries).model_dump_json().encode()]
+
+
+def _plan_shards(job: BuildJob) -> None:
+    plan, totals = load_plan(job), _sum_summaries(PART_SUMMARIES.load(job)).splits
     if not totals["train"].by_length:
         raise GramshardError("Every training text is also held out, so --dedupe leaves no row.")
     for emptied in (total for total in totals.values() if not total.by_length):
@@ -117,4 +127,5 @@ def _fill_buckets(bounds: Sequence[int], by_length: Mapping[int, int]) -> list[C
     return buckets
 
 
-PLAN_SHARDS = Step(_plan_shards, reads=["tokens"])
+PART_SUMMARIES = Reduction.of_files("lengths", part_summary_file, part_numbers, _merge_summaries)
+PLAN_SHARDS = Step(_plan_shards, reads=PART_SUMMARIES.folders)

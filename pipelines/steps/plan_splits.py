@@ -14,7 +14,7 @@ from gramshard.pipelines.planning.base_vocabulary import RULES_FILE
 from gramshard.pipelines.steps.extra_columns import ExtraPlan, plan_extras
 from gramshard.pipelines.steps.labels import Labels, resolve_labels
 from gramshard.pipelines.steps.parts import RowTotals
-from gramshard.pipelines.steps.read import ReadSummary, finished_reads
+from gramshard.pipelines.steps.read import READ_SUMMARIES, ReadSummary, finished_reads
 from gramshard.readers.rejects import EXAMPLES, NONE_APPLIES, check_rejected, count_malformed
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.messages import counted
@@ -183,6 +183,14 @@ def return_shape(job: BuildJob) -> tuple[int, int]:
     return shuffle_shape(job)[::-1]
 
 
+def part_numbers(job: BuildJob) -> range:
+    return range(len(load_plan(job).parts))
+
+
+def range_numbers(job: BuildJob) -> range:
+    return range(load_plan(job).ranges)
+
+
 def list_ranges(job: BuildJob) -> list[float]:
     """Return the task sizes of a stage that has one task for each hash range."""
     return [1] * load_plan(job).ranges
@@ -218,4 +226,4 @@ def _valid_fraction(job: BuildJob, train_rows: int, has_valid_files: bool) -> fl
     return min(_VALID_SHARE, _MOST_VALID_ROWS / train_rows, left / 2)
 
 
-PLAN_SPLITS = Step(_plan_splits, reads=["text"])
+PLAN_SPLITS = Step(_plan_splits, reads=READ_SUMMARIES.folders)

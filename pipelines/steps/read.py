@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gramshard.pipelines.engine.job import cached_for_stage
+from gramshard.pipelines.engine.reduction import Reduction
 from gramshard.pipelines.engine.stages import Stage
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.input_layouts import check_pair, extra_columns
@@ -69,13 +70,17 @@ def _read_whole_file(job: BuildJob, number: int) -> None:
 
 def finished_reads(job: BuildJob) -> Iterator[tuple[int, ReadSummary]]:
     """Return each read's number and summary, in input order. Together they cover each row once."""
+    summaries = map(ReadSummary.model_validate_json, READ_SUMMARIES.load(job))
+    return zip(_valid_reads(job), summaries, strict=True)
+
+
+def _valid_reads(job: BuildJob) -> list[int]:
     whole = set(_unsplittable_inputs(job))
-    reads = [
+    return [
         _whole_read(job, task.first) if task.first in whole else read
         for read, task in enumerate(load_sources(job).tasks)
         if task.first not in whole or task.piece.number == 0
     ]
-    return zip(reads, job.load_each(map(_summary_file, reads), ReadSummary), strict=True)
 
 
 def _summary_file(read: int) -> str:
@@ -166,5 +171,6 @@ def _describe(source: Input, layout: FileLayout) -> InputFile:
     )
 
 
+READ_SUMMARIES = Reduction.of_files("reads", _summary_file, _valid_reads)
 READ = Stage("Read", _list_reads, _run_read_task, "MB", writes=["text", "rejects"])
 READ_WHOLE = READ._replace(name="Read whole", list_tasks=_list_whole_files, run=_read_whole_file)

@@ -1,24 +1,28 @@
 """The statistics that `inspect` shows, gathered from the work files of earlier stages."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from itertools import product
+from collections.abc import Iterable, Mapping
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gramshard.pipelines.engine.reduction import Reduction
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.steps.deduplicate import load_duplicates
 from gramshard.pipelines.steps.extra_columns import ExtraTotals
 from gramshard.pipelines.steps.plan_shards import load_shard_plan
-from gramshard.pipelines.steps.plan_splits import load_plan
+from gramshard.pipelines.steps.plan_splits import load_plan, range_numbers
+from gramshard.pipelines.steps.vocabulary.aggregate import top_by_label
 from gramshard.pipelines.steps.vocabulary.rank import KINDS, vocabulary_so_far
 from gramshard.schemas.statistics import ClassNgrams, Ngram, Statistics
+from gramshard.schemas.tables import table_from_bytes, table_to_bytes
 from gramshard.schemas.vocabulary import Vocabulary
 
 NGRAMS_SHOWN = 10
 _CLASSES_SHOWN = 100
+KINDS_SHOWN = KINDS[:2]
 
 
 def shown_labels(job: BuildJob) -> list[int]:
@@ -31,6 +35,18 @@ def shown_labels(job: BuildJob) -> list[int]:
 
 def top_ngrams_file(kind: str, hash_range: int) -> str:
     return f"top-ngrams/{kind}-{hash_range}.arrow"
+
+
+def top_ngrams(kind: str) -> Reduction:
+    """Return every hash range's n-grams of one kind that are in the most rows of a label."""
+    return Reduction.of_files(
+        f"top-{kind}s", partial(top_ngrams_file, kind), range_numbers, _top_of
+    )
+
+
+def _top_of(job: BuildJob, ranges: Iterable[bytes]) -> list[bytes]:
+    found = pa.concat_tables(map(table_from_bytes, ranges))
+    return [bytes(table_to_bytes(top_by_label(found, shown_labels(job), NGRAMS_SHOWN)))]
 
 
 def gather_statistics(
@@ -66,9 +82,10 @@ def _commonest(job: BuildJob) -> dict[int, list[Ngram]]:
     """Return, for each label, the tokens and bigrams that appear in the most of its rows."""
     words, best = vocabulary_so_far(job, 1).tokens, defaultdict[int, list[Ngram]](list)
     floors = np.zeros(len(load_plan(job).labels.names), np.int64)
-    kinds = KINDS[: min(job.settings.ngrams, 2)]
-    for kind, hash_range in product(kinds, range(load_plan(job).ranges)):
-        found = job.load_batch(top_ngrams_file(kind, hash_range))
+    kinds = KINDS_SHOWN[: job.settings.ngrams]
+    for kind, found in (
+        (x, table_from_bytes(data)) for x in kinds for data in top_ngrams(x).load(job)
+    ):
         is_candidate = found["documents"].to_numpy() >= floors[found["label"].to_numpy()]
         for entry in found.filter(is_candidate).to_pylist():
             text = entry["ngram"]

@@ -56,8 +56,12 @@ def _encode_part(job: BuildJob, part: int) -> None:
     _ROWS.scatter(job, part, rows if is_kept.all() else rows.filter(is_kept), targets[is_kept])
 
 
+def shard_numbers(job: BuildJob) -> range:
+    return range(len(load_shard_plan(job).shards))
+
+
 def _list_shards(job: BuildJob) -> list[float]:
-    return [1] * len(load_shard_plan(job).shards)
+    return [1] * len(shard_numbers(job))
 
 
 def _is_written(job: BuildJob, shard: int) -> bool:

@@ -93,6 +93,7 @@ def test_each_step_uses_only_the_folders_it_declares(
     """An undeclared read would find its folder removed, and be made again in silence."""
     monkeypatch.setattr(shuffle_module, "_MOST_PARTS_FOR_ONE_HOP", most_parts_for_one_hop)
     job = prepare_build(tmp_path / "out", train, sizes=SMALL, dedupe=True, ngrams=3)
+    job = job.model_copy(update={"is_large": not most_parts_for_one_hop})
     used = {"loading": set(), "create": set()}
 
     def spy(method):

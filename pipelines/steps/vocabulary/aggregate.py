@@ -70,15 +70,16 @@ def sum_counts(
     return pa.record_batch(columns), by_label
 
 
-def top_by_label(by_label: pa.RecordBatch, labels: list[int], size: int) -> pa.RecordBatch:
+def top_by_label(by_label: pa.Table, labels: list[int], size: int) -> pa.Table:
     """Return, for each of these labels, the `size` n-grams in the most documents, with any ties."""
     label, documents = by_label["label"].to_numpy(), by_label["documents"].to_numpy()
     is_top = np.zeros(len(by_label), bool)
     for own in (np.flatnonzero(label == at) for at in labels):
         least = np.partition(documents[own], -size)[-size] if len(own) > size else 0
         is_top[own[documents[own] >= least]] = True
-    found = by_label.filter(is_top)
-    return found.set_column(0, "ngram", found["ngram"].dictionary_decode())
+    found, kind = by_label.filter(is_top), by_label["ngram"].type
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return found.set_column(0, "ngram", found["ngram"].cast(kind))
 
 
 def most_common(statistics: pa.Table, size: int) -> pa.Table:

@@ -1,14 +1,17 @@
 """Ranks the counts of all hash ranges, and keeps the commonest n-grams as the vocabulary."""
 
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gramshard.pipelines.engine.reduction import Reduction
 from gramshard.pipelines.job import BuildJob
 from gramshard.pipelines.planning.base_vocabulary import VOCABULARY_FILE
-from gramshard.pipelines.steps.plan_splits import load_plan
+from gramshard.pipelines.steps.plan_splits import range_numbers
 from gramshard.pipelines.steps.tokenize import job_tokenizer
 from gramshard.pipelines.steps.vocabulary.aggregate import most_common
 from gramshard.pipelines.steps.vocabulary.subwords import subword_metadata
@@ -19,15 +22,23 @@ from gramshard.schemas.vocabulary import RESERVED, STATISTICS, Vocabulary
 from gramshard.storage.files import store
 
 KINDS = ("token", "bigram", "trigram")
+_NGRAMS_PER_SLICE = 2**17  # a few megabytes
 
 
 def totals_file(kind: str, hash_range: int) -> str:
     return f"{kind}-totals/{hash_range}.arrow"
 
 
+def totals(kind: str) -> Reduction:
+    """Return the statistics of every hash range's n-grams of one kind."""
+    return Reduction.of_files(
+        f"{kind}-totals", partial(totals_file, kind), range_numbers, _shortlist
+    )
+
+
 def rank_ngrams(kind: str, job: BuildJob) -> None:
     """Save the commonest n-grams of one kind, in order."""
-    ranked = _commonest(job, kind)
+    ranked = _commonest(job, totals(kind).load(job))
     if kind == "token":
         if not len(ranked) and not subword_metadata(job, ranked, 0):
             raise GramshardError(
@@ -92,15 +103,21 @@ def _capacity(job: BuildJob) -> int:
     return job.settings.max_vocab - len(RESERVED)
 
 
-def _commonest(job: BuildJob, kind: str) -> pa.Table:
-    """Return the commonest n-grams, holding little more than the cap and one range in memory."""
+def _shortlist(job: BuildJob, ranges: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield, in slices, the n-grams of these hash ranges that may be among the commonest of all."""
+    ranked = _commonest(job, ranges)
+    for start in range(0, max(len(ranked), 1), _NGRAMS_PER_SLICE):
+        yield bytes(table_to_bytes(ranked[start : start + _NGRAMS_PER_SLICE]))
+
+
+def _commonest(job: BuildJob, ranges: Iterable[bytes]) -> pa.Table:
+    """Return the commonest n-grams, holding little more than the cap and a few ranges in memory."""
     buffer: list[pa.Table] = []
     capacity, floor = _capacity(job), 0
-    for hash_range in range(load_plan(job).ranges):
+    for counts in map(table_from_bytes, ranges):
         if sum(map(len, buffer)) > 1.25 * capacity:
             buffer = [most_common(pa.concat_tables(buffer), capacity)]
             floor = buffer[0]["count"][-1]
-        counts = pa.table(job.load_batch(totals_file(kind, hash_range)))
         buffer.append(counts.filter(pc.greater_equal(counts["count"], floor)))
     return most_common(pa.concat_tables(buffer), capacity)
 
