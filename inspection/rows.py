@@ -1,7 +1,7 @@
 """Selecting a split's rows, and decoding them back to tokens in input order."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gramshard.inspection import row_order
 from gramshard.readers.labels import cell_text, label_key
 from gramshard.runtime.errors import GramshardError, require
 from gramshard.runtime.hashing import random_ints, splitmix64
@@ -18,8 +19,6 @@ from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.shards.files import ID_BYTES, ROW_BYTES
 from gramshard.storage.files import as_unicode
 
-# Shards are shuffled, so each range of rows takes a pass over the split. This bounds its memory.
-_BYTES_PER_PASS = 256 * 2**20
 _DECODED_ROWS = 1_000
 _SAMPLED_BLOCKS = 40
 
@@ -50,20 +49,20 @@ def decode_rows(
     row_bytes = described.tokens / described.rows * ID_BYTES + ROW_BYTES
     if dataset.manifest.kept_columns:  # they may outweigh the tokens
         row_bytes = sum(shard.bytes for shard in described.shards) / described.rows
-    per_pass = math.ceil(_BYTES_PER_PASS / row_bytes)
-    left, after = described.rows - first if count is None else count, -1
-    while left > 0:
-        candidates = (
-            _with_sort_key(_shown(block), selection.seed).filter(
-                matches(block) & (block["row"].to_numpy() >= first)
-            )
-            for block in dataset.read_blocks(split, blocks)
-        )
-        wanted = min(left, per_pass)
-        if (rows := _lowest(candidates, after, wanted)) is None:
-            return
-        yield from decoder.decode(rows.drop_columns("key").sort_by("row"))
-        left, after = left - wanted if len(rows) == wanted else 0, rows["key"][-1].as_py()
+
+    def candidates() -> Iterator[pa.RecordBatch]:
+        for block in dataset.read_blocks(split, blocks):
+            is_wanted = matches(block) & (block["row"].to_numpy() >= first)
+            yield _with_sort_key(_shown(block), selection.seed).filter(is_wanted)
+
+    chosen: Iterable[pa.RecordBatch] = candidates()
+    if count is not None and count * row_bytes <= row_order.BYTES_IN_MEMORY:
+        chosen = _lowest(chosen, count)
+    elif count is not None and (keys := _lowest((x.select(["key"]) for x in chosen), count)):
+        ceiling = keys[-1]["key"][-1]  # a first pass finds it, as the rows would not fit in memory
+        chosen = (x.filter(pc.less_equal(x["key"], ceiling)) for x in candidates())
+    for rows in row_order.in_row_order(chosen, range(first, described.rows)):
+        yield from decoder.decode(rows.drop_columns("key"))
 
 
 def sample_rows(dataset: Dataset, rows_per_split: int) -> Iterator[dict[str, Any]]:
@@ -185,16 +184,19 @@ def _with_sort_key(rows: pa.RecordBatch, seed: int | None) -> pa.RecordBatch:
     return rows.append_column("key", pa.array(keys))
 
 
-def _lowest(batches: Iterator[pa.RecordBatch], after: int, count: int) -> pa.Table | None:
-    """Return the `count` rows with the lowest keys above `after`, sorted by key."""
+def _lowest(batches: Iterable[pa.RecordBatch], count: int) -> list[pa.RecordBatch]:
+    """Return the `count` rows with the lowest keys, sorted by key."""
     held: list[pa.RecordBatch] = []
     rows, ceiling = 0, np.iinfo(np.int64).max
-    for batch in batches:
-        keys = batch["key"].to_numpy()
-        if len(kept := batch.filter((after < keys) & (keys <= ceiling))):
+
+    def lowest_held() -> list[pa.RecordBatch]:
+        return list(pa.Table.from_batches(held).sort_by("key")[:count].to_batches()) if held else []
+
+    for batch in batches if count else ():
+        if len(kept := batch.filter(batch["key"].to_numpy() <= ceiling)):
             held.append(kept)
             rows += len(kept)
         if rows > 1.5 * count:
-            lowest = pa.Table.from_batches(held).sort_by("key")[:count]
-            held, rows, ceiling = lowest.to_batches(), count, lowest["key"][-1].as_py()
-    return pa.Table.from_batches(held).sort_by("key")[:count] if held else None
+            held, rows = lowest_held(), count
+            ceiling = held[-1]["key"][-1].as_py()
+    return lowest_held()

@@ -13,7 +13,6 @@ import reference
 from helpers import TOPICS, build_directly, flip_bit, json_lines, topic_rows, write_csv
 
 from gramshard.cli.reports.summaries import describe_build
-from gramshard.inspection import rows as shown
 from gramshard.trainer import load_model, train
 
 CLEAN = [(f"{text} {n % 20} {n // 20}", x) for n, (text, x) in enumerate(topic_rows(400))]
@@ -176,7 +175,7 @@ def test_show_filters(cli, clean, monkeypatch):
     def numbers(*words):
         return [row["row"] for row in json_lines(cli("show", clean.root, "--json", *words).out)]
 
-    monkeypatch.setattr(shown, "_BYTES_PER_PASS", 3_000)
+    monkeypatch.setattr("gramshard.inspection.row_order.BYTES_IN_MEMORY", 3_000)
     rows = json_lines(cli("show", clean.root, "--all", "--json").out)
     wanted = [x["row"] for x in rows if x["label"] == "sport" and {"goal", "the"} <= {*x["tokens"]}]
     assert numbers("--label=SPORT", "--token=Goal", "--token=the", "--all") == wanted != []
