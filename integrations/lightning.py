@@ -14,7 +14,7 @@ from gramshard.trainer.data.stream import ShardStream
 try:
     from lightning.pytorch import LightningDataModule
 except ModuleNotFoundError as error:
-    error.add_note("ShardDataModule needs Lightning. Run: pip install 'gramshard[lightning]'")
+    error.add_note("ShardDataModule needs Lightning. In a clone: pip install '.[lightning]'")
     raise
 
 

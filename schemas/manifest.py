@@ -216,6 +216,13 @@ class Manifest(Document):
         return self.labels[: last + 1]
 
     @property
+    def may_refit(self) -> bool:
+        """True if a model may also train on the validation rows, and has outputs for them."""
+        counts = self.splits["valid"].label_counts if "valid" in self.splits else {}
+        has_others = any(map(counts.get, self.labels[len(self.trained_labels) :]))
+        return bool(self.folds and self.folds.may_refit) and not has_others
+
+    @property
     def vector_width(self) -> int:
         return self.encoder.width if self.encoder else 0
 

@@ -98,6 +98,11 @@ class Vocabulary:
         points = [*range(128), *map(ord, seen)]
         return np.bincount(points, minlength=max(points) + 2) > 0
 
+    def with_any_characters(self) -> "Vocabulary":
+        """Return this vocabulary without its `alphabet`."""
+        metadata = json.dumps(self._metadata | {"alphabet": None})
+        return Vocabulary(self.table.replace_schema_metadata({"gramshard": metadata}))
+
     @property
     def subwords_reason(self) -> str | None:
         """Why the build added character n-grams, if it was not told to."""

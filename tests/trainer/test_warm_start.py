@@ -1,5 +1,8 @@
 """`init` carries weights over by each id's text and each label's name."""
 
+import random
+from string import ascii_lowercase
+
 import pytest
 import torch
 from helpers import build_directly, new_model, topic_rows, write_csv
@@ -8,7 +11,7 @@ from tiny_encoders import build_family
 from gramshard.readers.cells import string_array
 from gramshard.runtime.errors import GramshardError, UsageError
 from gramshard.schemas.model_manifest import ModelManifest
-from gramshard.trainer import export, load_model, train
+from gramshard.trainer import evaluate, export, load_model, train
 
 TEXT = {"tokenizer": "basic-english", "ngrams": 3, "char_ngrams": (3, 4), "min_count": 1}
 SMALL = {"epochs": 1, "batch_size": 32, "dim": 8}
@@ -47,8 +50,11 @@ def test_known_ids_and_labels_get_the_earlier_weights_and_new_ones_start_afresh(
         assert torch.equal(row, old.get(text, untrained[text])), text
     expected = torch.stack([fresh.head.weight[0], earlier.head.weight[0], earlier.head.weight[2]])
     assert months[1].manifest.labels == ["art", "food", "tech"]
-    assert torch.equal(model.head.weight, expected)
-    if name == "fasttext":
+    assert torch.equal(model.head.weight[1:], expected[1:])
+    if name != "fasttext":
+        assert torch.equal(model.head.weight[0], expected[0])
+    else:
+        assert (earlier.head.weight @ model.head.weight[0]).abs().max() < 1e-4
         buckets = model.spec.vocabulary.subwords.buckets
         assert torch.equal(model.table.weight[-buckets:], earlier.table.weight[-buckets:])
     if name == "bilstm":
@@ -114,3 +120,26 @@ def test_a_classifier_starts_from_a_fill_mask_model_of_the_same_encoder(tmp_path
     other = build_family(tmp_path / "other", "distilbert")
     with pytest.raises(UsageError, match="another encoder"):
         train(other.root, tmp_path / "o", model="bert", init=masks)
+
+
+@pytest.mark.parametrize("labels", [3, 16])
+def test_a_new_label_is_learned_and_character_ngrams_keep_the_old_ones(tmp_path, labels):
+    """Next month's rows have a label that sorts first, and just one word for each of the others."""
+    rng = random.Random(0)
+    words = [["".join(rng.choices(ascii_lowercase, k=8)) for _ in range(6)] for _ in range(17)]
+
+    def rows(name, count, classes, known):
+        drawn = (rng.choice(classes) for _ in range(count))
+        found = [
+            (" ".join(rng.choices(words[x][: known if x else 6], k=4)), f"c{x:02}") for x in drawn
+        ]
+        return write_csv(tmp_path / f"{name}.csv", found)
+
+    every = range(labels + 1)
+    train(build_directly(tmp_path / "a", rows("a", 900, every[1:], 6)).root, tmp_path / "old")
+    later, test = build_directly(tmp_path / "b", rows("b", 300, every, 1)), rows("t", 400, every, 6)
+    train(later.root, tmp_path / "scratch")
+    train(later.root, tmp_path / "new", init=tmp_path / "old")
+    result = evaluate(tmp_path / "new", test)
+    assert result.accuracy > 0.95 > 0.8 > evaluate(tmp_path / "scratch", test).accuracy
+    assert result.classes["c00"].recall > 0.95

@@ -35,7 +35,7 @@ def default_settings(settings: TrainSettings, manifest: Manifest) -> dict[str, A
         return defaults
     valid_rows = manifest.splits["valid"].rows if "valid" in manifest.splits else 0
     is_cheap = train.tokens <= _REFIT_TOKENS and valid_rows * labels <= _REFIT_PROBABILITIES
-    refits = manifest.folds.may_refit and is_cheap if settings.refit is None else settings.refit
+    refits = manifest.may_refit and is_cheap if settings.refit is None else settings.refit
     defaults["refit"] = refits or None
     # A margin makes a model overconfident, so there must be rows to calibrate it on.
     if settings.margin != 0 and (refits or valid_rows) and not manifest.settings.is_regression:

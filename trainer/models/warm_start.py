@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from gramshard.inference.fasttext.detection import refuse_fasttext_file
 from gramshard.inference.stored_model import StoredModel
@@ -21,10 +23,12 @@ from gramshard.schemas.vocabulary import UNKNOWN, Vocabulary, pack_pairs
 from gramshard.storage.paths import as_path
 from gramshard.text.encoding import Encoder
 from gramshard.text.kernels.key_table import ABSENT
+from gramshard.text.subwords import subword_ids
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
 from gramshard.trainer.models.base import Model
 
 Weights = dict[str, Tensor]
+_WIDENED = ("table.weight", "head.weight")
 _SHAPES = ("dim", "layers", "width", "dense")
 
 
@@ -41,7 +45,7 @@ def inherited_keywords(init: str) -> dict[str, str]:
     return {"loss": earlier.loss} | ({"model": earlier.model} if is_default else {})
 
 
-def inherited_settings(settings: TrainSettings) -> TrainSettings:
+def inherited_settings(settings: TrainSettings, labels: list[str]) -> TrainSettings:
     """Fill in the settings that give the earlier weights their shapes and their meaning."""
     if not settings.init:
         return settings
@@ -65,6 +69,11 @@ def inherited_settings(settings: TrainSettings) -> TrainSettings:
     values = {name: getattr(earlier, name) for name in (*_SHAPES, "pooling", "feature_weights")}
     if earlier.model == "bert":
         values["pooling"] = earlier.pooling or "cls"
+    if (earlier.model, earlier.loss) == ("fasttext", "softmax") and manifest.outputs <= values[
+        "dim"
+    ]:
+        # Each label had a direction of its own, and so will each new one.
+        values["dim"] = max(values["dim"], len({*map(label_key, [*manifest.labels, *labels])}))
     return replace(settings, **{n: x for n, x in values.items() if getattr(settings, n) is None})
 
 
@@ -83,6 +92,8 @@ def warm_start(model: Model, dataset: Dataset) -> list[str]:
             len(families) == 1 and stored.vocabulary.tokens.equals(vocabulary.tokens),
             f"{init} has another encoder. Build with --tokenizer {stored.manifest.text.tokenizer}.",
         )
+    if more := (model.spec.settings.dim or 0) - (stored.manifest.settings.dim or 0):
+        weights |= {x: functional.pad(weights[x], (0, more)) for x in _WIDENED if x in weights}
     ids = _earlier_ids(vocabulary, stored.vocabulary)
     if model.vector_width or stored.manifest.encoder:
         own, earlier = dataset.manifest.encoder, stored.manifest.encoder
@@ -129,6 +140,15 @@ def _earlier_ids(vocabulary: Vocabulary, earlier: Vocabulary) -> Array:
         ids[first : len(vocabulary)] = encoder.ids_of_pairs(packed)
     if vocabulary.subwords == earlier.subwords:
         ids[len(vocabulary) :] = np.arange(len(earlier), earlier.size)
+    elif (
+        vocabulary.subwords and earlier.subwords and vocabulary.subwords[:2] == earlier.subwords[:2]
+    ):
+        # Hash the known words both ways. Where several share an id, the commonest here comes last.
+        words = pa.concat_arrays([x.tokens[x.reserved :] for x in (vocabulary, earlier)])[::-1]
+        own, old = (
+            subword_ids(words, x.with_any_characters()).values for x in (vocabulary, earlier)
+        )
+        ids[own] = old
     return ids
 
 
@@ -186,12 +206,26 @@ def _copy_head(
     elif settings.loss == "softmax":
         for name, tensor in head.items():
             _copy_rows(tensor, weights[name], rows)
+        if model.EMBEDS_NGRAMS:
+            _give_free_directions(head["head.weight"], weights["head.weight"], rows == ABSENT)
     else:
         return fresh
     remarks = [f"it knew {np.count_nonzero(rows != ABSENT):,} of these {len(labels):,} labels"]
     if lost := [earlier.labels[at] for at in np.setdiff1d(np.arange(len(earlier.labels)), rows)]:
         remarks.append(f"its labels that have no rows here were dropped: {listed(lost)}")
     return remarks
+
+
+def _give_free_directions(head: Tensor, earlier: Tensor, is_new: Array) -> None:
+    """Make new labels' rows orthogonal to the earlier ones, where the width allows.
+
+    The fastText model trains this layer little or not at all, so it could not part them later.
+    """
+    free = torch.linalg.svd(earlier, full_matrices=len(earlier) < earlier.shape[1]).Vh[
+        len(earlier) :
+    ]
+    new = torch.from_numpy(np.flatnonzero(is_new))[: len(free)]
+    head[new] = free[: len(new)] * earlier.norm(dim=1).mean()
 
 
 def _copy_rows(target: Tensor, source: Tensor, rows: Array) -> None:

@@ -36,7 +36,7 @@ _COMMON = (
 
 def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
     """Fill in the defaults, and refuse settings that this model or dataset cannot take."""
-    settings = inherited_settings(settings)
+    settings = inherited_settings(settings, manifest.trained_labels)
     require(
         manifest.settings.pretrained or not settings.model_entry.needs_encoder,
         f"--model {settings.model} needs a dataset built with --tokenizer hf:NAME, which also "
@@ -49,7 +49,7 @@ def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
             require(is_unset, f"--model {settings.model} takes no {field.flag}.")
     _check_labels(settings, manifest)
     require(
-        not settings.refit or (manifest.folds and manifest.folds.may_refit),
+        not settings.refit or manifest.may_refit,
         f"--refit needs a dataset of up to {MOST_FOLDED_ROWS:,} rows, built by this release "
         "without --valid or --valid-fraction.",
     )
