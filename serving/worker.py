@@ -11,6 +11,7 @@ import uvicorn
 from gramshard.inference.imports import without_needless_imports
 from gramshard.runtime.errors import GramshardError
 from gramshard.schemas.keywords import IN_SHELL
+from gramshard.serving.protocol import CoalescingProtocol
 from gramshard.serving.settings import SHUTDOWN_SECONDS, ServeSettings
 
 
@@ -42,6 +43,7 @@ def _prepare(settings: ServeSettings, address: str) -> uvicorn.Server:
     threading.Thread(target=model.watch, daemon=True).start()
     config = uvicorn.Config(
         App(settings, model, address),
+        http=CoalescingProtocol,
         lifespan="off",
         ws="none",
         log_config=None,
