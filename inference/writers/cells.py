@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,8 @@ def without_nan(value: Any) -> Any:
 
 def utf8_array(texts: list[str]) -> pa.StringArray:
     """A lone surrogate, which is valid in JSON but not in UTF-8, is kept as an escape."""
+    with suppress(UnicodeError):
+        return pa.array(texts, pa.string())
     return pa.array([text.encode("utf-8", "backslashreplace") for text in texts], pa.string())
 
 

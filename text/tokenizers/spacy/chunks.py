@@ -2,7 +2,6 @@
 
 import re
 import threading
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -58,7 +57,7 @@ class ChunkTokenizer:
             new = self._shapes.spans(at, at + _CALL_SHAPES).to_arrow().to_pylist()
             simple = list(map(self._simple_tokens, new))
             asked = iter(self._ask_spacy([x for x, y in zip(new, simple, strict=True) if not y]))
-            cuts = [list(_bounds_of(x, y or next(asked))) for x, y in zip(new, simple, strict=True)]
+            cuts = [_bounds_of(x, y or next(asked)) for x, y in zip(new, simple, strict=True)]
             self._cut_offsets.extend(len(self._cuts.values) + np.cumsum(list(map(len, cuts))))
             self._cuts.extend(np.array([cut for own in cuts for cut in own], np.int32))
         return numbers
@@ -91,9 +90,11 @@ class ChunkTokenizer:
         return "\t".join(run[at : at + size] for run in runs for at in range(0, len(run), size))
 
 
-def _bounds_of(shape: str, tokens: list[str]) -> Iterator[int]:
-    """Yield the positions of the first and the last byte of each token."""
-    data, end = shape.encode(), 0
+def _bounds_of(shape: str, tokens: list[str]) -> list[int]:
+    """Return the positions of the first and the last byte of each token."""
+    data, end, bounds = shape.encode(), 0, list[int]()
     for token in map(str.encode, tokens):
-        end = data.index(token, end) + len(token)
-        yield from (end - len(token), end - 1)
+        start = data.index(token, end)
+        end = start + len(token)
+        bounds += start, end - 1
+    return bounds
