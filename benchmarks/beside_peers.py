@@ -20,12 +20,14 @@ from timing import print_ratios, time_in_turns
 
 PEERS = Path(__file__).with_name("peers")
 TEXT = "a fine film, with a wonderful cast."
-TIME_CALL = """
-import sys, timeit
+CALLS = 5_000
+TIME_CALLS = """
+import json, sys, timeit
 from gramshard.trainer import load_model
 predict = load_model(sys.argv[1]).predict
-predict(sys.argv[2:])
-print(timeit.timeit(lambda: predict(sys.argv[2:]), number=2_000) / 2_000)
+predict(["(A <b>caf\\xe9</b> &amp; zqxjk\\u2019s)"])  # which loads spaCy and the compiled loops
+texts = json.load(open(sys.argv[2]))
+print(timeit.timeit(lambda: [predict([text]) for text in texts], number=1) / len(texts))
 """
 
 
@@ -130,11 +132,23 @@ class Contests:
             "fastText": lambda: fasttext("predict", saved, self.train),
         }
         self.race("Predict a file", contenders, self.rows)
-        calls = {"gramshard": [], "fastText": []}
-        for _ in range(self.rounds):
-            calls["gramshard"].append(float(python("-c", TIME_CALL, model, TEXT)))
-            calls["fastText"].append(float(fasttext("time_call", saved, TEXT)))
-        print_ratios("One call from Python, warm", calls)
+        rows = self.output / "rows.tsv"
+        contenders = {
+            "gramshard predict -o": lambda: ours(
+                "predict", model, "--file", self.train, "-o", rows
+            ),
+            "fastText": lambda: fasttext("predict", saved, self.train, rows),
+        }
+        self.race("Save a file's rows with their predictions", contenders, self.rows)
+        with self.test.open(encoding="utf-8") as lines:
+            starts = [line[: len(TEXT)].rpartition(" ")[0] for line in islice(lines, CALLS)]
+        for title, texts in {"the same text": [TEXT] * CALLS, "new texts": starts}.items():
+            (listed := self.folder / "texts.json").write_text(json.dumps(texts))
+            calls = {"gramshard": [], "fastText": []}
+            for _ in range(self.rounds):
+                calls["gramshard"].append(float(python("-c", TIME_CALLS, model, listed)))
+                calls["fastText"].append(float(fasttext("time_calls", saved, listed)))
+            print_ratios(f"One call from Python, warm, on {title}", calls)
 
     def start(self):
         (_, model, saved), few = self.trained, self.folder / "few.tsv"

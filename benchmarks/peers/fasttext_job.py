@@ -6,6 +6,7 @@ fastText itself has one thread. The dimension is ours, 16; its default of 100 is
 """
 
 import argparse
+import json
 import multiprocessing
 import os
 import shutil
@@ -27,7 +28,7 @@ def pieces_of(path):
     return range(0, Path(path).stat().st_size, PIECE_BYTES)
 
 
-def cleaned(path, start, labelled):
+def lines_of(path, start):
     """The lines that begin in this piece."""
     with Path(path).open("rb") as source:
         if start:
@@ -35,7 +36,11 @@ def cleaned(path, start, labelled):
             source.readline()
         data = source.read(max(start + PIECE_BYTES - source.tell(), 0))
         data += b"" if data[-1:] in (b"", b"\n") else source.readline()
-    rows = (line.rpartition(b"\t") for line in data.split(b"\n") if line)
+    return [line for line in data.split(b"\n") if line]
+
+
+def cleaned(lines, labelled):
+    rows = (line.rpartition(b"\t") for line in lines)
     lines = [b"__label__%s %s\n" % (label, x) if labelled else x + b"\n" for x, _, label in rows]
     data = b"".join(lines).lower()
     for mark in b".!?,'/()":
@@ -44,7 +49,7 @@ def cleaned(path, start, labelled):
 
 
 def write_cleaned(path, output, start):
-    Path(f"{output}.{start}").write_bytes(cleaned(path, start, labelled=True))
+    Path(f"{output}.{start}").write_bytes(cleaned(lines_of(path, start), labelled=True))
     return Path(f"{output}.{start}")
 
 
@@ -70,26 +75,32 @@ def run(path, test, output):
         print(train(f"{folder}/train", output, 5).test(f"{folder}/test")[1])
 
 
-def answers(path, start):
-    lines = cleaned(path, start, labelled=False).decode().split("\n")[:-1]
-    found = zip(*model.predict(lines), strict=True)
-    return "".join([f"{label[0]}\t{probability[0]:.4f}\n" for label, probability in found])
+def answers(path, with_rows, start):
+    rows = lines_of(path, start)
+    texts = cleaned(rows, labelled=False).decode().split("\n")[:-1]
+    found = zip(*model.predict(texts), strict=True)
+    lines = [f"{label[0]}\t{probability[0]:.4f}\n".encode() for label, probability in found]
+    return b"".join(map(b"\t".join, zip(rows, lines, strict=True)) if with_rows else lines)
 
 
-def predict(saved, path):
+def predict(saved, path, output=None):
+    """Print the answers or, given `output`, save each after its row, with no quoting."""
     global model
     model = fasttext.load_model(saved)
-    with multiprocessing.get_context("fork").Pool(CORES) as pool:
-        sys.stdout.writelines(pool.imap(partial(answers, path), pieces_of(path)))
+    with (
+        multiprocessing.get_context("fork").Pool(CORES) as pool,
+        Path(output).open("wb") if output else sys.stdout.buffer as sink,
+    ):
+        sink.writelines(pool.imap(partial(answers, path, bool(output)), pieces_of(path)))
 
 
 def predict_text(saved, text):
     print(fasttext.load_model(saved).predict([text]))
 
 
-def time_call(saved, text):
-    call = partial(fasttext.load_model(saved).predict, [text])
-    print(timeit.timeit(call, number=2_000) / 2_000)
+def time_calls(saved, listed):
+    call, texts = fasttext.load_model(saved).predict, json.loads(Path(listed).read_text())
+    print(timeit.timeit(lambda: [call([text]) for text in texts], number=1) / len(texts))
 
 
 def quantize(saved, cleaned_train, output):
@@ -105,7 +116,7 @@ def test(saved, cleaned_test):
 
 
 if __name__ == "__main__":
-    jobs = clean, train, run, predict, predict_text, time_call, quantize, test
+    jobs = clean, train, run, predict, predict_text, time_calls, quantize, test
     jobs = {job.__name__: job for job in jobs}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
