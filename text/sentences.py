@@ -35,12 +35,12 @@ class Sentencizer:
         """Classify each token as punctuation, a word or a sentence ender."""
         tokens = Spans.of(dictionary)
         bits = tokens.bits(_BYTE_KINDS)
-        kinds = ((bits != 0) | (tokens.starts == tokens.ends)).view(np.uint8)  # 1 is `_WORD`
+        kinds: Array = np.where(bits | (tokens.starts == tokens.ends), _WORD, _PUNCTUATION)
         if np.count_nonzero(undecided := bits == _NON_ASCII_BIT):
             is_punctuation = matching(dictionary.filter(undecided), r"^\pP+$")
             kinds[undecided] = np.where(is_punctuation, _PUNCTUATION, _WORD)
         kinds[self._enders.find(tokens) >= 0] = _ENDER
-        return kinds
+        return kinds.astype(np.uint8)
 
 
 @compiled

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from gramshard.runtime.jit import Bytes, Ints, OutBytes, OutInts, compiled
 from gramshard.text.cleaning import rewrite_rows
 from gramshard.text.kernels.spans import Spans, byte_set
 
-Piece = pa.StringArray | str  # a part of each row's line
+Piece: TypeAlias = pa.StringArray | str  # a part of each row's line
 
 _MAY_OPEN_FORMULA = r"^[\pZ\x00-\x1f\x85=+@-]"
 _PLAIN_TYPES = {int, float, bool, type(None)}  # their JSON has no comma
