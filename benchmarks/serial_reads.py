@@ -157,7 +157,9 @@ def longest_chain(folder, root, clock, parts, merges=True):
     unmerged = job.model_copy(update={"is_large": False})
     usual = {item.name for item in job.workflow(unmerged) if not isinstance(item, Step)}
     costs, workflow = {}, job.workflow(job)
-    with standing_in(template, names, clock):
+    # Parts of the real size would have too many rows for cross-validation folds.
+    without_folds = patch("gramshard.pipelines.steps.plan_splits.MOST_FOLDED_ROWS", 0)
+    with standing_in(template, names, clock), without_folds:
         job.save(SOURCES_FILE, sources)
         for item in workflow:
             leave_stage()

@@ -42,7 +42,7 @@ def build_workflow(job: BuildJob) -> Workflow:
 def _find_near_duplicates(job: BuildJob) -> Workflow:
     """Return the search. A small job has so few pairs that one worker is quicker than Beam."""
     sketch, *pairing = without_needless_merges(job, [*PROPOSE_PAIRS, *VERIFY_PAIRS])
-    grouping = [*merge_stages(job, "Merge links", ALL_STATES, ALL_LINKS), GROUP_ROWS]
+    grouping: Workflow = [*merge_stages(job, "Merge links", ALL_STATES, ALL_LINKS), GROUP_ROWS]
     return [sketch, *(map(_as_step, pairing) if job.is_small else pairing), *grouping]
 
 

@@ -111,7 +111,7 @@ def _store_encoder(job: BuildJob) -> EncoderFile:
 
 def _store_folds(job: BuildJob) -> FoldsFile:
     parts = load_plan(job).parts
-    files = map(folds_file, part_numbers(job))
+    files = (folds_file(at) for at, part in enumerate(parts) if part.split == "train")
     folds = pa.concat_batches(list(fetch_each(job.work, job.load_batch, files)))
     file = store(job.data, "folds.arrow", table_to_bytes(pa.table(folds)))
     is_given = job.settings.valid_fraction or any(part.split == "valid" for part in parts)
