@@ -64,7 +64,7 @@ def test_json_of_train_and_eval(cli, dataset, tmp_path):
 def test_inspect(cli, dataset):
     report = json.loads(cli("inspect", dataset.root, "--json").out)
     assert (report["format_version"], report["labels"]) == (2, ["food", "sport", "tech"])
-    assert report["vocab"]["size"] == len(dataset.vocabulary())
+    assert report["vocab"]["size"] == dataset.vocabulary().size
     assert sum(split["rows_read"] for split in report["splits"].values()) == 1_800
     for split in report["splits"].values():
         assert split["rows"] == sum(bucket["rows"] for bucket in split["buckets"])

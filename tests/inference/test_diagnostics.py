@@ -178,7 +178,7 @@ def test_a_target_precision_makes_a_single_label_model_abstain(cli, tmp_path):
 
 def test_a_target_that_cannot_be_met_is_explained(model, corpus, tmp_path):
     data = build_directly(tmp_path / "dataset", corpus / "test.csv", valid_fraction=0).root
-    train(data, tmp_path / "model")
+    train(data, tmp_path / "model", refit=False)
     with pytest.raises(GramshardError, match="holds no validation scores"):
         evaluate(tmp_path / "model", corpus / "test.csv", target_precision=0.9)
     with pytest.raises(GramshardError, match=r"The most is 90\.00%, at 0\.7"):

@@ -64,11 +64,11 @@ def test_an_undertrained_model_is_as_confident_as_it_is_accurate(tmp_path, monke
         for seed, split in enumerate(("train", "valid", "test"))
     }
     dataset = build_directly(tmp_path / "dataset", **files).root
-    summary = train(dataset, tmp_path / "model", epochs=1, lr=0.1).summary
+    summary = train(dataset, tmp_path / "model", epochs=1, lr=0.05, margin=0).summary
     assert evaluate(tmp_path / "model", dataset).calibration_error < 0.04
     assert evaluate(tmp_path / "model", dataset, "valid").accuracy == summary.valid_accuracy
 
     monkeypatch.setattr(Softmax, "rescale", lambda *_: None)
-    train(dataset, tmp_path / "raw", epochs=1, lr=0.1)
+    train(dataset, tmp_path / "raw", epochs=1, lr=0.05, margin=0)
     assert evaluate(tmp_path / "raw", dataset).calibration_error > 0.1
     assert torch.equal(*(load_model(tmp_path / x).model.table.weight for x in ("model", "raw")))

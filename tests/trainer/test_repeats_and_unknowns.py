@@ -126,8 +126,10 @@ def test_text_with_no_known_feature_gets_the_class_prior(few_positives, tmp_path
 
 
 def test_one_rare_known_word_does_not_outrank_real_text(cli, few_positives, tmp_path):
-    train(few_positives.root, tmp_path)
-    rarest = few_positives.vocabulary().tokens[-20:].to_pylist()
+    # These words' endings do tell their labels, so character n-grams would rightly raise some.
+    words = build_directly(tmp_path / "d", few_positives.root.with_name("a.csv"), char_ngrams="off")
+    train(words.root, tmp_path := tmp_path / "m")
+    rarest = words.vocabulary().tokens[-20:].to_pylist()
     assert np.median([positive_share(tmp_path, f"qqq {word}") for word in rarest]) < 0.05
     (prediction,) = json_lines(cli("predict", tmp_path, "щщщ", "--explain", "--json").out)
     odds = prediction["probability"] / (1 - prediction["probability"])

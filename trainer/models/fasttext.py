@@ -1,7 +1,8 @@
 """The fastText model, which is the default."""
 
 import math
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,8 @@ class FastText(Model):
         self.register_buffer("vector_moments", torch.zeros(2, width) if width else None)
         self.table = SparseEmbedding(spec.vocabulary.size + width, spec.settings.dim)
         self.head = spec.head(spec.settings.dim)
-        self._training_bags: Bags | None = None  # by row number, if they are few enough to keep
+        # The training rows' bags by row number, if they are few enough to keep.
+        self._training_bags: Callable[[], Bags] | None = None
         has_full_rank = spec.labels <= spec.settings.dim
         if self._is_sgd and has_full_rank and (spec.settings.margin or self._is_regression):
             # The table alone can express any linear model, and these losses would grow the head.
@@ -101,7 +103,8 @@ class FastText(Model):
 
     def _keep_bags(self, rows: LoadedRows) -> None:
         if len(rows.tokens.values) <= _CACHED_TOKENS and not self.vector_width:
-            self._training_bags = self._features.bags(rows.tokens, rows.bigrams)
+            # They are made on first use, since a checkpoint may yet bring other feature weights.
+            self._training_bags = cache(partial(self._features.bags, rows.tokens, rows.bigrams))
 
     def _measure_vectors(self, rows: LoadedRows) -> None:
         """Centre the vectors, since some encoders give all texts nearly the same direction."""
@@ -146,7 +149,7 @@ class FastText(Model):
 
     def example(self, batch: Batch, epoch: int | None) -> tuple[Tensors, Tensors]:
         if self._training_bags and epoch is not None:
-            bags = self._training_bags.take(batch.rows.numpy())
+            bags = self._training_bags().take(batch.rows.numpy())
         else:
             vectors = batch.vectors.numpy() if self.vector_width else None
             bags = self._features.bags(batch.tokens, batch.bigrams, vectors)
