@@ -18,7 +18,6 @@ from gramshard.inference.writers.cells import (
     utf8_array,
     without_nan,
 )
-from gramshard.inference.writers.cells import spreadsheet_cell as spreadsheet_cell
 from gramshard.readers.arrow_values import as_json, to_plain_types
 from gramshard.readers.originals import Column, ColumnKey, OriginalRows, values_of
 from gramshard.runtime.errors import GramshardError

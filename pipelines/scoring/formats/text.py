@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramshard.inference.writers.tables import spreadsheet_cell
+from gramshard.inference.writers.cells import spreadsheet_cell
 from gramshard.pipelines.scoring.formats.base import Block, CorpusFile, OutputRows, ParsedBlock
 from gramshard.readers.cells import Cells, string_array
 from gramshard.readers.detection import read_cells
