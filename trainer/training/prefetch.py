@@ -60,6 +60,23 @@ def mean_weight(manifest: Manifest) -> float | None:
     return train.weight_sum and train.weight_sum / train.rows
 
 
+def prepare(
+    batch: Batch, model: Model, epoch: int | None, encoded: Array | None, mean_weight: float | None
+) -> PreparedBatch:
+    """Return a batch's tensors on the host. `encoded` row vectors, if given, are the inputs.
+
+    If the rows have weights, `mean_weight` is the one that counts as one row.
+    """
+    inputs, targets = model.example(batch, epoch)
+    if mean_weight:
+        most = math.inf if epoch is None else model.max_row_weight
+        weights = (batch.weights / mean_weight).clamp(max=most)
+        targets = targets[0], targets[1] * weights, *targets[2:]
+    if encoded is not None:
+        inputs = (torch.tensor(encoded[batch.rows.numpy()]),)
+    return PreparedBatch(batch, inputs, targets)
+
+
 def prefetch(
     stream: Iterable[Batch],
     model: Model,
@@ -67,26 +84,17 @@ def prefetch(
     encoded: Array | None = None,
     mean_weight: float | None = None,
 ) -> Iterator[PreparedBatch]:
-    """Yield the batches on the model's device. `encoded` row vectors, if given, are the inputs.
+    """Yield the batches on the model's device, each as `prepare` makes it."""
 
-    If the rows have weights, `mean_weight` is the one that counts as one row.
-    """
-
-    def prepare(batch: Batch) -> PreparedBatch:
-        inputs, targets = model.example(batch, epoch)
-        if mean_weight:
-            most = math.inf if epoch is None else model.max_row_weight
-            weights = (batch.weights / mean_weight).clamp(max=most)
-            targets = targets[0], targets[1] * weights, *targets[2:]
-        if encoded is not None:
-            inputs = (torch.tensor(encoded[batch.rows.numpy()]),)
+    def prepare_for_device(batch: Batch) -> PreparedBatch:
+        prepared = prepare(batch, model, epoch, encoded, mean_weight)
         if device.type != "cuda":
-            return PreparedBatch(batch, inputs, targets)
+            return prepared
         torch.cuda.set_device(device)  # a new thread starts on GPU 0
-        return PreparedBatch(batch, inputs, targets).mapped(torch.Tensor.pin_memory)
+        return prepared.mapped(torch.Tensor.pin_memory)
 
     threads, device = 1 if model.PADS else prefetch_threads(), model.device
-    steps = map_ahead(prepare, stream, threads, depth=_BATCHES_AHEAD * threads)
+    steps = map_ahead(prepare_for_device, stream, threads, depth=_BATCHES_AHEAD * threads)
     return _copy_to_gpu(steps, device) if device.type == "cuda" else steps
 
 

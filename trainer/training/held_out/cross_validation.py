@@ -13,6 +13,7 @@ import torch
 
 from gramshard.runtime.hashing import permutation
 from gramshard.runtime.ragged import Array
+from gramshard.runtime.threads import map_ahead
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import FOLDS
 from gramshard.schemas.shards.loaded_rows import LoadedRows
@@ -22,7 +23,7 @@ from gramshard.trainer.models.base import Model, Spec
 from gramshard.trainer.models.fasttext import FastText
 from gramshard.trainer.models.warm_start import warm_start
 from gramshard.trainer.training.held_out.validation import Validation
-from gramshard.trainer.training.prefetch import mean_weight, prefetch
+from gramshard.trainer.training.prefetch import mean_weight, prepare
 from gramshard.trainer.training.setup import blank_model
 from gramshard.trainer.training.updates import Updater
 
@@ -49,14 +50,24 @@ class CrossValidation:
         self.rows = rows.take(np.lexsort((rows.numbers, is_valid)))
         self._folds = np.append(dataset.folds(), [FOLDS] * is_valid.sum())
 
-    def folds(self) -> list[Validation]:
-        """Hold out one fold after another, until enough rows of the rarer classes were held out."""
+    def run(self, refits: bool) -> tuple[list[Validation], Model | None]:
+        """Return each fold's validation and, if asked for, a model that trained on all rows."""
+        folds = self._needed_folds()
+        subsets = [*([self._folds >= 0] if refits else []), *(~chosen for chosen in folds)]
+        # Models are set up one by one, as that seeds torch, and then train side by side.
+        jobs, threads = list(map(self._set_up, subsets)), torch.get_num_threads()
+        models = list(map_ahead(self._fit, jobs, threads, depth=len(jobs)))
+        final = models.pop(0) if refits else None
+        return list(map(self.validation, models, folds)), final
+
+    def _needed_folds(self) -> list[Array]:
+        """Return masks of one fold after another, until they hold enough of the rarer classes."""
         cost = len(self.rows.tokens.values) * (self._spec.settings.dim or 0)
         is_rare, is_held_out, folds = self._is_rare(), self._folds == FOLDS, []
         for fold in range(min(FOLDS, max(_FOLD_BUDGET // max(cost, 1), 1))):
             chosen = self._folds == fold
             if is_rare[is_held_out].sum() < _ENOUGH_ROWS and 0 < chosen.sum() < len(chosen):
-                folds.append(self.validation(self.fit(~chosen), chosen))
+                folds.append(chosen)
                 is_held_out |= chosen
         return folds
 
@@ -67,21 +78,25 @@ class CrossValidation:
         group = replace(_ALONE, device=model.device)
         return Validation(model, self._dataset.manifest, batches, len(rows.numbers), group)
 
-    def fit(self, chosen: Array | None = None) -> Model:
-        """Return a model that was trained on the chosen rows, or by default on all."""
-        rows = self._renumbered(self._folds >= 0 if chosen is None else chosen)
-        manifest, settings, count = self._dataset.manifest, self._spec.settings, len(rows.numbers)
-        model = blank_model(self._spec, manifest, self.label_rows(rows), count)
+    def _set_up(self, chosen: Array) -> tuple[FastText, LoadedRows]:
+        rows = self._renumbered(chosen)
+        counts = self.label_rows(rows)
+        model = blank_model(self._spec, self._dataset.manifest, counts, len(rows.numbers))
         assert isinstance(model, FastText)
         # The vocabulary's own statistics would tell the model the labels of the held-out rows.
         model.initialize_on(rows)
         warm_start(model, self._dataset)
+        return model, rows
+
+    def _fit(self, job: tuple[FastText, LoadedRows]) -> Model:
+        model, rows = job
+        manifest, settings, count = self._dataset.manifest, self._spec.settings, len(rows.numbers)
         epoch_steps, step = -(-count // self._batch_size), 0
         update = Updater(model, model, model.optimizer(), _ALONE, epoch_steps, count, False)
         for epoch in range(self._epochs):
             order = permutation(count, settings.seed, epoch, "refit")
             batches = _batches(rows, order, self._batch_size)
-            steps = prefetch(batches, model.train(), epoch, None, mean_weight(manifest))
+            steps = (prepare(x, model, epoch, None, mean_weight(manifest)) for x in batches)
             while group := list(islice(steps, settings.accumulate or 1)):
                 update(group, step)
                 step += len(group)

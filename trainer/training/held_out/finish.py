@@ -42,8 +42,9 @@ def finish(
         return Finished(model, search, {})
     validations, final = [valid] if valid else [], model
     if cross := settings.refit and CrossValidation(dataset, model.spec, epochs, epoch_steps):
-        validations += (folds := cross.folds())
-        counts, final = cross.label_rows(cross.rows), cross.fit() if valid else model
+        folds, refitted = cross.run(refits=valid is not None)
+        validations += folds
+        counts, final = cross.label_rows(cross.rows), refitted or model
         if not all(x.is_finite() for x in (final, *(fold.model for fold in folds))):
             raise GramshardError(f"Cross-validation has diverged. Lower --lr from {settings.lr:g}.")
     if validations:

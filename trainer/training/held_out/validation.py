@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -26,6 +26,7 @@ from gramshard.trainer.training.prefetch import PreparedBatch, mean_weight, open
 from gramshard.trainer.training.setup import base_rates, label_rows
 
 _ROWS, _PADDED_ROWS = 1_024, 64  # batch sizes, the second for a model that pads
+_KEPT_TOKENS = 1_000_000
 # Calibration takes as many rows as give this many logits, within these bounds.
 _LOGITS, _MIN_ROWS, _MAX_ROWS = 2**21, 256, 20_000
 
@@ -55,7 +56,9 @@ class Validation:
         """Return the validation on the dataset's `valid` split, if it has one."""
         if not (split := dataset.manifest.splits.get("valid")):
             return None
-        batches = partial(open_stream, dataset, "valid", seed=0, group=group)
+        stream = partial(open_stream, dataset, "valid", seed=0, group=group)
+        # Opening a stream takes longer than scoring a few rows does.
+        batches = cache(lambda size: list(stream(size))) if split.tokens <= _KEPT_TOKENS else stream
         return cls(model, dataset.manifest, batches, split.rows, group, encoded)
 
     @torch.no_grad()
