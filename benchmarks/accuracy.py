@@ -1,8 +1,9 @@
 """Accuracy, macro F1, calibration and time, beside scikit-learn's TF-IDF with a linear SVM.
 
-python benchmarks/accuracy.py TRAIN TEST [--char-ngrams 2,5] [--no-svm] [--fasttext] [--quantize]
+python benchmarks/accuracy.py TRAIN TEST [--no-svm] [--fasttext] [--quantize] [FLAGS OF RUN]
 
 For multi-label files, micro F1 takes the place of accuracy. The SVM is untuned, as gramshard is.
+With `--task regression`, the figure is the RMSE, and the peer is ridge regression on its features.
 fastText gets the best of its settings on a fifth of the training rows, and then trains on all.
 """
 
@@ -19,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import Ridge
 from sklearn.metrics import f1_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import FeatureUnion
@@ -32,6 +34,7 @@ from gramshard.schemas.settings import ReadSettings
 from gramshard.trainer import evaluate, export
 
 TOKEN = r"[\u3400-\u9fff]|[^\W\u3400-\u9fff]+|[^\w\s]"  # Chinese goes by character
+RIDGE_PENALTIES = (0.3, 1, 3)
 FASTTEXT_CHOICES = [(0.1, 5), (0.5, 5), (0.5, 25), (1, 25)]  # learning rates and epochs
 
 
@@ -52,12 +55,14 @@ def report(name, micro, macro, seconds, more=""):
     print(f"{name}: {micro:.2%}, macro F1 {macro:.2%}, in {seconds:.1f} s{more}", flush=True)
 
 
-def report_ours(args, folder):
+def report_ours(args, flags, folder):
     """Time `gramshard run` as a whole process. Return whether the corpus is multi-label."""
-    flags = ["--char-ngrams", args.char_ngrams] if args.char_ngrams else []
     words = ["run", args.train, "--test", args.test, "-o", folder, "--json", *flags]
     command, started = [sys.executable, "-m", "gramshard.cli", *words], time.monotonic()
     scores = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    if args.task:
+        print(f"gramshard: RMSE {scores['rmse']:.4f}, in {time.monotonic() - started:.1f} s")
+        return False
     micro = scores["micro"]["f1"] if "micro" in scores else scores["accuracy"]
     more = f"; calibration error {scores['calibration_error']:.3f}"
     report("gramshard", micro, scores["macro_f1"], time.monotonic() - started, more)
@@ -68,11 +73,23 @@ def report_ours(args, folder):
     return "micro" in scores
 
 
-def report_svm(train, test, is_multi_label):
-    started = time.monotonic()
+def peer_features():
     words = TfidfVectorizer(token_pattern=TOKEN, ngram_range=(1, 2), sublinear_tf=True)
     letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True, min_df=2)
-    features = FeatureUnion([("words", words), ("letters", letters)])
+    return FeatureUnion([("words", words), ("letters", letters)])
+
+
+def report_ridge(train, test):
+    features = peer_features()
+    known, unknown = features.fit_transform(train[0]), features.transform(test[0])
+    targets, truth = (np.array(split[1], float)[:, 0] for split in (train, test))
+    for alpha in RIDGE_PENALTIES:
+        errors = Ridge(alpha).fit(known, targets).predict(unknown) - truth
+        print(f"ridge, with alpha {alpha}: RMSE {np.sqrt(np.mean(errors**2)):.4f}")
+
+
+def report_svm(train, test, is_multi_label):
+    started, features = time.monotonic(), peer_features()
     columns = MultiLabelBinarizer().fit(train[1] + test[1])
     targets, truth = columns.transform(train[1]), columns.transform(test[1])
     weights = "balanced" if is_multi_label else None
@@ -122,15 +139,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train", type=Path)
     parser.add_argument("test", type=Path)
-    parser.add_argument("--char-ngrams", help="Passed on to gramshard.")
+    parser.add_argument("--task", choices=["regression"])
     parser.add_argument("--no-svm", action="store_true")
     parser.add_argument("--fasttext", action="store_true", help="For single-label files.")
     parser.add_argument("--quantize", action="store_true")
-    args = parser.parse_args()
+    args, flags = parser.parse_known_args()
+    flags += ["--task", args.task] if args.task else []
     with tempfile.TemporaryDirectory() as folder:
-        is_multi_label = report_ours(args, Path(folder))
+        is_multi_label = report_ours(args, flags, Path(folder))
     splits = read(args.train, is_multi_label), read(args.test, is_multi_label)
-    if not args.no_svm:
+    if args.task:
+        report_ridge(*splits)
+    elif not args.no_svm:
         report_svm(*splits, is_multi_label)
     if args.fasttext:
         report_fasttext(*splits)

@@ -24,7 +24,8 @@ def encode_split(
     rows, vectors = dataset.split(split).rows, None
     progress.start(f"Encode {split}", rows, "rows")
     model.eval()
-    for batch in open_stream(dataset, split, _ROWS_PER_RANK * group.size, 0, group):
+    budget = model.spec.settings.max_tokens
+    for batch in open_stream(dataset, split, _ROWS_PER_RANK * group.size, 0, group, budget):
         inputs, targets = model.example(batch, None)
         features = model.features(model.on_device(inputs), targets, encoded=False).cpu()
         if vectors is None:

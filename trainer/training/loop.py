@@ -28,7 +28,7 @@ from gramshard.trainer.training.held_out.finish import finish
 from gramshard.trainer.training.held_out.validation import Validation
 from gramshard.trainer.training.job import TrainJob
 from gramshard.trainer.training.monitor import Monitor
-from gramshard.trainer.training.prefetch import mean_weight, prefetch, training_stream
+from gramshard.trainer.training.prefetch import mean_weight, open_stream, prefetch
 from gramshard.trainer.training.setup import untrained_model
 from gramshard.trainer.training.updates import Updater
 
@@ -44,7 +44,9 @@ def run_rank(job: TrainJob, group: ProcessGroup) -> TrainingSummary:
 def _run(job: TrainJob, group: ProcessGroup, progress: Progress) -> TrainingSummary:
     started, settings, dataset = time.monotonic(), job.settings, Dataset(job.dataset, job.cache_dir)
     assert settings.epochs
-    stream = training_stream(dataset, settings, group)
+    stream = open_stream(
+        dataset, "train", settings.batch_size, settings.seed, group, settings.max_tokens
+    )
     model, remarks = untrained_model(dataset, settings)
     optimizer = model.to(group.device).optimizer()
     checkpointer, restored = open_checkpointer(job, group, model, optimizer)

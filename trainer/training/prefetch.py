@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -10,7 +10,6 @@ from gramshard.runtime.ragged import Array
 from gramshard.runtime.threads import map_ahead
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import Manifest
-from gramshard.schemas.train_settings import TrainSettings
 from gramshard.trainer.data.batch import Batch
 from gramshard.trainer.data.stream import ShardStream
 from gramshard.trainer.distributed.process_group import ProcessGroup
@@ -34,24 +33,16 @@ class PreparedBatch(NamedTuple):
 
 
 def open_stream(
-    dataset: Dataset, split: str, batch_size: int, seed: int, group: ProcessGroup
+    dataset: Dataset,
+    split: str,
+    batch_size: int | None,
+    seed: int,
+    group: ProcessGroup,
+    max_tokens: int | None = None,
 ) -> ShardStream:
-    """Return this rank's stream of a split."""
-    root, cache_dir = dataset.root, dataset.cache_dir
-    return ShardStream(root, split, batch_size, seed, group.rank, group.size, cache_dir)
-
-
-def training_stream(dataset: Dataset, settings: TrainSettings, group: ProcessGroup) -> ShardStream:
-    """Return this rank's stream of the training rows, in batches of the size that was asked for."""
-    size: dict[str, Any] = (
-        {"max_tokens": settings.max_tokens}
-        if settings.max_tokens
-        else {"batch_size": settings.batch_size}
-    )
-    ranks: dict[str, Any] = {"rank": group.rank, "world_size": group.size}
-    return ShardStream(
-        dataset.root, seed=settings.seed, cache_dir=dataset.cache_dir, **size | ranks
-    )
+    """Return this rank's stream of a split. A token budget takes the place of the batch size."""
+    root, cache_dir, rows = dataset.root, dataset.cache_dir, None if max_tokens else batch_size
+    return ShardStream(root, split, rows, seed, group.rank, group.size, cache_dir, max_tokens)
 
 
 def mean_weight(manifest: Manifest) -> float | None:

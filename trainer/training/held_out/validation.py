@@ -56,7 +56,8 @@ class Validation:
         """Return the validation on the dataset's `valid` split, if it has one."""
         if not (split := dataset.manifest.splits.get("valid")):
             return None
-        stream = partial(open_stream, dataset, "valid", seed=0, group=group)
+        budget = model.spec.settings.max_tokens
+        stream = partial(open_stream, dataset, "valid", seed=0, group=group, max_tokens=budget)
         # Opening a stream takes longer than scoring a few rows does.
         batches = cache(lambda size: list(stream(size))) if split.tokens <= _KEPT_TOKENS else stream
         return cls(model, dataset.manifest, batches, split.rows, group, encoded)
