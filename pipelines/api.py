@@ -22,6 +22,7 @@ from gramshard.readers.memory.tables import Table
 from gramshard.runtime.errors import RetryableError
 from gramshard.runtime.messages import counted
 from gramshard.runtime.notebook import html_figures, html_table
+from gramshard.runtime.processes import has_early_pool
 from gramshard.runtime.progress import Progress
 from gramshard.schemas.keywords import implemented_by
 from gramshard.schemas.manifest import Manifest
@@ -150,6 +151,8 @@ def _may_run_here(job: BuildJob) -> bool:
 
     A transform may crash its process. spaCy would import torch, which only a worker can prevent.
     """
+    if has_early_pool(job.blocked_imports):
+        return False
     adds_torch = job.settings.uses_spacy and {"spacy", "torch"}.isdisjoint(sys.modules)
     return not (job.transform or adds_torch)
 

@@ -1,7 +1,9 @@
 """What every task of a build is given."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from gramshard.pipelines.engine.job import Job
 from gramshard.runtime.user_code import UserFunction
@@ -34,9 +36,11 @@ class BuildJob(Job):
     part_chars: int
     shard_bytes: int
 
-    def warm_up(self) -> None:
-        if self.settings.uses_spacy:
-            installed_rules(self.settings.tokenizer)
+    def preloads(self) -> list[Callable[[], object]]:
+        # If it can import torch, spaCy looks for a GPU, which a forked worker then cannot use.
+        if self.settings.uses_spacy and "torch" in self.blocked_imports:
+            return [*super().preloads(), partial(installed_rules, self.settings.tokenizer)]
+        return super().preloads()
 
     def discard_output(self, key: str) -> None:
         root = self.output.root

@@ -95,3 +95,13 @@ class compiled(Generic[P, T]):
 
 def prefetch(array: Array, at: Any) -> None:
     """In a compiled loop, start loading the cache line of this place in the flattened array."""
+
+
+@compiled
+def _nothing() -> None:
+    pass
+
+
+def start_numba() -> None:
+    """Pay the fixed cost of the first loop now, while this process would otherwise be idle."""
+    _nothing()

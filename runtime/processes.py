@@ -4,6 +4,7 @@ The standard library's pool imports the user's script again in each worker, and 
 loky's has a public way to stop workers that are busy.
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -13,7 +14,11 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
+from importlib import import_module
+from multiprocessing import get_context
 from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import recv_handle, send_handle
 from pkgutil import resolve_name
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -42,28 +47,50 @@ def start_process(
 
 
 class ProcessPool:
-    """Worker processes for gramshard's own functions. One thread waits for each running call."""
+    """Worker processes for gramshard's own functions. One thread waits for each running call.
 
-    def __init__(self, workers: int, blocked: Sequence[str] = UNNEEDED) -> None:
-        self._threads = ThreadPoolExecutor(workers, "gramshard-pool")
+    The workers are forked from one new interpreter, so they share the cost of its imports.
+    """
+
+    def __init__(self, blocked: Sequence[str] = UNNEEDED) -> None:
+        self._threads: ThreadPoolExecutor | None = None
         self._idle: SimpleQueue[Connection] = SimpleQueue()
-        self._processes = []
+        self._control, theirs = Pipe()
+        with theirs:
+            argument = " ".join([str(theirs.fileno()), *blocked])
+            self._server = start_process(_fork_workers, argument, pass_fds=[theirs.fileno()])
+        self.is_busy = threading.Event()  # set by the first call, or by `kill`
+
+    def preload(self, load: Callable[[], object]) -> None:
+        """Have `load` called before the fork. It must start no thread, and not use a GPU or S3."""
+        with suppress(ConnectionError):  # the first call will report a dead server
+            self._control.send(load)
+
+    def start(self, workers: int) -> None:
+        self._threads = ThreadPoolExecutor(workers, "gramshard-pool")
+        with suppress(ConnectionError):
+            self._control.send(workers)
         for ours, theirs in (Pipe() for _ in range(workers)):
-            with theirs:
-                descriptor = theirs.fileno()
-                argument = " ".join([str(descriptor), *blocked])
-                self._processes.append(start_process(_serve, argument, pass_fds=[descriptor]))
+            with theirs, suppress(ConnectionError):
+                send_handle(self._control, theirs.fileno(), self._server.pid)
             self._idle.put(ours)
 
     def submit(self, call: Callable[..., T], *arguments: Any) -> Future[T]:
+        assert self._threads
+        self.is_busy.set()
         return self._threads.submit(self._call, call, arguments)
 
     def kill(self) -> None:
         """End the workers and their threads. Any thread may call it, any number of times."""
-        for process in self._processes:
-            process.kill()
-            process.wait()
-        self._threads.shutdown(cancel_futures=True)
+        self.is_busy.set()
+        if self._threads:
+            with suppress(ConnectionError):
+                self._control.send(None)  # the server kills the workers, and waits for them
+        else:
+            self._server.kill()
+        self._server.wait()
+        if self._threads:
+            self._threads.shutdown()  # the calls that are left fail at once
 
     def _call(self, call: Callable[..., T], arguments: Sequence[Any]) -> Any:
         worker = self._idle.get()
@@ -85,11 +112,15 @@ _started_early: list[ProcessPool] = []
 
 
 @contextmanager
-def process_pool(workers: int, blocked: Sequence[str] = UNNEEDED) -> Iterator[ProcessPool]:
+def process_pool(
+    workers: int, blocked: Sequence[str] = UNNEEDED, preloads: Sequence[Callable[[], object]] = ()
+) -> Iterator[ProcessPool]:
     """Yield a pool whose workers are killed when the block ends. They cannot import `blocked`."""
-    is_started = _started_early and (workers, blocked) == (1, UNNEEDED)
-    pool = _started_early.pop() if is_started else ProcessPool(workers, blocked)
+    pool = _started_early.pop() if has_early_pool(blocked) else ProcessPool(blocked)
     try:
+        for load in preloads:
+            pool.preload(load)
+        pool.start(workers)
         yield pool
     except BrokenExecutor as error:
         raise RetryableError(
@@ -101,37 +132,69 @@ def process_pool(workers: int, blocked: Sequence[str] = UNNEEDED) -> Iterator[Pr
 
 
 @contextmanager
-def early_worker(name: str) -> Iterator[None]:
-    """Start the next one-worker pool now, so that it imports `module:name` in the meantime."""
-    _started_early.append(pool := ProcessPool(1))
+def early_pool(*modules: str) -> Iterator[ProcessPool]:
+    """Start the next pool now, so that it imports these modules in the meantime."""
+    _started_early.append(pool := ProcessPool())
     try:
-        pool.submit(resolve_name, name)
-        yield
+        for name in modules:
+            pool.preload(partial(import_module, name))
+        yield pool
     finally:
         _started_early.clear()
         pool.kill()
 
 
+def has_early_pool(blocked: Sequence[str]) -> bool:
+    return bool(_started_early) and blocked == UNNEEDED
+
+
 def _run_child() -> None:
     main, argument, parent = sys.argv[1:]
-    threading.Thread(target=_exit_with, args=(int(parent),), daemon=True).start()
+    _exit_with(int(parent))
     tune_process()
     resolve_name(main)(argument)
 
 
 def _exit_with(parent: int) -> None:
     """End this process soon after its parent ends, even by `kill -9`."""
-    while os.getppid() == parent:
-        time.sleep(0.1)
-    os._exit(1)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
-def _serve(argument: str) -> None:
+def _fork_workers(argument: str) -> None:
+    """Run the preloads, fork as many workers as the pool asks for, and kill them when it ends."""
     descriptor, *blocked = argument.split()
-    parent = Connection(int(descriptor))
+    control, workers = Connection(int(descriptor)), []
     with blocked_imports(*blocked), suppress(EOFError, ConnectionError):
+        gc.disable()  # nearly all that imports create lives on
+        while callable(request := control.recv()):
+            _outcome_of(request, ())  # a call that needs what failed will report it
+        gc.freeze()  # or a collection would copy every shared page
+        gc.enable()
+        for _ in range(request):
+            with Connection(recv_handle(control)) as caller:
+                workers.append(
+                    get_context("fork").Process(target=_serve, args=(caller, os.getpid()))
+                )
+                workers[-1].start()
+        control.recv()
+    for worker in workers:
+        worker.kill()
+    for worker in workers:
+        worker.join()
+    os._exit(0)  # the pool is waiting, and need not wait for the interpreter's clean-up
+
+
+def _serve(caller: Connection, server: int) -> None:
+    _exit_with(server)
+    with suppress(EOFError, ConnectionError):
         while True:
-            parent.send(_outcome_of(*parent.recv()))
+            caller.send(_outcome_of(*caller.recv()))
 
 
 def _outcome_of(call: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, Exception | None]:

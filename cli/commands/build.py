@@ -1,21 +1,20 @@
 """`gramshard build`."""
 
-from contextlib import AbstractContextManager, nullcontext, suppress
+import threading
+from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gramshard.cli import flags
 from gramshard.cli.terminal import note, say_json, suggest
 from gramshard.runtime.messages import counted
+from gramshard.runtime.processes import early_pool
 from gramshard.runtime.signals import sigterm_as_ctrl_c
 from gramshard.schemas.settings import BUILD_GROUPS
 
 if TYPE_CHECKING:
     from gramshard.pipelines import BuildSummary
     from gramshard.storage.paths import AnyPath
-
-_SMALL_BYTES = 2**19
 
 
 @flags.with_flags(*BUILD_GROUPS, common="text label valid test tokenizer workers")
@@ -38,11 +37,20 @@ def build(
 
 
 def build_dataset(
-    train: list[str], output: "AnyPath", recipe: str | None, overwrite: bool, given: dict[str, Any]
+    train: list[str],
+    output: "AnyPath",
+    recipe: str | None,
+    overwrite: bool,
+    given: dict[str, Any],
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> "BuildSummary":
-    """Build a dataset from the given flags, and print its summary."""
+    """Build a dataset from the given flags, and print its summary.
+
+    `meanwhile` is called on a thread, once this process is only waiting for its workers.
+    """
     keywords = flags.keywords_of(given, *BUILD_GROUPS)
-    with sigterm_as_ctrl_c(), _early_worker(train):
+    with sigterm_as_ctrl_c(), early_pool("gramshard.pipelines.api", "numba") as pool:
+        threading.Thread(target=lambda: pool.is_busy.wait() and meanwhile()).start()
         from gramshard import pipelines
         from gramshard.cli.reports.summaries import describe_build
 
@@ -57,13 +65,3 @@ def build_dataset(
     for line in describe_build(output):
         note(f"  {line}")
     return summary
-
-
-def _early_worker(train: list[str]) -> AbstractContextManager[None]:
-    """Start a small build's worker early, since its start-up takes most of the build's time."""
-    with suppress(OSError, ValueError):  # a URL, a glob, or an error that the build will report
-        if sum(Path(name).stat().st_size for name in train) < _SMALL_BYTES:
-            from gramshard.runtime.processes import early_worker
-
-            return early_worker("gramshard.pipelines:build")
-    return nullcontext()

@@ -1,6 +1,7 @@
 """`gramshard train`, and `gramshard run`, which builds first and evaluates after."""
 
 import os
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from gramshard.cli import flags
@@ -61,7 +62,7 @@ def run(
     _check_run(as_path(output), recipe, settings, given)
     if not settings.model_entry.needs_labels:
         given["labels"] = given["labels"] or "none"
-    build_dataset(train, dataset, recipe, overwrite, given)
+    build_dataset(train, dataset, recipe, overwrite, given, meanwhile=_load_trainer)
     _train_model(dataset, model, recipe, overwrite, given)
     if len(Dataset(dataset).manifest.splits) > 1:
         options = _code_of(given) | {"device": given["device"] or "auto"}
@@ -69,6 +70,14 @@ def run(
     else:
         note("No row was held out, so the model is not evaluated. Pass --test or --valid-fraction.")
     _suggest_use("predict", model, "some text", given)
+
+
+def _load_trainer() -> None:
+    with suppress(ImportError):  # training will report it
+        from gramshard.runtime.jit import start_numba
+        from gramshard.trainer.training import api  # noqa: F401
+
+        start_numba()
 
 
 def _code_of(given: dict[str, Any]) -> dict[str, str]:

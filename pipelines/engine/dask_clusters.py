@@ -47,8 +47,8 @@ def spare_lanes(options: Any) -> int:
     return int(chosen.get("npartitions") or _SPARE_PARTITIONS * per_partition)
 
 
-def run_on_dask(job: Job, flags: Sequence[str], scheduler: str | None, threads: int) -> None:
-    """Run the job on `scheduler`, or else on a cluster of `threads` threads in this process."""
+def run_on_dask(job: Job, flags: Sequence[str], scheduler: str | None) -> None:
+    """Run the job on `scheduler`, or else on a cluster in this process, which feeds the pool."""
     import dask
     from apache_beam.options.pipeline_options import PipelineOptions
     from apache_beam.runners.dask.dask_runner import DaskOptions, DaskRunner
@@ -59,7 +59,7 @@ def run_on_dask(job: Job, flags: Sequence[str], scheduler: str | None, threads: 
     chosen = options.view_as(DaskOptions)
     with (
         _quiet_dask(),
-        _cluster(scheduler, threads) as address,
+        _cluster(scheduler) as address,
         _connect(address, chosen.timeout) as client,
     ):
         threads = _check_workers(job, client)
@@ -73,7 +73,7 @@ def run_on_dask(job: Job, flags: Sequence[str], scheduler: str | None, threads: 
 
 
 @contextmanager
-def _cluster(scheduler: str | None, threads: int) -> Iterator[str]:
+def _cluster(scheduler: str | None) -> Iterator[str]:
     """Yield the scheduler's address, after starting a local cluster if none is given.
 
     The cluster that Beam would start serves its dashboard on every network interface.
@@ -84,7 +84,7 @@ def _cluster(scheduler: str | None, threads: int) -> Iterator[str]:
     from distributed import LocalCluster
 
     with LocalCluster(
-        n_workers=threads,
+        n_workers=1,
         threads_per_worker=1,
         processes=False,
         protocol="tcp://",

@@ -4,13 +4,15 @@ import errno
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
+from importlib import import_module
 from typing import Any, BinaryIO, ParamSpec, TypeVar, cast
 
 import pyarrow as pa
 
 from gramshard.pipelines.engine.stages import Workflow
 from gramshard.runtime.errors import RetryableError
+from gramshard.runtime.jit import start_numba
 from gramshard.runtime.processes import UNNEEDED
 from gramshard.storage.files import Struct, atomic_file, checksum
 from gramshard.storage.object_store import storage_errors
@@ -55,8 +57,9 @@ class Job(Struct):
     def data(self) -> AnyPath:
         return self.output.data
 
-    def warm_up(self) -> None:
-        """Import what the tasks will need. A local worker calls it while Beam is starting."""
+    def preloads(self) -> list[Callable[[], object]]:
+        """Return calls that load what the tasks need. A local pool makes them before it forks."""
+        return [partial(import_module, self.workflow.__module__), start_numba]
 
     def discard_output(self, key: str) -> None:
         """Remove what an abandoned job with this key wrote to the output folder."""

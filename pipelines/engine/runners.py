@@ -91,13 +91,12 @@ class Runner:
     def run(self, job: Job, workers: int, progress: Progress) -> None:
         if self.uses_pool:
             with local_workers(job, workers, progress), _quiet_beam():
-                # Beam assigns tasks to threads in advance, so spare threads balance the load.
-                self._execute(job, threads=2 * workers)
+                self._execute(job)
         else:
             with watching_cluster(job, progress), _as_cluster_error(job, self.name):
-                self._execute(job, threads=0)
+                self._execute(job)
 
-    def _execute(self, job: Job, threads: int) -> None:
+    def _execute(self, job: Job) -> None:
         """Run the pipeline. Beam is imported only here, so that pool workers never load it."""
         from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -106,9 +105,9 @@ class Runner:
 
         if self.is_dask:
             with _quiet_beam():
-                dask_clusters.run_on_dask(job, self.options, self.scheduler, threads)
+                dask_clusters.run_on_dask(job, self.options, self.scheduler)
         elif self.uses_pool:
-            embedded = {"direct_running_mode": "in_memory", "direct_num_workers": threads}
+            embedded = {"direct_running_mode": "in_memory", "direct_num_workers": 1}
             options = PipelineOptions(list(self.options), pipeline_type_check=False, **embedded)
             run_pipeline(job, FnApiRunner(), options)
         else:

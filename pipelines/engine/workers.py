@@ -1,8 +1,8 @@
 """Where a job's tasks run: in the caller, in local worker processes, or in a cluster's workers."""
 
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from concurrent.futures import Future, as_completed
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from gramshard.pipelines.engine import tasks
@@ -75,13 +75,17 @@ def recorded_failure(job: Job) -> GramshardError | None:
 
 
 class _PooledWorkers(Workers):
-    """Runs each step in a process pool, while the Beam thread that asked for it waits."""
+    """Runs each step in a process pool.
+
+    Beam hands over a stage's tasks without waiting for them, and the next step waits instead. One
+    Beam thread thus keeps any number of workers busy, and changes stages while they work.
+    """
 
     def __init__(self, job: Job, pool: ProcessPool, progress: Progress) -> None:
         super().__init__(job)
         self._pool, self._progress = pool, progress
         self._sizes: list[float] = []
-        self._lock = threading.Lock()
+        self._running: dict[Future[None], float] = {}  # with each task's size
         self.failure: BaseException | None = None
 
     def open_stage(self, stage: Stage) -> int:
@@ -91,20 +95,25 @@ class _PooledWorkers(Workers):
         return len(self._sizes)
 
     def run_task(self, stage: Stage, task: int) -> None:
-        self._run(tasks.run_task, stage, task)
-        self._progress.advance(self._sizes[task])
+        with suppress(RuntimeError):  # the pool has been killed, as by Ctrl-C
+            future = self._pool.submit(tasks.run_task, self._job, stage, task)
+            self._running[future] = self._sizes[task]
 
     def _run(self, step: Callable[..., T], *arguments: Any) -> T | None:
-        """Run a step in the pool. Once any step has failed, return None, so the pipeline drains.
+        """Wait for the running tasks, and then run a single step in the pool.
 
-        Beam would reword and log an error that was raised into it, while its other threads kept
-        running.
+        Once anything has failed, it returns None, so that the pipeline drains. Beam would reword
+        and log an error that was raised into it.
         """
+        if self.failure:
+            return None
         try:
-            return None if self.failure else self._pool.submit(step, self._job, *arguments).result()
+            for future in as_completed(self._running):
+                future.result()
+                self._progress.advance(self._running.pop(future))
+            return self._pool.submit(step, self._job, *arguments).result()
         except Exception as error:
-            with self._lock:
-                self.failure = self.failure or error
+            self.failure = self.failure or error
             self._pool.kill()
             return None
 
@@ -122,9 +131,7 @@ def run_without_beam(job: Job, progress: Progress, in_this_process: bool) -> Non
     """Run the job's tasks one by one, here or in one worker. They write the same files."""
     with ExitStack() as stack:
         stack.callback(leave_stage)
-        pool = (
-            None if in_this_process else stack.enter_context(process_pool(1, job.blocked_imports))
-        )
+        pool = None if in_this_process else stack.enter_context(_pool_for(job, 1))
 
         def run(step: Callable[..., T], *arguments: Any) -> T:
             return pool.submit(step, job, *arguments).result() if pool else step(job, *arguments)
@@ -141,10 +148,8 @@ def run_without_beam(job: Job, progress: Progress, in_this_process: bool) -> Non
 @contextmanager
 def local_workers(job: Job, count: int, progress: Progress) -> Iterator[None]:
     """Run the job's steps in `count` processes, and re-raise the first error unchanged."""
-    with process_pool(count, job.blocked_imports) as pool:
+    with _pool_for(job, count) as pool:
         workers = _pools[job.work] = _PooledWorkers(job, pool, progress)
-        for _ in range(count):  # they start up while this process imports Beam
-            pool.submit(job.warm_up)
         try:
             yield
         except BaseException as error:  # Beam's threads outlive a Ctrl-C, and must do no more
@@ -153,3 +158,7 @@ def local_workers(job: Job, count: int, progress: Progress) -> Iterator[None]:
         del _pools[job.work]
         if workers.failure:
             raise workers.failure
+
+
+def _pool_for(job: Job, workers: int) -> AbstractContextManager[ProcessPool]:
+    return process_pool(workers, job.blocked_imports, job.preloads())

@@ -1,6 +1,7 @@
 """What every task of a scoring job is given: its inputs, its model, and where its results go."""
 
 import os
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
@@ -82,14 +83,17 @@ class ScoreJob(Job):
     def output_of(self, name: AnyPath | str) -> AnyPath:
         return self.output.root.parent / str(name)
 
-    def warm_up(self) -> None:
-        os.environ.setdefault("OMP_NUM_THREADS", "1")  # for torch, as each core has a worker
-        load_classifier(self)
+    def preloads(self) -> list[Callable[[], object]]:
+        return [_use_one_torch_thread, *super().preloads()]
 
     def tidy_output(self) -> None:
         root = self.output.root.parent
         for path in root.rglob(".*.unfinished") if isinstance(root, Path) else ():
             path.unlink(missing_ok=True)
+
+
+def _use_one_torch_thread() -> None:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # as each core has a worker
 
 
 @cached_for_stage
