@@ -19,23 +19,23 @@ from gramshard.storage.paths import AnyPath, open_arrow
 def read_run(
     root: AnyPath, shard: StoredFile, blocks: list[Block], cache: Path | None
 ) -> list[pa.Buffer]:
-    """Return the bytes of blocks that are adjacent in the file, fetched in one read.
+    """Return the checked bytes of a shard's blocks. A remote shard's are fetched in one read.
 
     The cached copy of a remote shard is a sparse file that fills up as it is read. The checksums
     distinguish a hole from a block, so the copy needs no lock and no crash can corrupt it.
     """
     path = root / shard.path
-    start, size = blocks[0].offset, blocks[-1].offset + blocks[-1].bytes - blocks[0].offset
     if isinstance(path, Path):
         check_size(path, shard)
-        return _checked(path, _read_local(path, start, size), blocks)
+        return _read_local(path, blocks)
     copy = cache and cache / f"{path.name}.{shard.checksum}"
     if copy and copy.exists():
         with suppress(DamagedFileError):  # some block is not cached yet
-            return _checked(copy, _read_local(copy, start, size), blocks)
+            return _read_local(copy, blocks)
+    start, size = blocks[0].offset, blocks[-1].offset + blocks[-1].bytes - blocks[0].offset
     with storage_errors(path):
         run = pa.py_buffer(_open_remote(path, shard, os.getpid()).read_at(size, start))
-    pieces = _checked(path, run, blocks)
+    pieces = [_checked(path, run[x.offset - start :][: x.bytes], x) for x in blocks]
     if copy:
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.touch()
@@ -45,11 +45,18 @@ def read_run(
     return pieces
 
 
-def _read_local(path: Path, start: int, size: int) -> pa.Buffer:
-    run = pa.allocate_buffer(size)  # Arrow reuses its pages
-    with path.open("rb") as source:
-        source.seek(start)
-        return run.slice(0, source.readinto(run))
+def _read_local(path: Path, blocks: list[Block]) -> list[pa.Buffer]:
+    # Each system call hands over the GIL, and a file object would make twice as many.
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        pieces = []
+        for block in blocks:
+            data = pa.allocate_buffer(block.bytes)  # Arrow reuses its pages
+            size = os.preadv(descriptor, [data], block.offset)
+            pieces.append(_checked(path, data.slice(0, size), block))
+        return pieces
+    finally:
+        os.close(descriptor)
 
 
 @lru_cache(maxsize=4_096)  # opening costs a request, and an open file holds no connection
@@ -58,12 +65,9 @@ def _open_remote(path: ObjectPath, shard: StoredFile, _process: int) -> Any:
     return open_arrow(path)
 
 
-def _checked(path: AnyPath, run: pa.Buffer, blocks: list[Block]) -> list[pa.Buffer]:
-    """Split a run into its blocks, and verify each block's checksum."""
-    pieces = [run[block.offset - blocks[0].offset :][: block.bytes] for block in blocks]
-    for data, block in zip(pieces, blocks, strict=True):
-        if xxh3_64_intdigest(data) != block.checksum:
-            raise DamagedFileError(
-                f"{path} is damaged: the block at byte {block.offset:,} fails its checksum."
-            )
-    return pieces
+def _checked(path: AnyPath, data: pa.Buffer, block: Block) -> pa.Buffer:
+    if xxh3_64_intdigest(data) != block.checksum:
+        raise DamagedFileError(
+            f"{path} is damaged: the block at byte {block.offset:,} fails its checksum."
+        )
+    return data

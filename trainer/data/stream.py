@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -150,27 +151,27 @@ class ShardStream(IterableDataset[Batch]):
         sampler = Sampler(self._buckets, self.seed, epoch)
         no_rows = pa.RecordBatch.from_pylist([], self.dataset.schema)  # an empty share's columns
 
-        def load(visit: tuple[int, Array]) -> tuple[LoadedRows, deque[Array]]:
-            """Read this rank's part of a window, and split it into one share for each step."""
+        def load(visit: tuple[int, Array]) -> tuple[LoadedRows, deque[tuple[Array, int]]]:
+            """Read this rank's part of a window. Return each step's share and its global rows."""
+            window, columns = sampler.windows[visit[0]], visit[1].tolist()
             selection = sampler.select(*visit, self.rank, self.world_size)
             blocks = self.dataset.read_blocks(self.split, self._index[selection.blocks])
-            source, chosen = (
-                LoadedRows.from_blocks(list(blocks) or [no_rows]),
-                selection.rows.values,
-            )
-            if (bucket := self._buckets[sampler.windows[visit[0]].bucket]).shares_blocks:
+            source = LoadedRows.from_blocks(list(blocks) or [no_rows])
+            chosen = selection.rows.values
+            if (bucket := self._buckets[window.bucket]).shares_blocks:
                 lengths = source.tokens.lengths
                 is_own = (bucket.shortest <= lengths) & (lengths <= bucket.longest)
                 chosen = np.flatnonzero(is_own)[chosen]
-            return source, deque(np.split(chosen, selection.rows.offsets[1:-1]))
+            shares = [chosen[a:b] for a, b in pairwise(selection.rows.offsets.tolist())]
+            return source, deque(zip(shares, map(window.rows_in, columns), strict=True))
 
         # Read one window ahead for each bucket, as their windows run out at about the same time.
         loaded = map_ahead(load, sampler.visits(steps).items(), 1, depth=len(self._buckets))
-        open_windows: dict[int, tuple[LoadedRows, deque[Array]]] = {}
+        open_windows: dict[int, tuple[LoadedRows, deque[tuple[Array, int]]]] = {}
         if not steps:
             self._position.finish_pass(own)
         for step in steps:
-            window = int(sampler.step_windows[step])
+            window = sampler.step_windows.item(step)
             if window not in open_windows:
                 open_windows[window] = next(loaded)
             source, shares = open_windows[window]
@@ -179,5 +180,4 @@ class ShardStream(IterableDataset[Batch]):
             self._position.next = Position(epoch, step + steps.step)
             if step == steps[-1]:
                 self._position.finish_pass(own)
-            global_rows = sampler.windows[window].rows_in(int(sampler.step_columns[step]))
-            yield Batch(source, shares.popleft(), global_rows, self.state_at(epoch, step + 1))
+            yield Batch(source, *shares.popleft(), self.state_at(epoch, step + 1))
