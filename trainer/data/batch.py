@@ -14,6 +14,7 @@ from torch import Tensor
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.shards.loaded_rows import LoadedRows
+from gramshard.trainer.data.gather import gather, gather_padded
 
 _TENSORS = ("rows", "labels", "weights", "targets", "vectors", "files", "records")
 
@@ -57,9 +58,7 @@ class Batch:
 
     def __reduce__(self) -> tuple[type["Batch"], tuple[Any, ...]]:
         """Pickle only this batch's rows, so that a DataLoader worker sends no whole window."""
-        numbers = self._source.numbers[self._chosen]
-        columns = self._source.columns.take(self._chosen)
-        own = LoadedRows(numbers, self.label_sets, self.tokens, self.bigrams, columns)
+        own = self._source.take(self._chosen)
         return Batch, (own, np.arange(len(self._chosen)), self.global_rows, self.state)
 
     @property
@@ -76,24 +75,25 @@ class Batch:
         Raises `GramshardError` if a row has no label. `label_sets` works for any row.
         """
         labels = self._source.labels
-        if (labels.offsets[self._chosen] == labels.offsets[self._chosen + 1]).any():
+        starts = labels.offsets[self._chosen]
+        if np.count_nonzero(starts == labels.offsets[1:][self._chosen]):
             raise GramshardError("No label applies to a row of this batch. Use batch.label_sets.")
-        return torch.from_numpy(labels.values[labels.offsets[self._chosen]].astype(np.int64))
+        return torch.from_numpy(labels.values[starts].astype(np.int64))
 
     @property
     def label_sets(self) -> Ragged:
         """All the label ids of each row, as flat NumPy `values` with `offsets`."""
-        return self._source.labels.take(self._chosen)
+        return gather(self._source.labels, self._chosen)
 
     @property
     def tokens(self) -> Ragged:
         """Each row's token ids without padding, as flat NumPy `values` with `offsets`."""
-        return self._source.tokens.take(self._chosen)
+        return gather(self._source.tokens, self._chosen)
 
     @property
     def bigrams(self) -> Ragged:
         """Each row's n-gram ids, as flat NumPy `values` with `offsets`."""
-        return self._source.bigrams.take(self._chosen)
+        return gather(self._source.bigrams, self._chosen)
 
     @property
     @_movable
@@ -141,8 +141,8 @@ class Batch:
         """Return the token ids, shaped `[rows, longest]` and padded with 0, and the lengths."""
         if self._placed:
             return self._placed["ids"], self._placed["lengths"]
-        ids, lengths = self._source.tokens.pad(self._chosen)
-        return torch.from_numpy(ids.astype(np.int64)), torch.from_numpy(lengths)
+        ids, lengths = gather_padded(self._source.tokens, self._chosen)
+        return torch.from_numpy(ids), torch.from_numpy(lengths)
 
     def pin_memory(self) -> "Batch":
         """Return a copy whose tensors are pinned. `DataLoader(pin_memory=True)` calls this."""

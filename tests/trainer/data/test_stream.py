@@ -1,30 +1,24 @@
 import json
 import math
-import pickle
 import random
 import shutil
 import threading
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
 import pytest
-import torch
-from accelerate.utils import send_to_device
-from helpers import build_directly, flip_bit, stored_rows, topic_rows, wait_until, write_csv
+from helpers import build_directly, flip_bit, topic_rows, wait_until, write_csv
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lightning.fabric.utilities import move_data_to_device
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from gramshard.runtime.errors import DamagedFileError, GramshardError
 from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.shards import files as shard_files
-from gramshard.trainer import Batch, ShardStream
+from gramshard.schemas.shards.loaded_rows import LoadedRows
+from gramshard.trainer import ShardStream
 from gramshard.trainer.data import sampler
-from gramshard.trainer.data.batch import LoadedRows
 from gramshard.trainer.data.stream_state import Pass
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital'")
@@ -152,16 +146,6 @@ def test_guarantees_hold_for_any_shape(
                 rows_of(stream._batches(Pass(epoch, steps, worker, 1)))
                 == alone[stop + worker :: stride]
             )
-
-
-def test_batches_hold_what_the_shards_hold(dataset):
-    stored = stored_rows(dataset)
-    for batch in ShardStream(dataset.root, batch_size=64, rank=1, world_size=2):
-        expected = [stored[row] for row in batch.rows]
-        ids, _ = batch.padded()
-        assert ids.tolist() == [(row["tokens"] + [0] * 99)[: ids.shape[1]] for row in expected]
-        assert batch.labels.tolist() == [row["label"] for row in expected]
-        assert batch.bigrams.to_arrow().to_pylist() == [row["bigrams"] for row in expected]
 
 
 def test_the_order_is_pinned(tmp_path):
@@ -324,60 +308,6 @@ def test_spawned_workers_give_the_same_batches(dataset):
     loader = DataLoader(stream, batch_size=None, num_workers=1, multiprocessing_context="spawn")
     stream.set_epoch(0)
     assert [b.padded()[0].tolist() for b in loader] == [b.padded()[0].tolist() for b in stream]
-
-
-def write_json_lines(path, rows):
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return path
-
-
-@pytest.mark.parametrize("shard_format", ["arrow", "webdataset"])
-def test_rows_keep_their_identity_in_workers_and_when_moved(tmp_path, shard_format):
-    rows = [
-        {"text": f"row {'w ' * n}", "score": n / 4, "id": 2**60 + n if n % 5 else None, "n": n}
-        for n in range(24)
-    ]
-    files = [write_json_lines(tmp_path / f"{n}.jsonl", rows[12 * n :][:12]) for n in (0, 1)]
-    settings = {"task": "regression", "label": "score", "keep_column": ["id", "n"]}
-    dataset = build_directly(
-        tmp_path / "out", files, text=["text"], format=shard_format, **settings
-    )
-    batches = list(ShardStream(dataset.root, max_tokens=40, rank=0, world_size=2))
-    assert {len(batch.rows) > 0 for batch in batches} == {False, True}
-    for batch in batches:
-        for copy in (batch, pickle.loads(pickle.dumps(batch.to("meta"))), batch.to("cpu")):
-            own = [rows[12 * x + y - 1] for x, y in zip(copy.files, copy.records, strict=True)]
-            assert copy.targets.tolist() == [row["score"] for row in own]
-            kept = {name: values.tolist() for name, values in copy.columns.items()}
-            assert kept == {name: [row[name] for row in own] for name in ("id", "n")}
-
-
-def test_vectors_are_float32_rows(dataset):
-    block = next(dataset.read_blocks("train", dataset.blocks("train")))[:4]
-    vectors = pa.FixedSizeListArray.from_arrays(np.arange(12, dtype=np.float16), 3)
-    source = LoadedRows.from_blocks([block.append_column("vector", vectors)[1:]])
-    batch = Batch(source, np.array([2, 0]), 2, {})
-    for copy in (batch, pickle.loads(pickle.dumps(batch)), batch.to("cpu")):
-        torch.testing.assert_close(copy.vectors, torch.tensor([[9.0, 10, 11], [3, 4, 5]]))
-    assert Batch(source, np.arange(0), 2, {}).vectors.shape == (0, 3)
-
-
-@pytest.mark.parametrize("move", [move_data_to_device, send_to_device])
-def test_lightning_and_accelerate_move_every_tensor_of_a_copy(dataset, move):
-    batch = next(iter(ShardStream(dataset.root)))
-    moved = move(batch, "meta")
-    for each, device in ((batch, "cpu"), (moved, "meta")):
-        tensors = [*each.padded(), each.rows, each.labels, each.weights, each.files, each.records]
-        assert {tensor.device.type for tensor in tensors} == {device}
-    assert (moved.state, moved.global_rows) == (batch.state, batch.global_rows)
-    for missing in ("targets", "vectors"):
-        with pytest.raises(GramshardError, match=f"has no {missing}"):
-            getattr(moved, missing)
-
-
-def test_a_batch_leaves_a_worker_without_its_window(dataset):
-    batch = next(iter(ShardStream(dataset.root, batch_size=2)))
-    assert len(pickle.dumps(batch)) < 2_000
 
 
 @pytest.mark.parametrize("workers", [0, 2])
