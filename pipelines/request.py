@@ -46,6 +46,7 @@ from gramshard.text.tokenizers.base import tokenizer_class
 PIECE_BYTES = 32 * 2**20
 SHARD_BYTES = 64 * 2**20
 _TINY_TEXT_BYTES = 2 * BATCH_CHARS  # two parts, which leave a second worker little to do
+_MOST_PARTS_OF_SMALL_JOB = 32
 _FILES_CHECKED = 32  # for each split; the first stage finds errors in the other files
 # Part of every key. Increase it when the same inputs and settings start to give other bytes.
 _METHOD = "0.1.0"
@@ -183,7 +184,7 @@ def prepare(request: BuildRequest) -> PreparedBuild:
         versions=library_versions(),
         output=Output.of(output, Manifest, key),
         work=work_folder_of(output, (request.work_dir or output.parent).resolve(), key),
-        is_small=parts <= 8,
+        is_small=parts <= _MOST_PARTS_OF_SMALL_JOB,
         is_large=parts > MOST_PARTS_WITHOUT_MERGING,
         part_chars=request.part_chars,
         shard_bytes=request.shard_bytes,

@@ -1,16 +1,18 @@
 """Serializing and reordering Arrow tables."""
 
+import io
+
 import pyarrow as pa
 
 from gramshard.runtime.ragged import Array, Ragged
 
 
 def table_to_bytes(table: pa.Table, codec: pa.Codec | None = None) -> memoryview:
-    sink = pa.BufferOutputStream()
+    sink = io.BytesIO()  # which grows in place, where Arrow's own buffer is copied
     options = pa.ipc.IpcWriteOptions(compression=codec)
     with pa.ipc.new_file(sink, table.schema, options=options) as writer:
         writer.write_table(table.combine_chunks())
-    return memoryview(sink.getvalue())
+    return sink.getbuffer()
 
 
 def table_from_bytes(data: bytes) -> pa.Table:

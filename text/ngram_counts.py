@@ -3,71 +3,98 @@
 import numpy as np
 import pyarrow as pa
 
-from gramshard.runtime.jit import Ints, Longs, OutIntMatrix, compiled
+from gramshard.runtime.jit import Ints, Longs, OutIntMatrix, OutInts, OutLongs, compiled
 from gramshard.runtime.ragged import Array, Ragged
 
 # Rows added to both sides of the contrast. With two even classes, this is add-one smoothing.
 _SMOOTHING = 2.0
-_COLUMNS = ("ngram", "label", "count", "documents")
+_COLUMNS = ["ngram", "label", "count", "documents"]
 
 
-def count_ngrams(ids: Ragged, ngrams: pa.Array, labels: Array, counted: Array) -> pa.RecordBatch:
+def count_ngrams(ids: Ragged, labels: Array, counted: Array) -> pa.RecordBatch:
     """Count the occurrences and documents of each n-gram and label among the `counted` rows.
 
-    `ids` holds positions in `ngrams`.
+    An n-gram is an id or a packed pair of ids, and `ABSENT` is skipped. A counting sort groups the
+    pairs by their left id, so that a small array, and not a hash table, can tell them apart.
     """
     rows = np.flatnonzero(counted)
     rows = rows[np.argsort(labels[rows], kind="stable")]
-    entries = np.empty((len(ids.values) + 1, len(_COLUMNS)), np.int32)
-    latest = np.full((len(ngrams), 2), -1, np.int32)
-    size = _count(ids.values, ids.offsets, rows, labels, latest, entries)
-    columns = dict(zip(_COLUMNS, entries[:size].T.copy(), strict=True))
-    return pa.record_batch(columns | {"ngram": ngrams.take(columns["ngram"])})
+    keys = ids.values.astype(np.int64, copy=False)
+    ends = np.zeros((keys.max(initial=0) >> 32) + 2, np.int32)  # of each group, after `ABSENT`'s
+    grouped = np.empty(len(keys), np.int64)
+    highest = _group_by_left(keys, ids.offsets, rows, ends, grouped)
+    latest = np.full((highest + 1, 2), -1, np.int32)
+    ngrams, entries = np.empty(len(keys) + 1, np.int64), np.empty((3, len(keys) + 1), np.int32)
+    size = _count(grouped, ends, labels, latest, ngrams, *entries)
+    return pa.record_batch([ngrams[:size], *entries[:, :size]], _COLUMNS)
+
+
+@compiled
+def _group_by_left(
+    keys: Longs, offsets: Longs, rows: Longs, ends: OutInts, grouped: OutLongs
+) -> int:
+    """Write each key's row and right id, grouped by left id. Return the highest right id."""
+    highest = size = 0
+    for row in rows:
+        for key in keys[offsets[row] : offsets[row + 1]]:
+            ends[np.uint32((key >> 32) + 1)] += 1
+            highest = max(highest, np.int32(key))
+    for group in range(len(ends)):
+        ends[group], size = size, size + ends[group]
+    for row in rows:
+        for key in keys[offsets[row] : offsets[row + 1]]:
+            own = np.uint32((key >> 32) + 1)
+            grouped[np.uint32(ends[own])] = row << 32 | key & 0xFFFFFFFF
+            ends[own] += 1
+    return highest
 
 
 @compiled
 def _count(
-    ids: Ints,
-    offsets: Longs,
-    rows: Longs,
-    labels: Ints,
+    grouped: Longs,
+    ends: Ints,
+    row_labels: Ints,
     latest: OutIntMatrix,
-    entries: OutIntMatrix,
+    ngrams: OutLongs,
+    labels: OutInts,
+    counts: OutInts,
+    documents: OutInts,
 ) -> int:
-    """Fill `entries` with the counts of each n-gram and label, and return how many there are.
+    """Write an entry for each n-gram and label, and return how many there are.
 
-    `rows` must be sorted by label. `latest` holds each n-gram's newest entry and newest row.
+    Each group must be sorted by label. `latest` holds each right id's newest entry and newest row.
     """
-    size = label_start = 0
-    for at, row in enumerate(rows):
-        if at and labels[row] != labels[rows[at - 1]]:
-            label_start = size
-        for ngram in ids[offsets[row] : offsets[row + 1]]:
-            own = latest[np.uint32(ngram)]
-            entries[size, 0], entries[size, 1] = ngram, labels[row]  # kept only if it is new
-            entries[size, 2] = entries[size, 3] = 0
-            is_new = own[0] < label_start
-            entry = size if is_new else own[0]
-            size += is_new
-            entries[np.uint32(entry), 2] += 1
-            entries[np.uint32(entry), 3] += own[1] != row
-            own[0], own[1] = entry, row
-    return size
+    size = np.uint64(0)
+    for left in range(len(ends) - 1):
+        first, previous = size, -1  # the first entry of this group and label
+        for packed in grouped[ends[left] : ends[left + 1]]:
+            row, right = packed >> 32, np.uint32(packed)
+            label = row_labels[np.uint32(row)]
+            first, previous = first if label == previous else size, label
+            ngrams[size], labels[size] = left << 32 | right, label  # kept only if it is new
+            counts[size] = documents[size] = 0
+            is_new = latest[right, 0] < np.int64(first)
+            entry = size if is_new else np.uint64(latest[right, 0])
+            size += np.uint64(is_new)
+            counts[entry] += 1
+            documents[entry] += is_new | (latest[right, 1] != row)
+            latest[right, 0], latest[right, 1] = entry, row
+    return int(size)
 
 
 def count_multi_label(
-    ids: Ragged, ngrams: pa.Array, labels: Ragged, counted: Array, label_count: int
+    ids: Ragged, labels: Ragged, counted: Array, label_count: int
 ) -> pa.RecordBatch:
     """Count n-grams in multi-label rows, where summing over labels would count a row twice.
 
     Rows without a label count under the extra label `label_count`. The true totals go under
     `label_count + 1`, and the entries of all other labels carry only document counts.
     """
-    totals = count_ngrams(ids, ngrams, np.full(len(ids), label_count + 1, np.int32), counted)
+    totals = count_ngrams(ids, np.full(len(ids), label_count + 1, np.int32), counted)
     empty = np.flatnonzero(labels.lengths == 0)
     rows = np.append(labels.value_rows(), empty)
     values = np.append(labels.values, [label_count] * len(empty))
-    by_label = count_ngrams(ids.take(rows), ngrams, values, counted[rows])
+    by_label = count_ngrams(ids.take(rows), values, counted[rows])
     uncounted = pa.array(np.zeros(len(by_label), np.int32))
     return pa.concat_batches([totals, by_label.set_column(2, "count", uncounted)])
 

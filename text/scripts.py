@@ -5,10 +5,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramshard.runtime.ragged import Array
+from gramshard.text.kernels.spans import Spans
 
 _SCRIPTS = "Han Hiragana Katakana Bopomofo Yi Thai Lao Khmer Myanmar Tibetan Javanese Balinese"
 _LETTERS = "".join(rf"\p{{{script}}}" for script in _SCRIPTS.split())
 _WIDE_PUNCTUATION = r"\x{3001}-\x{303f}\x{ff01}-\x{ff0f}\x{ff1a}-\x{ff20}"
+_LOWEST_LEAD = 0xCB  # the first UTF-8 byte of U+02EA, a tone mark of Bopomofo
 LONE_CHARACTERS = f"[{_LETTERS}{_WIDE_PUNCTUATION}]"
 
 
@@ -21,5 +23,9 @@ def count_unspaced(texts: pa.StringArray) -> int:
 
 
 def may_hold_unspaced(texts: pa.StringArray) -> Array:
-    """Return a mask of the texts that are not pure ASCII."""
-    return ~np.asarray(pc.string_is_ascii(texts))
+    """Return a mask of the texts that may hold such a letter. ASCII and Latin-1 cannot."""
+    data, starts, ends = Spans.of(texts)
+    found, is_filled = np.zeros(len(texts), bool), ends > starts
+    if is_filled.any():
+        found[is_filled] = np.maximum.reduceat(data[: ends[-1]], starts[is_filled]) >= _LOWEST_LEAD
+    return found

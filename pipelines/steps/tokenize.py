@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 from pydantic import BaseModel
 
 from gramshard.pipelines.engine.job import cached_for_stage
@@ -26,6 +25,8 @@ from gramshard.schemas.settings import SPLITS
 from gramshard.schemas.shards.files import extra_fields, value_bytes
 from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.storage.files import Struct
+from gramshard.text.kernels.spans import Spans
+from gramshard.text.kernels.string_table import stable_hashes
 from gramshard.text.ngram_counts import count_multi_label, count_ngrams
 from gramshard.text.subwords import alphabet_of
 from gramshard.text.tokenizers.base import Tokenizer, TokenRows, load_tokenizer
@@ -86,11 +87,12 @@ def _tokenize_part(job: BuildJob, part: int) -> None:
     _save_tokens(job, part, tokens, metadata)
     splits = _count_rows(job, tokens, metadata, dropped)
     if not job.has_vocabulary:
-        counted = count_training_rows(job, tokens.ids, tokens.dictionary, metadata)
+        counted = count_training_rows(job, tokens.ids, metadata)
+        positions = counted["ngram"].to_numpy()
+        counted = counted.set_column(0, "ngram", tokens.dictionary.take(positions))
         splits["train"].alphabet = alphabet_of(counted["ngram"])
-        hashes = map(xxhash.xxh3_64_intdigest, counted["ngram"].cast(pa.binary()).to_pylist())
-        ranges = np.fromiter(hashes, np.uint64) % load_plan(job).ranges
-        count_shuffle("token").scatter(job, part, counted, ranges)
+        ranges = stable_hashes(Spans.of(tokens.dictionary)) % load_plan(job).ranges
+        count_shuffle("token").scatter(job, part, counted, ranges[positions])
     if load_plan(job).has_folds:
         is_train = metadata["split"].to_numpy() == TRAIN
         job.save_batch(folds_file(part), metadata.select(["fold"]).filter(is_train))
@@ -107,16 +109,14 @@ def job_tokenizer(job: BuildJob) -> Tokenizer:
     return load_tokenizer(job.settings.text_settings, load_rules(job))
 
 
-def count_training_rows(
-    job: BuildJob, ids: Ragged, ngrams: pa.Array, metadata: pa.RecordBatch
-) -> pa.RecordBatch:
-    """Count the n-grams of a part's training rows by label. `ids` are positions in `ngrams`."""
+def count_training_rows(job: BuildJob, ids: Ragged, metadata: pa.RecordBatch) -> pa.RecordBatch:
+    """Count the n-grams of a part's training rows by label."""
     is_train = metadata["split"].to_numpy() == TRAIN
     if job.settings.labels == "several":
         labels, count = Ragged.from_arrow(metadata["labels"]), len(load_plan(job).labels.names)
-        return count_multi_label(ids, ngrams, labels, is_train, count)
+        return count_multi_label(ids, labels, is_train, count)
     # A regression row counts as one without a label, whose number follows those of the labels.
-    return count_ngrams(ids, ngrams, metadata["label"].fill_null(0).to_numpy(), is_train)
+    return count_ngrams(ids, metadata["label"].fill_null(0).to_numpy(), is_train)
 
 
 def load_tokens(job: BuildJob, part: int) -> tuple[TokenRows, pa.RecordBatch]:

@@ -15,6 +15,7 @@ from gramshard.storage.paths import AnyPath
 
 _NOTHING = "(?!)"
 _OPENING = re.compile(r'[\t\n] *+"')
+_CELL_QUOTE = re.compile(r'"(?<![^\t\n]")')  # `re` is quick to find a leading literal
 _VOTING_RECORDS = 200
 
 
@@ -175,7 +176,7 @@ class RecordSplitter:
 
 
 def _opens_a_quote(text: str) -> bool:
-    return text.startswith('"') or '\t"' in text or '\n"' in text
+    return bool(_CELL_QUOTE.search(text))
 
 
 def _is_several_rows(source: str) -> bool:

@@ -1,5 +1,6 @@
 """Shards: Arrow IPC or tar files, made of blocks that can be read and checked alone."""
 
+import io
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from gramshard.runtime.ragged import Array
 from gramshard.schemas.settings import BuildSettings
 from gramshard.schemas.shards import tar_rows
 from gramshard.schemas.tables import take_rows
-from gramshard.storage.files import StoredFile, store
+from gramshard.storage.files import StoredFile, store_pieces
 from gramshard.storage.paths import AnyPath
 
 ROW_SCHEMA = pa.schema(
@@ -98,16 +99,19 @@ def write_shard(
     rows = take_rows(rows, order)
     # Concatenating trims each buffer, whose spare bytes would otherwise be written as padding.
     batches = (pa.concat_batches([rows[start:stop]]) for start, stop in bounds)
-    sink = pa.BufferOutputStream()
-    is_arrow = shard_format == "arrow"
-    writing = _write_arrow(sink, batches, rows.schema) if is_arrow else _write_tar(sink, batches)
-    spans = list(writing)
-    data = memoryview(sink.getvalue())
-    blocks = [
-        Block(0, end - size, size, stop - start, xxh3_64_intdigest(data[end - size : end]))
-        for (end, size), (start, stop) in zip(spans, bounds, strict=True)
-    ]
-    return store(folder, f"{stem}.{'arrow' if is_arrow else 'tar'}", data), blocks
+    is_arrow, blocks = shard_format == "arrow", list[Block]()
+
+    def pieces() -> Iterator[bytes]:
+        end = 0
+        encoded = _as_arrow(batches, rows.schema) if is_arrow else _as_tar(batches)
+        for (piece, size), (start, stop) in zip(encoded, [*bounds, (0, 0)], strict=True):
+            end += len(piece)
+            if size:
+                digest = xxh3_64_intdigest(memoryview(piece)[-size:])
+                blocks.append(Block(0, end - size, size, stop - start, digest))
+            yield piece
+
+    return store_pieces(folder, f"{stem}.{'arrow' if is_arrow else 'tar'}", pieces()), blocks
 
 
 def decode_block(data: pa.Buffer, shard_format: str, schema: pa.Schema) -> pa.RecordBatch:
@@ -116,21 +120,21 @@ def decode_block(data: pa.Buffer, shard_format: str, schema: pa.Schema) -> pa.Re
     return tar_rows.decode_rows(data.to_pybytes(), schema)
 
 
-def _write_arrow(
-    sink: pa.NativeFile, batches: Iterable[pa.RecordBatch], schema: pa.Schema
-) -> Iterator[tuple[int, int]]:
-    """Write the batches, and yield the end offset and the size of each."""
+def _as_arrow(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[tuple[bytes, int]]:
+    """Yield the file's bytes up to the end of each block, with that block's size, and the rest."""
+    sink = io.BytesIO()
     with pa.ipc.new_file(sink, schema) as writer:
         for batch in batches:
             writer.write_batch(batch)
-            yield sink.tell(), pa.ipc.get_record_batch_size(batch)
+            yield sink.getvalue(), pa.ipc.get_record_batch_size(batch)
+            sink.seek(sink.truncate(0))
+    yield sink.getvalue(), 0
 
 
-def _write_tar(sink: pa.NativeFile, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, int]]:
-    for batch in batches:
-        size = sink.write(tar_rows.encode_rows(batch))
-        yield sink.tell(), size
-    sink.write(tar_rows.END_OF_ARCHIVE)
+def _as_tar(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[bytes, int]]:
+    for block in map(tar_rows.encode_rows, batches):
+        yield block, len(block)
+    yield tar_rows.END_OF_ARCHIVE, 0
 
 
 def _block_starts(rows: pa.RecordBatch, order: Array) -> Array:

@@ -8,13 +8,14 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psutil
 import pytest
 from helpers import wait_until
 
 from gramshard.runtime.errors import RetryableError
-from gramshard.runtime.processes import early_worker, process_pool
+from gramshard.runtime.processes import early_pool, process_pool
 
 CTRL_C_AT_THE_START = """
 import psutil, signal
@@ -30,13 +31,13 @@ with process_pool(2) as pool:
 def held():
     """Other tests' threads come and go, so only the pool's count."""
     threads = {x.native_id for x in threading.enumerate() if x.name.startswith("gramshard-pool")}
-    children = (x for x in psutil.Process().children() if "_run_child" in " ".join(x.cmdline()))
+    family = psutil.Process().children(recursive=True)
+    children = (x for x in family if "_run_child" in " ".join(x.cmdline()))
     return threads | {child.pid for child in children}
 
 
 def fill_the_pipe(pool):
-    (worker,) = pool._processes
-    worker.send_signal(signal.SIGSTOP)
+    os.kill(pool.submit(os.getpid).result(), signal.SIGSTOP)
     unread = pool.submit(len, bytes(2**22))
     pool.submit(time.sleep, 60)
     wait_until(unread.running)
@@ -54,11 +55,25 @@ def test_a_pool_takes_its_threads_and_processes_with_it(use):
     assert held() <= before
 
 
-def test_an_early_worker_may_go_unused():
+def test_an_early_pool_may_go_unused():
     before = held()
-    with early_worker("json"):
+    with early_pool("json"):
         assert held() - before
     assert held() <= before
+
+
+def test_workers_share_what_was_preloaded_and_a_failed_preload_stops_nothing():
+    preloads = [partial(json.loads, "{"), partial(os.chdir, "/")]
+    with early_pool("colorsys", "no_such_module"), process_pool(2, preloads=preloads) as pool:
+        state = "__import__('os').getcwd(), 'colorsys' in __import__('sys').modules"
+        assert [pool.submit(eval, state, {}).result() for _ in range(2)] == [("/", True)] * 2
+        assert len({pool.submit(os.getpid).result() for _ in range(2)}) == 2
+
+
+def test_no_worker_outlives_the_process_that_forked_it():
+    with pytest.raises(RetryableError, match="worker process died"), process_pool(2) as pool:
+        os.kill(pool.submit(os.getppid).result(), signal.SIGKILL)
+        pool.submit(time.sleep, 60).result()
 
 
 def test_many_threads_may_kill_a_pool_at_once():

@@ -4,12 +4,14 @@ import secrets
 
 import numpy as np
 
+from gramshard.runtime.hashing import splitmix64
 from gramshard.runtime.jit import Bytes, Ints, OutInts, OutLongs, compiled, prefetch
 from gramshard.runtime.ragged import Array, GrowingArray
 from gramshard.text.kernels.key_table import KeyTable
 from gramshard.text.kernels.spans import Spans
 
 _SEED = secrets.randbits(62)  # so that no input collides every time
+_STABLE_SEED = 0x2545F4914F6CDD1D
 _HASH_MASK = 2**62 - 1
 _WORD_BYTES = 8
 _AHEAD = 8
@@ -36,21 +38,16 @@ class StringTable:
 
     def add(self, strings: Spans) -> Array:
         """Return the number of each string. New strings get the next free numbers."""
-        return self._numbers(strings, *self._keys_of(strings), adding=True)
+        return self._numbers(strings, *_keys_of(strings, self._seed), adding=True)
 
     def find(self, strings: Spans) -> Array:
         """Return the number of each string, or `ABSENT`. It is thread-safe while no thread adds."""
-        return self._numbers(strings, *self._keys_of(strings), adding=False)
+        return self._numbers(strings, *_keys_of(strings, self._seed), adding=False)
 
     def spans(self, start: int = 0, stop: int | None = None) -> Spans:
         """Return the strings numbered from `start` up to `stop`."""
         offsets = self._offsets.values
         return Spans(self._data.values, offsets[:-1][start:stop], offsets[1:][start:stop])
-
-    def _keys_of(self, strings: Spans) -> tuple[Array, Array]:
-        """Return each string's key, and the positions of the long strings, which are hashed."""
-        keys, long = np.empty(len(strings.starts), np.int64), np.empty_like(strings.starts)
-        return keys, long[: _make_keys(*strings, self._seed, _HASH_MASK, keys, long)]
 
     def _numbers(self, strings: Spans, keys: Array, long: Array, adding: bool) -> Array:
         known = len(self)
@@ -78,6 +75,17 @@ def distinct_strings(strings: Spans) -> tuple[Spans, Array]:
     table = StringTable(min(len(strings.starts), _USUAL_DISTINCT))
     numbers = table.add(strings)
     return table.spans(), numbers
+
+
+def stable_hashes(strings: Spans) -> Array:
+    """Return a 64-bit hash of each string, which is the same in every process."""
+    return splitmix64(_keys_of(strings, _STABLE_SEED)[0])
+
+
+def _keys_of(strings: Spans, seed: int) -> tuple[Array, Array]:
+    """Return each string's key, and the positions of the long strings, which are hashed."""
+    keys, long = np.empty(len(strings.starts), np.int64), np.empty_like(strings.starts)
+    return keys, long[: _make_keys(*strings, seed, _HASH_MASK, keys, long)]
 
 
 @compiled

@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
 
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.vocabulary import Vocabulary
@@ -35,9 +34,9 @@ class FeatureCounts(NamedTuple):
         """Count the ids of these rows, as the build counts its n-grams."""
         rows, size, every = len(ids), vocabulary.size, np.ones(len(ids), bool)
         if (labels.lengths == 1).all():
-            counts = count_ngrams(ids, pa.array(np.arange(size)), labels.values, every)
+            counts = count_ngrams(ids, labels.values, every)
         else:
-            counts = count_multi_label(ids, pa.array(np.arange(size)), labels, every, outputs)
+            counts = count_multi_label(ids, labels, every, outputs)
         ngram, label, in_label = (counts[x].to_numpy() for x in ("ngram", "label", "documents"))
         is_total = label > outputs
         summed = is_total if is_total.any() else slice(None)

@@ -30,7 +30,6 @@ from gramshard.runtime.hashing import splitmix64
 from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.tables import table_to_bytes
 from gramshard.text.encoding import Encoder
-from gramshard.text.kernels.key_table import ABSENT, number_distinct
 
 
 def build_vocabulary(job: BuildJob) -> Iterator[Stage | Step]:
@@ -53,9 +52,7 @@ def _count_part(kind: str, job: BuildJob, part: int) -> None:
     length, packed = rank.KINDS.index(kind) + 1, Ragged.empty(len(rows), np.int64)
     if (rows["split"].to_numpy() == TRAIN).any():
         packed = _encoder(job, length - 1).candidates(tokens, length)
-    distinct, positions = number_distinct(packed.values)
-    counted = count_training_rows(job, packed.with_values(positions), pa.array(distinct), rows)
-    counted = counted.filter(counted["ngram"].to_numpy() != ABSENT)
+    counted = count_training_rows(job, packed, rows)
     ranges = splitmix64(counted["ngram"].to_numpy()) % load_plan(job).ranges
     count_shuffle(kind).scatter(job, part, counted, ranges)
 
