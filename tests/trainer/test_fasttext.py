@@ -145,7 +145,7 @@ def test_an_id_outside_the_vocabulary_reaches_no_compiled_loop(dataset, wrong):
             new_model(dataset).prepare(*rows)
 
 
-@pytest.mark.parametrize(("labels", "dim"), [(3, 16), (100, 100), (400, 400), (5_000, 128)])
+@pytest.mark.parametrize(("labels", "dim"), [(2, 2), (3, 4), (100, 112), (400, 400), (5_000, 128)])
 def test_the_dimension_follows_the_labels_while_that_is_affordable(dataset, labels, dim):
     names = [str(label) for label in range(labels)]
     train = dataset.split("train").model_copy(update={"label_counts": dict.fromkeys(names, 9)})

@@ -40,6 +40,9 @@ class Head(nn.Module):
         """Give each output a direction of unit length, as far from the others as possible."""
         raise NotImplementedError
 
+    def start_step(self, seed: int, step: int) -> None:
+        """Make any random choices for this training step. They are the same on every rank."""
+
     def targets(self, labels: Ragged) -> tuple[Tensor, ...]:
         """Return the targets for rows with these label ids."""
         is_known = (labels.values >= 0) & (labels.values < self.labels)

@@ -20,6 +20,7 @@ from gramshard.schemas.train_settings import TrainSettings
 from gramshard.trainer.data.batch import Batch
 from gramshard.trainer.layers.damping import Averaging, Damping
 from gramshard.trainer.layers.heads import Softmax
+from gramshard.trainer.layers.sampled_softmax import SampledSoftmax
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding, TensorBags
 from gramshard.trainer.models.base import FusedStep, Model, Spec, Tensors
 from gramshard.trainer.models.fasttext_defaults import default_settings
@@ -66,15 +67,21 @@ class FastText(Model):
         self.vector_width = width = (spec.config or {}).get("vector_width", 0)
         self.register_buffer("vector_moments", torch.zeros(2, width) if width else None)
         self.table = SparseEmbedding(spec.vocabulary.size + width, spec.settings.dim)
-        self.head = spec.head(spec.settings.dim)
+        is_sampled, dim = spec.settings.loss == "sampled", spec.settings.dim
+        self.head = SampledSoftmax(dim, spec.labels) if is_sampled else spec.head(dim)
         # The training rows' bags by row number, if they are few enough to keep.
         self._training_bags: Callable[[], Bags] | None = None
-        has_full_rank = spec.labels <= spec.settings.dim
-        if self._is_sgd and has_full_rank and (spec.settings.margin or self._is_regression):
-            # The table alone can express any linear model, and these losses would grow the head.
-            self.head.requires_grad_(False)
+        # The table alone can express any linear model, and these losses would grow the head.
+        grows = not is_sampled and bool(spec.settings.margin or self._is_regression)
+        self._has_frozen_head = self._is_sgd and spec.labels <= dim and grows
+        self.head.requires_grad_(not self._has_frozen_head)
 
     def initialize(self, dataset: Dataset) -> list[str]:
+        self._initialize_from(dataset)
+        remark = f"the loss was a sampled softmax over the {self.spec.labels:,} labels"
+        return [remark] if isinstance(self.head, SampledSoftmax) else []
+
+    def _initialize_from(self, dataset: Dataset) -> None:
         vocabulary, train = self.spec.vocabulary, dataset.split("train")
         counts = FeatureCounts.stored_in(vocabulary, train.rows)
         if self._is_regression:  # the build has no classes to contrast
@@ -82,14 +89,13 @@ class FastText(Model):
         is_counted = len(counts.documents) == vocabulary.size
         if is_counted and not self.vector_width and train.tokens > _CACHED_TOKENS:
             self._reset(counts)
-            return []
+            return
         blocks = dataset.blocks("train")[:: max(train.tokens // _SAMPLED_TOKENS, 1)]
         rows = LoadedRows.from_blocks(list(dataset.read_blocks("train", blocks)))
         self._measure_vectors(rows)
         self._reset(counts if is_counted else counts.extended(self._count_features(rows)))
         if len(rows.numbers) == train.rows:
             self._keep_bags(rows.take(np.argsort(rows.numbers)))
-        return []
 
     def initialize_on(self, rows: LoadedRows) -> None:
         """Prepare to train on these rows, numbered from 0, and ignore the dataset's statistics."""
@@ -139,7 +145,9 @@ class FastText(Model):
                 counts.documents, self.vector_width, bool(spec.vocabulary.subwords)
             )
         torch.default_generator.manual_seed(spec.settings.seed)
-        if spec.settings.feature_weights is not False or not isinstance(self.head, Softmax):
+        if self._has_frozen_head:
+            nn.init.eye_(self.head.get_parameter("weight"))  # the fused step then needs no product
+        elif spec.settings.feature_weights is not False or not isinstance(self.head, Softmax):
             self.head.spread()
         else:
             nn.init.xavier_uniform_(self.head.weight)

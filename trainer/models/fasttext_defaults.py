@@ -1,6 +1,7 @@
 """The fastText model's default settings. All were tuned on held-out rows: see docs/models.md."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from gramshard.schemas.manifest import Manifest
@@ -10,28 +11,52 @@ _BATCH_SIZE, _ENCODER_BATCH_SIZE = 256, 64  # all rows of a batch step on a sent
 _EPOCHS, _SMALL_CORPUS_EPOCHS, _SMALL_CORPUS_ROWS = 5, 15, 3_000
 _ADAM_LR, _REGRESSION_LR = 0.02, 0.3
 _TABLE_FLOATS, _HEAD_FLOATS = 2**26, 2**18  # `dim` exceeds 128 only within these sizes
-_MOST_FULL_RANK_LABELS = 1_024
+_MOST_FULL_RANK_LABELS = 1_024  # with more, the softmax is sampled
 _REFIT_TOKENS, _REFIT_PROBABILITIES = 5_000_000, 2**22
 _CHEAP_EPOCH = 20_000_000  # tokens times `dim`
+_MARGIN, _MULTI_LABEL_MARGIN, _ENCODER_MARGIN = 2.0, 3.0, 4.0
+_CACHE_LINE = 16  # floats in a cache line
 
 
 def default_settings(settings: TrainSettings, manifest: Manifest) -> dict[str, Any]:
-    labels, train = max(len(manifest.trained_labels), 1), manifest.splits["train"]
+    labels, defaults = _outputs(manifest), _model_defaults(settings, manifest)
+    is_sgd = defaults["optimizer"] in (None, "sgd")
+    if is_sgd and defaults["loss"] == "softmax" and labels <= defaults["dim"]:
+        # SGD keeps the embeddings within the span of the labels' directions, so any `dim` from
+        # `labels` up gives the same model. The quickest is one that does not straddle cache lines.
+        unit = min(2 ** (labels - 1).bit_length(), _CACHE_LINE)
+        defaults["dim"] = math.ceil(labels / unit) * unit
+    return defaults
+
+
+def as_released(given: TrainSettings, manifest: Manifest) -> TrainSettings:
+    """Return the given settings, with the loss and the `dim` that releases up to 0.5.0 chose."""
+    given = replace(given, loss=given.loss or "softmax")
+    return replace(given, dim=given.dim or _model_defaults(given, manifest)["dim"])
+
+
+def _model_defaults(settings: TrainSettings, manifest: Manifest) -> dict[str, Any]:
+    """Return the defaults, with `dim` not yet rounded for speed."""
+    labels, train = _outputs(manifest), manifest.splits["train"]
     # A plain mean's gradients are too small for SGD at these learning rates. None means SGD.
     optimizer = settings.optimizer or ("adam" if settings.feature_weights is False else None)
+    is_sgd = optimizer in (None, "sgd")
+    has_many_classes = manifest.settings.labels == "one" and labels > _MOST_FULL_RANK_LABELS
+    loss = settings.loss or ("sampled" if is_sgd and has_many_classes else "softmax")
     affordable = min(_TABLE_FLOATS // manifest.vocab.size, _HEAD_FLOATS // labels) // 16 * 16
-    widest = max(affordable, 128) if settings.loss == "softmax" else 128
+    widest = max(affordable, 128) if loss == "softmax" else 128
     defaults = {
         "epochs": _SMALL_CORPUS_EPOCHS if train.rows < _SMALL_CORPUS_ROWS else _EPOCHS,
         "batch_size": _ENCODER_BATCH_SIZE if manifest.encoder else _BATCH_SIZE,
         "optimizer": optimizer,
-        "lr": _sgd_lr(labels) if optimizer in (None, "sgd") else _ADAM_LR,
+        "loss": loss,
+        "lr": _sgd_lr(labels) if is_sgd else _ADAM_LR,
         "dim": min(max(labels, 16), widest),
         **dict.fromkeys(("feature_weights", "margin", "refit")),
     }
-    if manifest.settings.is_regression and optimizer in (None, "sgd"):
+    if manifest.settings.is_regression and is_sgd:
         defaults |= {"epochs": _EPOCHS, "lr": _REGRESSION_LR}
-    if not (manifest.folds and optimizer in (None, "sgd") and settings.loss == "softmax"):
+    if not (manifest.folds and is_sgd and loss != "hierarchical"):
         return defaults
     valid_rows = manifest.splits["valid"].rows if "valid" in manifest.splits else 0
     is_cheap = train.tokens <= _REFIT_TOKENS and valid_rows * labels <= _REFIT_PROBABILITIES
@@ -48,15 +73,21 @@ def _with_margin(manifest: Manifest, labels: int, dim: Any) -> dict[str, Any]:
     if labels <= min(_TABLE_FLOATS // manifest.vocab.size, _MOST_FULL_RANK_LABELS):
         dim = max(dim, labels)
     return {
-        "margin": 4.0
-        if manifest.encoder
-        else 3.0
-        if manifest.settings.labels == "several"
-        else 2.0,
+        "margin": _margin(manifest),
         "epochs": 8 if train.tokens * dim <= _CHEAP_EPOCH else _EPOCHS,
         "lr": min(round(1.5 * _sgd_lr(labels), 2), 4.0),
         "dim": dim,
     }
+
+
+def _margin(manifest: Manifest) -> float:
+    if manifest.encoder:
+        return _ENCODER_MARGIN
+    return _MULTI_LABEL_MARGIN if manifest.settings.labels == "several" else _MARGIN
+
+
+def _outputs(manifest: Manifest) -> int:
+    return max(len(manifest.trained_labels), 1)
 
 
 def _sgd_lr(labels: int) -> float:

@@ -1,23 +1,38 @@
 """fastText's SGD, whose learning rate applies to each row and not to the batch's mean."""
 
+from typing import Any, NamedTuple
+
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gramshard.trainer.layers.heads import Head
+from gramshard.trainer.layers.sampled_softmax import SampledSoftmax
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
 from gramshard.trainer.optim.optimizers import Optimizer, merged_gradient
 
-_HEAD_LR_SCALE = 0.002
-_MAX_HEAD_STEP = 0.05
 
-
-def head_lr(lr: float, gradient_norm: float) -> float:
-    """Return the head's learning rate: `lr` scaled down, and capped so that no step is too long.
+class Pace(NamedTuple):
+    """How fast a head learns: at a share of the table's rate, and by steps of a limited length.
 
     Every row of a batch updates the head, but only a few update any one embedding. At the full
     learning rate, the head and the table would amplify each other until the loss overflowed.
     """
-    return _HEAD_LR_SCALE * lr / max(1, _HEAD_LR_SCALE * lr * gradient_norm / _MAX_HEAD_STEP)
+
+    share: float
+    longest_step: float
+
+    def lr(self, lr: float, gradient_norm: Any) -> Any:
+        """Return the head's learning rate for a norm, or for each of an array of them."""
+        return self.share * lr / np.maximum(1, self.share * lr * gradient_norm / self.longest_step)
+
+    def lr_on_device(self, lr: float, gradient_norm: Tensor) -> Tensor:
+        """Return the same as `lr`, without making the host wait for the norm."""
+        return (self.longest_step / gradient_norm).clamp(max=self.share * lr)
+
+
+HEAD_PACE = Pace(0.002, 0.05)  # for a head as a whole
+LABEL_PACE = Pace(0.005, 0.2)  # for each label of a sampled softmax, which few steps reach
 
 
 class SparseSGD(Optimizer):
@@ -27,6 +42,7 @@ class SparseSGD(Optimizer):
 
     def __init__(self, table: SparseEmbedding, head: Head) -> None:
         self._table, self._head = table.weight, [x for x in head.parameters() if x.requires_grad]
+        self._is_sampled = isinstance(head, SampledSoftmax)
 
     @torch.no_grad()
     def step(self, lr: float, decay: float) -> None:
@@ -35,9 +51,10 @@ class SparseSGD(Optimizer):
         if not self._head:
             return
         gradients = [merged_gradient(parameter) for parameter in self._head]
-        norm = nn.utils.get_total_norm(gradients)
-        # This is `head_lr` computed on the device, so that the host need not wait for the norm.
-        step_size = (_MAX_HEAD_STEP / norm).clamp(max=lr * _HEAD_LR_SCALE) * decay
+        if self._is_sampled:
+            sizes = LABEL_PACE.lr_on_device(lr, gradients[0].norm(dim=1))
+        else:
+            sizes = HEAD_PACE.lr_on_device(lr, nn.utils.get_total_norm(gradients))
         for parameter, gradient in zip(self._head, gradients, strict=True):
-            gradient.mul_(step_size)
+            gradient.t().mul_(sizes * decay)  # the last axis is then the labels'
             parameter.sub_(parameter.grad)  # type: ignore[arg-type]
