@@ -11,8 +11,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from gramshard.pipelines.engine.job import Job
-from gramshard.pipelines.engine.stages import Stage
-from gramshard.pipelines.engine.tasks import stages_of
+from gramshard.pipelines.engine.tasks import stages_by_name, stages_of
 from gramshard.pipelines.engine.workers import Workers, workers_of
 from gramshard.runtime.signals import ctrl_c_reserved
 
@@ -85,13 +84,9 @@ def RunStage(finished: beam.PCollection, name: str, workers: WorkersOf) -> beam.
     )
 
 
-def _stage_named(job: Job, name: str) -> Stage | None:
-    return next((stage for stage in stages_of(job) if stage.name == name), None)
-
-
 def _list_tasks(group: Any, name: str, workers: WorkersOf) -> Iterator[tuple[int, Any]]:
     job = received(group)[0]
-    stage = _stage_named(job, name)
+    stage = stages_by_name(job).get(name)
     for task in range(workers(job).open_stage(stage) if stage else 0) or [_NO_TASK]:
         yield task, job
 
@@ -99,7 +94,7 @@ def _list_tasks(group: Any, name: str, workers: WorkersOf) -> Iterator[tuple[int
 def _run_task(group: Any, name: str, workers: WorkersOf) -> HandedOn:
     """Run a task. Only the first hands the job on, so that the next stage gets one copy."""
     task, job = group[0], received(group)[0]
-    if task != _NO_TASK and (stage := _stage_named(job, name)):
+    if task != _NO_TASK and (stage := stages_by_name(job).get(name)):
         workers(job).run_task(stage, task)
     return handed_on(job if task in (0, _NO_TASK) else None)
 

@@ -20,6 +20,10 @@ def stages_of(job: Job) -> list[Stage]:
     return schedule(job.workflow(job))
 
 
+def stages_by_name(job: Job) -> dict[str, Stage]:
+    return {stage.name: stage for stage in stages_of(job)}
+
+
 def open_stage(job: Job, stage: Stage) -> list[float]:
     """Run the stage's set-up steps, remove obsolete folders, and return its tasks' sizes.
 

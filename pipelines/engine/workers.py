@@ -19,6 +19,15 @@ T = TypeVar("T")
 FAILURE_FILE = "failure"
 
 
+# A stage may hold closures, which cannot be pickled, so only its name is sent to a worker.
+def _open_stage(job: Job, name: str) -> list[float]:
+    return tasks.open_stage(job, tasks.stages_by_name(job)[name])
+
+
+def _run_task(job: Job, name: str, task: int) -> None:
+    tasks.run_task(job, tasks.stages_by_name(job)[name], task)
+
+
 class Workers:
     """Runs each step in the process that Beam gave it to."""
 
@@ -27,10 +36,10 @@ class Workers:
 
     def open_stage(self, stage: Stage) -> int:
         """Open the stage and return its number of tasks."""
-        return len(self._run(tasks.open_stage, stage) or ())
+        return len(self._run(_open_stage, stage.name) or ())
 
     def run_task(self, stage: Stage, task: int) -> None:
-        self._run(tasks.run_task, stage, task)
+        self._run(_run_task, stage.name, task)
 
     def finish(self) -> None:
         self._run(tasks.finish)
@@ -89,14 +98,14 @@ class _PooledWorkers(Workers):
         self.failure: BaseException | None = None
 
     def open_stage(self, stage: Stage) -> int:
-        self._sizes = self._run(tasks.open_stage, stage) or []
+        self._sizes = self._run(_open_stage, stage.name) or []
         if self._sizes:
             self._progress.start(stage.name, sum(self._sizes), stage.unit)
         return len(self._sizes)
 
     def run_task(self, stage: Stage, task: int) -> None:
         with suppress(RuntimeError):  # the pool has been killed, as by Ctrl-C
-            future = self._pool.submit(tasks.run_task, self._job, stage, task)
+            future = self._pool.submit(_run_task, self._job, stage.name, task)
             self._running[future] = self._sizes[task]
 
     def _run(self, step: Callable[..., T], *arguments: Any) -> T | None:
@@ -137,10 +146,10 @@ def run_without_beam(job: Job, progress: Progress, in_this_process: bool) -> Non
             return pool.submit(step, job, *arguments).result() if pool else step(job, *arguments)
 
         for stage in tasks.stages_of(job):
-            if sizes := run(tasks.open_stage, stage):
+            if sizes := run(_open_stage, stage.name):
                 progress.start(stage.name, sum(sizes), stage.unit)
             for task, size in enumerate(sizes):
-                run(tasks.run_task, stage, task)
+                run(_run_task, stage.name, task)
                 progress.advance(size)
         run(tasks.finish)
 

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gramshard.inspection.verification import find_faults
+from gramshard.pipelines import build
 from gramshard.pipelines.engine import reduction, tasks
 from gramshard.pipelines.engine.reduction import Reduction, merge_stages
 from gramshard.schemas.dataset import Dataset
@@ -57,6 +58,14 @@ def test_merging_changes_no_byte(train, tmp_path, make_large, chosen):
     make_large()
     merged = build_directly(tmp_path / "merged", train, sizes=SIZES, **chosen)
     assert merged.manifest == direct.manifest
+
+
+@pytest.mark.parametrize("options", [[], ["--runner=DaskRunner"]], ids=["direct", "dask"])
+def test_a_large_build_runs_on_beam_in_worker_processes(train, tmp_path, make_large, options):
+    small = build_directly(tmp_path / "small", train)
+    make_large()
+    build(train, tmp_path / "large", workers=2, beam_options=options)
+    assert Dataset(tmp_path / "large").manifest.fingerprint == small.manifest.fingerprint
 
 
 def test_only_a_large_build_has_the_stages(train, tmp_path):
