@@ -155,9 +155,9 @@ def leave_stage() -> None:
     """Free what a job cached, in a process that lives on after it."""
     enter_stage.cache_clear()
     _clear_stage_caches()
+    pa.default_memory_pool().release_unused()
 
 
 def _clear_stage_caches() -> None:
     for cached in _stage_caches:
         cached.cache_clear()
-    pa.default_memory_pool().release_unused()
