@@ -1,7 +1,6 @@
 """Serve any stored model through its torch module."""
 
 import copy
-import os
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,13 @@ from gramshard.inference.stored_model import StoredModel
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.per_process import per_process
 from gramshard.runtime.ragged import Array, Ragged, group_by_length
+from gramshard.text.encoders import fork_safety  # noqa: F401
 from gramshard.trainer.distributed.devices import choose_device, explaining_gpu_memory
 from gramshard.trainer.layers.heads import LinearHead
 from gramshard.trainer.models import model_class
 from gramshard.trainer.models.base import Model, Spec
 
 _MEMORY_ADVICE = "Pass --device cpu."
-
-# OpenMP's threads do not survive a fork, so a child that used them would wait forever.
-os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class TorchBackend:

@@ -87,6 +87,16 @@ def test_an_export_gives_the_same_probabilities_or_is_refused(
         assert their_probabilities(copy, TEXTS) == our_probabilities(model, TEXTS)
 
 
+def test_canine_reads_rows_that_are_shorter_than_its_pooling(tmp_path):
+    tokenizer = write_family(tmp_path / "encoder", "canine", num_hash_buckets=64)
+    file = write_csv(tmp_path / "a.csv", [*topic_rows(12, longest=3), ("soup", "food")])
+    dataset = build_directly(tmp_path / "d", file, tokenizer=tokenizer)
+    train(dataset.root, tmp_path / "m", **QUICK)
+    model = load_model(tmp_path / "m")
+    alone, together = model.predict(["goal"])[0], model.predict(["goal", "a new old laptop"])[0]
+    assert alone.probability == pytest.approx(together.probability, abs=1e-5)
+
+
 @pytest.mark.parametrize("family", ["bert", "roberta"])
 def test_pairs_are_trained_served_and_exported_with_their_segments(cli, tmp_path, family):
     dataset, model = build_pairs(tmp_path, family), tmp_path / "model"

@@ -121,10 +121,11 @@ def padded_states(
 def unpadded_states(encoder: Any, ids: Tensor, lengths: Tensor, *segments: Tensor) -> Tensor:
     """Return the same from one call for each length, for an encoder that padding would affect."""
     parts, order = [], lengths.argsort(stable=True)
+    shortest = getattr(encoder.config, "downsampling_rate", 1)  # CANINE pools this many positions
     for length in lengths.unique().tolist():
-        rows = lengths == length
-        own = (x[rows, :length] for x in segments)
-        states = padded_states(encoder, ids[rows, :length], lengths[rows], *own)
+        rows, padding = lengths == length, (0, max(shortest - length, 0))
+        own_ids, *own = (functional.pad(x[rows, :length], padding) for x in (ids, *segments))
+        states = padded_states(encoder, own_ids, lengths[rows], *own)[:, :length]
         parts.append(functional.pad(states, (0, 0, 0, ids.shape[1] - length)))
     return torch.cat(parts)[order.argsort()]
 

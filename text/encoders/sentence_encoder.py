@@ -1,7 +1,6 @@
 """A frozen sentence encoder: the mean of a row's last hidden states, at unit length."""
 
 import json
-import os
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,12 @@ import torch
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.ragged import Array, Ragged, group_by_length
 from gramshard.schemas.settings import TextSettings
-from gramshard.text.encoders import architectures
+from gramshard.text.encoders import architectures, fork_safety  # noqa: F401
 from gramshard.text.tokenizers.hugging_face import HuggingFaceTokenizer, fetching
 
 _LONGEST = 256  # pieces, which is what sentence encoders are usually trained on
 _LONGEST_TEXT = 20 * _LONGEST  # characters, past which a text need not be tokenized
 _DESCRIPTION = "description"  # a tensor of bytes: JSON with the config and the tokenizer
-
-# OpenMP's threads do not survive a fork, so a child that used them would wait forever.
-os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def fetch_encoder(name: str) -> tuple[bytes, int]:
