@@ -1,4 +1,4 @@
-"""A model's predictions for its validation rows, from before it was trained on them too."""
+"""What a model stores so that `eval` does not score it on validation rows that it trained on."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -12,7 +12,7 @@ from gramshard.runtime.ragged import Array, Ragged
 
 
 class HeldOut(NamedTuple):
-    """The predictions, by a hash of each row's ids, so that a rebuilt dataset finds them too."""
+    """The predictions from before a refit, by a hash that a rebuilt dataset's rows have too."""
 
     hashes: Array  # sorted
     probabilities: Array  # [rows, outputs]
@@ -37,6 +37,19 @@ class HeldOut(NamedTuple):
             is_stored = self.hashes[places] == own
             piece[is_stored] = self.probabilities[places[is_stored]]
             yield piece
+
+
+class LeftOut(NamedTuple):
+    """The validation rows that the model from which this one started had trained on."""
+
+    hashes: Array
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls(**safetensors.numpy.load(data))
+
+    def to_bytes(self) -> bytes:
+        return safetensors.numpy.save(self._asdict())
 
 
 def hash_rows(tokens: Ragged, extras: Ragged) -> Array:

@@ -44,18 +44,19 @@ class ThresholdSearch:
         A row without labels is right if every probability is below one half.
         """
         rows, outputs = np.arange(len(labels)), probabilities.shape[1]
-        true = np.zeros((len(rows), outputs + 1), bool)  # the last is for labels unseen in training
-        true[labels.value_rows(), np.minimum(labels.values, outputs)] = True
+        known = labels.keep_values(labels.values < outputs)  # the others were unseen in training
+        true = known.value_rows(), known.values
         weights = None if self._multi_label else self._class_weights
         first, confidence = (x[:, 0] for x in top_outputs(probabilities, 1, weights))
+        is_right = np.bincount(true[0], true[1] == first[true[0]], len(rows)) > 0
         if self._multi_label:
             boosted = _with_odds_times(probabilities, self._boosts.astype(np.float32))
             if self._at_least_one:
                 boosted[rows, first] = 1
-            self.counts += [_count(x, true[:, :-1]) for x in (probabilities, boosted)]
+            self.counts += [_count(x, x[true]) for x in (probabilities, boosted)]
         else:
-            self.counts[0] += _count(confidence, true[rows, first])
-        return int(np.where(labels.lengths, true[rows, first], confidence < 0.5).sum())
+            self.counts[0] += _count(confidence, confidence[is_right])
+        return int(np.where(labels.lengths, is_right, confidence < 0.5).sum())
 
     def precisions(self) -> dict[float, float]:
         """Return the precision at each threshold that is more precise than all the lower ones."""
@@ -74,9 +75,9 @@ class ThresholdSearch:
         near_best = _CANDIDATES[f1 >= f1.max() - _F1_TOLERANCE]
         return max(round(float(near_best[near_best <= 2 * near_best[0] + 0.1].mean()), 2), 0.01)
 
-    def decision_rule(self) -> DecisionRule:
+    def decision_rule(self, threshold: float | None) -> DecisionRule:
         """Return the rule. A rarer label gets a lower threshold, as its best F1 is lower too."""
-        weights, threshold = self._class_weights, self.threshold()
+        weights = self._class_weights
         if not self._multi_label:
             return DecisionRule(class_weights=None if weights is None else weights.tolist())
         boosts = (self._boosts if threshold else np.ones_like(self._boosts)) * (
@@ -92,13 +93,14 @@ class ThresholdSearch:
 
 
 def _with_odds_times(probabilities: Array, factors: Array) -> Array:
-    return np.asarray(probabilities * factors / (probabilities * factors + 1 - probabilities))
+    scaled = probabilities * factors
+    return np.asarray(scaled / (scaled + 1 - probabilities))
 
 
-def _count(probabilities: Array, is_right: Array) -> Array:
+def _count(probabilities: Array, of_right: Array) -> Array:
     """Return the numbers of predictions, and of right ones, from each candidate up to the next."""
     counts = np.zeros((2, len(_CANDIDATES)))
-    for own, values in zip(counts, (probabilities, probabilities[is_right]), strict=True):
+    for own, values in zip(counts, (probabilities, of_right), strict=True):
         higher = values[values >= _CANDIDATES[1]]  # with many labels, most need no search
         own += np.bincount(np.searchsorted(_CANDIDATES, higher, "right") - 1, None, len(own))
         own[0] += values.size - higher.size

@@ -52,6 +52,7 @@ class Quantized(Struct):
     """Identifies the full model from which `export --quantize` made this one."""
 
     source_vocab: str  # the checksum of that model's vocabulary
+    held_out: StoredFile | None = None  # that model's, rounded and compressed
 
 
 class ModelManifest(Document):
@@ -82,6 +83,8 @@ class ModelManifest(Document):
     encoder: EncoderFile | None = None
     weights: StoredFile
     held_out: StoredFile | None = None  # predictions for the validation rows, from before a refit
+    left_out: StoredFile | None = None  # the validation rows that the `init` model had trained on
+    seen_rows: StoredFile | None = None  # the rows that this model and those before it trained on
     metrics: list[StoredFile]
     training: TrainingSummary
 
@@ -100,5 +103,6 @@ class ModelManifest(Document):
         return bool(self.encoder) or not self.runs_in_numpy(device)
 
     def files(self) -> list[StoredFile]:
-        optional = filter(None, [self.encoder, self.held_out])
+        held_out = self.quantized.held_out if self.quantized else self.held_out
+        optional = filter(None, [self.encoder, held_out, self.left_out, self.seen_rows])
         return [self.tokenizer, self.vocab, self.weights, *optional, *self.metrics]

@@ -12,7 +12,7 @@ from gramshard.inference.evaluation import metrics
 from gramshard.inference.evaluation.mistakes import Mistake, MistakeLog, Quote, Residual
 from gramshard.inference.evaluation.ranking import RankingCounts
 from gramshard.inference.evaluation.regression import RegressionEvaluation
-from gramshard.inference.held_out import HeldOut, hash_rows
+from gramshard.inference.held_out import HeldOut
 from gramshard.inference.predictions import top_outputs
 from gramshard.readers.labels import (
     label_key,
@@ -38,6 +38,7 @@ class EvalBatch(NamedTuple):
     label_rows: Array  # the row that each label belongs to
     quote: Callable[[int], Quote]  # by a row's position in the batch
     targets: Array | None = None  # in regression
+    hashes: Array | None = None  # of validation rows, by which `HeldOut` finds them
 
 
 class EvalSource(NamedTuple):
@@ -52,9 +53,9 @@ class EvalSource(NamedTuple):
     def probabilities(self, classifier: "BaseClassifier", rows: EvalBatch) -> Iterator[Array]:
         """Yield the rows' probabilities in pieces, from a model that did not train on them."""
         pieces = classifier.probabilities(*rows.encoded)
-        if not self.held_out:
+        if not self.held_out or rows.hashes is None:
             return pieces
-        return self.held_out.replace_in(pieces, hash_rows(*rows.encoded[:2]))
+        return self.held_out.replace_in(pieces, rows.hashes)
 
 
 class _Piece(NamedTuple):

@@ -1,5 +1,6 @@
 """The rows that a model is evaluated on, which come from a dataset's split or from files."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -13,7 +14,7 @@ from gramshard.inference.evaluation.evaluators import EvalBatch, EvalSource
 from gramshard.inference.evaluation.id_mapping import IdMapping
 from gramshard.inference.evaluation.mistakes import M, Quote, with_kept_types
 from gramshard.inference.evaluation.original_texts import spelled_out, with_original_texts
-from gramshard.inference.held_out import HeldOut
+from gramshard.inference.held_out import HeldOut, LeftOut, hash_rows
 from gramshard.readers.detection import detect_layouts, read_cells
 from gramshard.readers.inputs import expand
 from gramshard.readers.label_sets import check_not_joined
@@ -27,6 +28,7 @@ from gramshard.runtime.errors import (
     GramshardError,
     UsageError,
 )
+from gramshard.runtime.messages import counted
 from gramshard.runtime.progress import Progress
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.dataset import Dataset
@@ -38,6 +40,11 @@ from gramshard.storage.files import as_unicode, read_stored
 from gramshard.storage.paths import AnyPath
 
 _BLOCKS_PER_BATCH = 8
+_logger = logging.getLogger(__name__)
+
+
+class NoHeldOutRowsError(GramshardError):
+    """Raised if a model has trained on all the rows that were to score it."""
 
 
 class SplitRows:
@@ -65,13 +72,12 @@ class SplitRows:
 
     def _batches(self, progress: Progress) -> Iterator[EvalBatch]:
         classifier, dataset, name = self._classifier, self._dataset, self._split
-        index, vocabulary, remap = dataset.blocks(name), classifier.stored.vocabulary, None
+        vocabulary, remap = classifier.stored.vocabulary, None
         if classifier.manifest.quantized:
             vocabulary = dataset.vocabulary()
             remap = IdMapping(vocabulary, classifier.encoder)
-        for at in range(0, len(index), _BLOCKS_PER_BATCH):
-            blocks = list(dataset.read_blocks(name, index[at : at + _BLOCKS_PER_BATCH]))
-            rows, table = LoadedRows.from_blocks(blocks), pa.Table.from_batches(blocks)
+        for table, hashes in self._unseen_rows(progress):
+            rows = LoadedRows.from_blocks([table])
             labels = [dataset.manifest.label_values[x][0] for x in rows.labels.values.tolist()]
             ids: tuple[Any, ...] = (
                 remap(rows.tokens, rows.bigrams) if remap else (rows.tokens, rows.bigrams)
@@ -79,8 +85,34 @@ class SplitRows:
             ids += (rows.vectors(),) if classifier.manifest.encoder else ()
             quote = partial(_quote_stored, dataset.manifest, vocabulary, name, table, rows.tokens)
             targets = rows.columns["target"].to_numpy() if classifier.is_regression else None
-            yield EvalBatch(rows.numbers, ids, labels, rows.labels.value_rows(), quote, targets)
-            progress.advance(len(rows.numbers))
+            label_rows = rows.labels.value_rows()
+            yield EvalBatch(rows.numbers, ids, labels, label_rows, quote, targets, hashes)
+
+    def _unseen_rows(self, progress: Progress) -> Iterator[tuple[pa.RecordBatch, Array | None]]:
+        """Yield the rows with any hashes, but no validation row that an `init` model trained on."""
+        dataset, name, model = self._dataset, self._split, self._classifier.manifest
+        index, seen, left_out = dataset.blocks(name), np.zeros(0, np.uint64), 0
+        if name == "valid" and model.left_out:
+            seen = LeftOut.from_bytes(read_stored(self._classifier.root, model.left_out)).hashes
+        for at in range(0, len(index), _BLOCKS_PER_BATCH):
+            blocks = dataset.read_blocks(name, index[at : at + _BLOCKS_PER_BATCH])
+            table = pa.concat_batches(list(blocks))
+            if name == "valid":
+                hashes = hash_rows(*(Ragged.from_arrow(table[x]) for x in ("tokens", "bigrams")))
+                is_unseen = ~np.isin(hashes, seen)
+                left_out += np.count_nonzero(~is_unseen)
+                yield table.filter(is_unseen), hashes[is_unseen]
+            else:
+                yield table, None
+            progress.advance(len(table))
+        if left_out == dataset.split(name).rows:
+            raise NoHeldOutRowsError(
+                f"{self._classifier.root} started from a model that had trained on all the "
+                "validation rows, so they cannot score it. Use test rows."
+            )
+        if left_out:
+            message = "Left out %s, on which the model that this one started from had trained."
+            _logger.warning(message, counted(left_out, "validation row"))
 
 
 class FileRows:
@@ -167,22 +199,26 @@ def _with_vocabulary(classifier: BaseClassifier, dataset: AnyPath) -> Classifier
 
 def _held_out(classifier: Classifier, dataset: Dataset) -> HeldOut | None:
     """Return the predictions for the validation rows, if the model has since trained on them."""
-    model = classifier.manifest
-    if model.held_out:
-        return HeldOut.from_bytes(read_stored(classifier.root, model.held_out))
-    if model.training.refit and model.dataset_fingerprint == dataset.manifest.fingerprint:
+    model, held_out = classifier.manifest, classifier.stored.held_out()
+    if held_out and model.quantized:
+        _logger.warning(
+            "This copy has trained on the validation rows, so these are the full model's "
+            "predictions from before its refit. Only test rows show what quantizing has cost."
+        )
+    is_own = model.dataset_fingerprint == dataset.manifest.fingerprint
+    if model.training.refit and is_own and not held_out:
         raise GramshardError(
             f"{classifier.root} is a copy of a model that also trained on the validation rows, so "
-            "they cannot score it. Use test rows, or train the full model with --no-refit."
+            "they cannot score it. Use test rows, or export the full model again."
         )
-    return None
+    return held_out
 
 
 def _quote_stored(
     manifest: Manifest,
     vocabulary: Vocabulary,
     split: str,
-    rows: pa.Table,
+    rows: pa.RecordBatch,
     tokens: Ragged,
     at: int,
 ) -> Quote:

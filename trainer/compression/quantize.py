@@ -49,7 +49,8 @@ def shrink_fasttext(stored: StoredModel, max_ids: int) -> tuple[Vocabulary, Arra
     exact = weight_of[old_ids]
     step = np.float32(exact.max() / _WEIGHT_LEVELS if is_weighted else 1)
     rounded = step * np.where(exact > 0, np.maximum(np.rint(exact / step), 1), 0)
-    kept_scale = (shares[is_kept].sum() / shares.sum()) ** (0.5 if is_weighted else 1)
+    kept_share = shares[is_kept].sum() / shares.sum() if shares.any() else 1  # if no word is known
+    kept_scale = kept_share ** (0.5 if is_weighted else 1)
     factors = (kept_scale * exact / np.maximum(rounded, step)).astype(np.float32)
     logits = basis(table[old_ids]) * factors[:, None]
     if stored.manifest.encoder:

@@ -6,11 +6,12 @@ from contextlib import suppress
 
 import safetensors.torch
 
-from gramshard.schemas.dataset import Dataset
+from gramshard.inference.held_out import HeldOut, LeftOut
 from gramshard.schemas.manifest import EMPTY_LABEL_SETS, REWRITTEN_TEXT, Manifest
 from gramshard.schemas.model_manifest import DecisionRule, ModelManifest, TrainingSummary
 from gramshard.schemas.train_settings import TrainSettings
 from gramshard.storage.files import (
+    StoredFile,
     atomic_file,
     copy_stored,
     remove_unfinished,
@@ -22,6 +23,7 @@ from gramshard.trainer.models.base import Model
 from gramshard.trainer.optim.optimizers import Optimizer
 from gramshard.trainer.training.checkpoints import Checkpoint, RunState
 from gramshard.trainer.training.held_out.finish import Finished
+from gramshard.trainer.training.held_out.seen_rows import Record, SeenRows
 from gramshard.trainer.training.job import TrainJob
 from gramshard.trainer.training.metrics_log import LINES_FILE, MetricsLog
 from gramshard.trainer.training.setup import base_rates
@@ -86,17 +88,19 @@ class Checkpointer:
             Checkpoint(state, *tensors).save(self._checkpoint)
             self._saved_at = time.monotonic()
 
-    def write_model(self, dataset: Dataset, finished: Finished, summary: TrainingSummary) -> None:
+    def write_model(self, seen: SeenRows, finished: Finished, summary: TrainingSummary) -> None:
         """Write and commit the finished model, and delete the checkpoint."""
         self._output.check_unchanged()
-        job, data, source = self._job, self._output.data, dataset.manifest
-        labels, decision = source.trained_labels, finished.search.decision_rule()
+        job, data, dataset = self._job, self._output.data, seen.dataset
+        source, decision = dataset.manifest, finished.decision
+        labels = source.trained_labels
         tensors = {name: x.cpu().contiguous() for name, x in finished.model.state_dict().items()}
-        held_out = finished.held_out and store(
-            data, "held-out.safetensors", finished.held_out.to_bytes()
-        )
+
+        def store_if(name: str, rows: HeldOut | LeftOut | Record | None) -> StoredFile | None:
+            return store(data, f"{name}.safetensors", rows.to_bytes()) if rows else None
 
         with ThreadPoolExecutor() as threads:  # each write mostly waits for the disk
+            record = threads.submit(lambda: store_if("seen-rows", seen.record(bool(summary.refit))))
             tokenizer = threads.submit(copy_stored, dataset.root, source.tokenizer, data)
             vocab = threads.submit(copy_stored, dataset.root, source.vocab, data)
             weights = store(data, "weights.safetensors", safetensors.torch.save(tensors))
@@ -111,7 +115,7 @@ class Checkpointer:
             labels=labels,
             label_values=source.label_values[: len(labels)],
             base_rates=base_rates(source).tolist() if needs_labels else None,
-            precisions=finished.search.precisions(),
+            precisions=finished.precisions,
             decision=decision,
             task=source.settings.task,
             labels_to_a_row=source.settings.labels,
@@ -124,7 +128,9 @@ class Checkpointer:
             if source.encoder and finished.model.vector_width
             else None,
             weights=weights,
-            held_out=held_out or None,
+            held_out=store_if("held-out", finished.held_out),
+            left_out=store_if("left-out", seen.left_out()),
+            seen_rows=record.result(),
             metrics=self.metrics.finish(),
             training=summary,
         )

@@ -2,7 +2,6 @@
 
 import inspect
 import time
-from itertools import islice
 from typing import Any
 
 import torch
@@ -25,6 +24,7 @@ from gramshard.trainer.training.checkpointer import Checkpointer, open_checkpoin
 from gramshard.trainer.training.checkpoints import RunState
 from gramshard.trainer.training.encoder_cache import encode_split
 from gramshard.trainer.training.held_out.finish import finish
+from gramshard.trainer.training.held_out.seen_rows import SeenRows
 from gramshard.trainer.training.held_out.validation import Validation
 from gramshard.trainer.training.job import TrainJob
 from gramshard.trainer.training.monitor import Monitor
@@ -50,6 +50,7 @@ def _run(job: TrainJob, group: ProcessGroup, progress: Progress) -> TrainingSumm
     model, remarks = untrained_model(dataset, settings)
     optimizer = model.to(group.device).optimizer()
     checkpointer, restored = open_checkpointer(job, group, model, optimizer)
+    seen = SeenRows(dataset, model.spec)
     cached_splits = [x for x in dataset.manifest.splits if x != "test" and model.is_fixed]
     encoded = {
         split: encode_split(model, dataset, split, group, progress) for split in cached_splits
@@ -58,12 +59,12 @@ def _run(job: TrainJob, group: ProcessGroup, progress: Progress) -> TrainingSumm
         monitor = Monitor(job, group, restored, checkpointer, progress, stop)
         share_left = 1 - restored.step / (settings.epochs * len(stream))
         progress.start("Train", share_left * settings.epochs * dataset.split("train").rows, "rows")
-        valid = Validation.of_split(model, dataset, group, encoded.get("valid"))
+        valid = Validation.of_split(model, seen, group, encoded.get("valid"))
         _fit(model, optimizer, stream, encoded.get("train"), valid, monitor, group)
     state = monitor.state
     if state.best:
         _restore_best(model, checkpointer, group)
-    finished = finish(model, dataset, valid, state.best_epoch, len(stream))
+    finished = finish(model, seen, valid, state.best_epoch, len(stream))
     figures: dict[str, Any] = {"valid_accuracy": state.best and state.best.accuracy}
     summary = TrainingSummary(
         steps=state.step,
@@ -74,11 +75,11 @@ def _run(job: TrainJob, group: ProcessGroup, progress: Progress) -> TrainingSumm
         best_epoch=state.best_epoch,
         device=group.device.type,
         nproc=group.size,
-        remarks=[*remarks, *job.remarks],
+        remarks=[*remarks, *finished.remarks, *job.remarks],
         **figures | finished.figures,
     )
     group.run_on_main(
-        lambda: checkpointer.write_model(dataset, finished, summary) if checkpointer else None
+        lambda: checkpointer.write_model(seen, finished, summary) if checkpointer else None
     )
     return summary
 
@@ -102,10 +103,8 @@ def _fit(
         stream.load_state_dict(stream.state_at(epoch, step - epoch * epoch_steps))
         model.train()
         steps = monitor.timed(prefetch(stream, model, epoch, encoded, mean_weight(manifest)))
-        while batches := list(islice(steps, settings.accumulate or 1)):
-            loss, lr = update(batches, step)
-            monitor.end_update(loss, [x.batch.global_rows for x in batches], lr)
-            step += len(batches)
+        for loss, batch_rows, lr in update.run(steps, step):
+            monitor.end_update(loss, batch_rows, lr)
         monitor.report()
         monitor.end_epoch(rows, valid.score() if valid else None, model.is_finite())
 

@@ -1,8 +1,9 @@
 """One update of the weights: forward, loss, backward and step."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -46,6 +47,15 @@ class Updater:
         needs_gradients = settings.clip or settings.max_grad_norm or (settings.accumulate or 1) > 1
         is_plain = group.device.type == "cpu" and not (self._is_bf16 or needs_gradients)
         self._fused_step = model.fused_step() if is_plain else None
+
+    def run(
+        self, steps: Iterator[PreparedBatch], step: int
+    ) -> Iterator[tuple[Tensor, list[int], float]]:
+        """Train on an epoch from `step` on. Yield each update's loss, batch sizes and rate."""
+        while batches := list(islice(steps, self._settings.accumulate or 1)):
+            loss, lr = self(batches, step)
+            yield loss, [x.batch.global_rows for x in batches], lr
+            step += len(batches)
 
     def __call__(self, batches: Sequence[PreparedBatch], step: int) -> tuple[Tensor, float]:
         """Update from the batches that start at `step`. Return the summed loss and the rate."""

@@ -3,10 +3,10 @@
 This takes seconds, so every rank does all of it alone, in memory and on its CPU.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import torch
@@ -14,7 +14,6 @@ import torch
 from gramshard.runtime.hashing import permutation
 from gramshard.runtime.ragged import Array
 from gramshard.runtime.threads import map_ahead
-from gramshard.schemas.dataset import Dataset
 from gramshard.schemas.manifest import FOLDS
 from gramshard.schemas.shards.loaded_rows import LoadedRows
 from gramshard.trainer.data.batch import Batch
@@ -22,6 +21,7 @@ from gramshard.trainer.distributed.process_group import ProcessGroup
 from gramshard.trainer.models.base import Model, Spec
 from gramshard.trainer.models.fasttext import FastText
 from gramshard.trainer.models.warm_start import warm_start
+from gramshard.trainer.training.held_out.seen_rows import SeenRows
 from gramshard.trainer.training.held_out.validation import Validation
 from gramshard.trainer.training.prefetch import mean_weight, prepare
 from gramshard.trainer.training.setup import blank_model
@@ -38,7 +38,8 @@ class CrossValidation:
     Each is trained as the first was on `train`, which took `epochs` epochs of `epoch_steps` steps.
     """
 
-    def __init__(self, dataset: Dataset, spec: Spec, epochs: int, epoch_steps: int) -> None:
+    def __init__(self, seen: SeenRows, spec: Spec, epochs: int, epoch_steps: int) -> None:
+        self._seen, dataset = seen, seen.dataset
         self._dataset, self._spec, self._epochs = dataset, spec, epochs
         train_rows = dataset.split("train").rows
         self._batch_size = spec.settings.batch_size or -(-train_rows // epoch_steps)
@@ -49,6 +50,7 @@ class CrossValidation:
         is_valid = np.arange(len(rows.numbers)) >= train_rows
         self.rows = rows.take(np.lexsort((rows.numbers, is_valid)))
         self._folds = np.append(dataset.folds(), [FOLDS] * is_valid.sum())
+        self._is_seen = np.concatenate(list(map(seen.mask, splits)))
 
     def run(self, refits: bool) -> tuple[list[Validation], Model | None]:
         """Return each fold's validation and, if asked for, a model that trained on all rows."""
@@ -63,20 +65,23 @@ class CrossValidation:
     def _needed_folds(self) -> list[Array]:
         """Return masks of one fold after another, until they hold enough of the rarer classes."""
         cost = len(self.rows.tokens.values) * (self._spec.settings.dim or 0)
-        is_rare, is_held_out, folds = self._is_rare(), self._folds == FOLDS, []
+        is_rare, is_held_out = self._is_rare() & ~self._is_seen, self._folds == FOLDS
+        folds: list[Array] = []
         for fold in range(min(FOLDS, max(_FOLD_BUDGET // max(cost, 1), 1))):
             chosen = self._folds == fold
-            if is_rare[is_held_out].sum() < _ENOUGH_ROWS and 0 < chosen.sum() < len(chosen):
+            is_useful = (chosen & ~self._is_seen).any() and not chosen.all()
+            if is_useful and is_rare[is_held_out].sum() < _ENOUGH_ROWS:
                 folds.append(chosen)
                 is_held_out |= chosen
-        return folds
+        is_seen = self._is_seen[is_held_out & (self._folds < FOLDS)]
+        return folds if self._seen.leaves_enough(is_seen) else []
 
     def validation(self, model: Model, chosen: Array | None = None) -> Validation:
         """Return a model's validation on the chosen rows, or by default on the `valid` split."""
-        rows = self._renumbered(self._folds == FOLDS if chosen is None else chosen)
+        chosen = self._folds == FOLDS if chosen is None else chosen
+        rows, group = self._renumbered(chosen), replace(_ALONE, device=model.device)
         batches = partial(_batches, rows, rows.numbers)
-        group = replace(_ALONE, device=model.device)
-        return Validation(model, self._dataset.manifest, batches, len(rows.numbers), group)
+        return Validation(model, self._dataset.manifest, batches, ~self._is_seen[chosen], group)
 
     def _set_up(self, chosen: Array) -> tuple[FastText, LoadedRows]:
         rows = self._renumbered(chosen)
@@ -91,15 +96,13 @@ class CrossValidation:
     def _fit(self, job: tuple[FastText, LoadedRows]) -> Model:
         model, rows = job
         manifest, settings, count = self._dataset.manifest, self._spec.settings, len(rows.numbers)
-        epoch_steps, step = -(-count // self._batch_size), 0
+        epoch_steps = -(-count // self._batch_size)
         update = Updater(model, model, model.optimizer(), _ALONE, epoch_steps, count, False)
         for epoch in range(self._epochs):
             order = permutation(count, settings.seed, epoch, "refit")
             batches = _batches(rows, order, self._batch_size)
             steps = (prepare(x, model, epoch, None, mean_weight(manifest)) for x in batches)
-            while group := list(islice(steps, settings.accumulate or 1)):
-                update(group, step)
-                step += len(group)
+            deque(update.run(steps, epoch * epoch_steps), maxlen=0)
         model.forget_rows()
         return model
 
