@@ -59,7 +59,7 @@ class ProcessPool:
         with theirs:
             argument = " ".join([str(theirs.fileno()), *blocked])
             self._server = start_process(_fork_workers, argument, pass_fds=[theirs.fileno()])
-        self.is_busy = threading.Event()  # set by the first call, or by `kill`
+        self.on_first_call: list[Callable[[], object]] = []
 
     def preload(self, load: Callable[[], object]) -> None:
         """Have `load` called before the fork. It must start no thread, and not use a GPU or S3."""
@@ -77,12 +77,12 @@ class ProcessPool:
 
     def submit(self, call: Callable[..., T], *arguments: Any) -> Future[T]:
         assert self._threads
-        self.is_busy.set()
+        while self.on_first_call:
+            self.on_first_call.pop()()
         return self._threads.submit(self._call, call, arguments)
 
     def kill(self) -> None:
         """End the workers and their threads. Any thread may call it, any number of times."""
-        self.is_busy.set()
         if self._threads:
             with suppress(ConnectionError):
                 self._control.send(None)  # the server kills the workers, and waits for them
@@ -132,16 +132,22 @@ def process_pool(
 
 
 @contextmanager
-def early_pool(*modules: str) -> Iterator[ProcessPool]:
-    """Start the next pool now, so that it imports these modules in the meantime."""
+def early_pool(module: str, meanwhile: Callable[[], object] = lambda: None) -> Iterator[None]:
+    """Start the next pool now, so that it imports `module` and numba while this process starts.
+
+    `meanwhile` is called on a thread once the pool has work, when this process would only wait.
+    Its errors are dropped.
+    """
     _started_early.append(pool := ProcessPool())
-    try:
-        for name in modules:
-            pool.preload(partial(import_module, name))
-        yield pool
-    finally:
-        _started_early.clear()
-        pool.kill()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            pool.on_first_call.append(partial(thread.submit, meanwhile))
+            for name in (module, "numba"):
+                pool.preload(partial(import_module, name))
+            yield
+        finally:
+            _started_early.clear()
+            pool.kill()
 
 
 def has_early_pool(blocked: Sequence[str]) -> bool:

@@ -1,6 +1,5 @@
 """`gramshard build`."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -8,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from gramshard.cli import flags
 from gramshard.cli.terminal import note, say_json, suggest
 from gramshard.runtime.messages import counted
-from gramshard.runtime.processes import early_pool
 from gramshard.runtime.signals import sigterm_as_ctrl_c
 from gramshard.schemas.settings import BUILD_GROUPS
 
@@ -48,9 +46,10 @@ def build_dataset(
 
     `meanwhile` is called on a thread, once this process is only waiting for its workers.
     """
+    from gramshard.runtime.processes import early_pool
+
     keywords = flags.keywords_of(given, *BUILD_GROUPS)
-    with sigterm_as_ctrl_c(), early_pool("gramshard.pipelines.api", "numba") as pool:
-        threading.Thread(target=lambda: pool.is_busy.wait() and meanwhile()).start()
+    with sigterm_as_ctrl_c(), early_pool("gramshard.pipelines", meanwhile):
         from gramshard import pipelines
         from gramshard.cli.reports.summaries import describe_build
 

@@ -26,9 +26,11 @@ def score(
     **given: Any,
 ) -> None:
     """Label every row of a corpus, and write the rows again, or only those that score well."""
+    from gramshard.runtime.processes import early_pool
+
     keywords = flags.keywords_of(given, *SCORE_GROUPS)
     keywords |= {"code": code, "device": device}
-    with sigterm_as_ctrl_c():
+    with sigterm_as_ctrl_c(), early_pool("gramshard.pipelines"):
         from gramshard import pipelines
         from gramshard.inspection.scores import describe_outcome, load_scores
         from gramshard.storage.paths import as_path

@@ -1,7 +1,7 @@
 """`gramshard train`, and `gramshard run`, which builds first and evaluates after."""
 
 import os
-from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from gramshard.cli import flags
@@ -73,11 +73,10 @@ def run(
 
 
 def _load_trainer() -> None:
-    with suppress(ImportError):  # training will report it
-        from gramshard.runtime.jit import start_numba
-        from gramshard.trainer.training import api  # noqa: F401
+    from gramshard.runtime.jit import start_numba
 
-        start_numba()
+    import_module("gramshard.trainer.training.api")
+    start_numba()
 
 
 def _code_of(given: dict[str, Any]) -> dict[str, str]:

@@ -29,6 +29,7 @@ def train(tmp_path):
 def make_large(monkeypatch):
     def make():
         monkeypatch.setattr("gramshard.pipelines.request.MOST_PARTS_WITHOUT_MERGING", 0)
+        monkeypatch.setattr("gramshard.pipelines.request._MOST_PARTS_OF_SMALL_JOB", 0)
         monkeypatch.setattr(reduction, "_PACK_BYTES", 500)
         monkeypatch.setattr("gramshard.pipelines.steps.vocabulary.rank._NGRAMS_PER_SLICE", 7)
 

@@ -62,9 +62,18 @@ def test_an_early_pool_may_go_unused():
     assert held() <= before
 
 
+def test_the_work_for_the_meantime_starts_with_the_first_call_and_ends_with_the_block():
+    done = []
+    with early_pool("json", partial(done.append, "unused")):
+        pass
+    with early_pool("json", lambda: done.append(time.sleep(0.2))), process_pool(1) as pool:
+        pool.submit(len, "").result()
+    assert done == [None]
+
+
 def test_workers_share_what_was_preloaded_and_a_failed_preload_stops_nothing():
     preloads = [partial(json.loads, "{"), partial(os.chdir, "/")]
-    with early_pool("colorsys", "no_such_module"), process_pool(2, preloads=preloads) as pool:
+    with early_pool("colorsys"), process_pool(2, preloads=preloads) as pool:
         state = "__import__('os').getcwd(), 'colorsys' in __import__('sys').modules"
         assert [pool.submit(eval, state, {}).result() for _ in range(2)] == [("/", True)] * 2
         assert len({pool.submit(os.getpid).result() for _ in range(2)}) == 2

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import pyarrow as pa
 
@@ -66,9 +67,9 @@ def prepare_build(output, train, valid=(), test=(), sizes=None, **settings):
     files = {"train": train, "valid": valid, "test": test}
     files = {split: [paths] if isinstance(paths, Path) else paths for split, paths in files.items()}
     named = {name: settings.pop(name, None) for name in ("label_names", "vocab_from")}
-    prepared = prepare(
-        BuildRequest(files=files, output=output, settings=settings, **named, **sizes or {})
-    )
+    request = BuildRequest(files=files, output=output, settings=settings, **named, **sizes or {})
+    with patch("gramshard.pipelines.request._MOST_PARTS_OF_SMALL_JOB", 8):  # to reach every stage
+        prepared = prepare(request)
     start_work(prepared.job, prepared.first_files)
     return prepared.job
 
