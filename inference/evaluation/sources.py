@@ -100,7 +100,7 @@ class SplitRows:
             if name == "valid":
                 hashes = hash_rows(*(Ragged.from_arrow(table[x]) for x in ("tokens", "bigrams")))
                 is_unseen = ~np.isin(hashes, seen)
-                left_out += np.count_nonzero(~is_unseen)
+                left_out += int(np.count_nonzero(~is_unseen))
                 yield table.filter(is_unseen), hashes[is_unseen]
             else:
                 yield table, None

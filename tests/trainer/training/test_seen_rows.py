@@ -1,17 +1,24 @@
 """No held-out figure counts a row on which the model that `init` names has trained."""
 
+import math
 import random
 import shutil
 import string
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from every_model import stopped_at
 from helpers import build_directly, new_model, stored_rows, topic_rows, write_csv
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from gramshard.runtime.errors import GramshardError
+from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.trainer import evaluate, export, load_model, train
 from gramshard.trainer.training.held_out import seen_rows
+from gramshard.trainer.training.held_out.row_hashes import RowHasher
 from gramshard.trainer.training.held_out.seen_rows import SeenRows
 
 TEXT = {"tokenizer": "basic-english"}
@@ -28,9 +35,9 @@ def unlearnable(count, seed, labels="ab"):
 OLD, NEW = unlearnable(600, 0), unlearnable(700, 1)
 
 
-def build(folder, rows, **settings):
+def build(folder, rows, **chosen):
     file = write_csv(folder.with_suffix(".csv"), rows)
-    return build_directly(folder, file, **TEXT, **settings)
+    return build_directly(folder, file, **TEXT, **chosen)
 
 
 def positions(dataset, split):
@@ -153,6 +160,30 @@ def test_it_says_when_it_cannot_find_every_row(folder, old, grown, tmp_path, mon
         summary = train(dataset.root, tmp_path / name, init=init, refit=False, epochs=1).summary
         assert "may be inflated" in " ".join(summary.remarks)
         init = tmp_path / name
+
+
+def test_a_resumed_run_leaves_out_and_records_the_same_rows(folder, grown, tmp_path):
+    with stopped_at(7):
+        train(grown[0].root, tmp_path, init=folder / "first", checkpoint_seconds=0)
+    assert train(grown[0].root, tmp_path, init=folder / "first").summary.resumed_from_step
+    resumed, unbroken = map(ModelManifest.load, (tmp_path, folder / "second"))
+    assert (resumed.seen_rows, resumed.left_out) == (unbroken.seen_rows, unbroken.left_out)
+    assert resumed.training.refit == unbroken.training.refit
+
+
+@settings(max_examples=50, derandomize=True, deadline=None)
+@given(st.lists(st.lists(st.integers(0, 3_000), max_size=70), min_size=1, max_size=4))
+def test_rows_have_the_documented_hashes(rows):
+    commonest, factor = np.arange(-2_500, 0, dtype=np.int32) * 777_777, 0x5851F42D4C957F2D
+    hasher = RowHasher.of_other(commonest, np.append(commonest, np.arange(501, dtype=np.int32)))
+    hashes = hasher.hashes(Ragged.from_arrow(pa.array(rows, pa.list_(pa.int32()))))
+    for row, own in zip(rows, hashes.view(np.uint32).T.tolist(), strict=True):
+        taken, expected = row[:: math.ceil(len(row) / 32) or 1], []
+        for size in (2_500, 2_048, 512, 128):
+            terms = [int(commonest[x]) * factor ** (i + 2) for i, x in enumerate(taken) if x < size]
+            value = (len(row) * factor + sum(terms)) % 2**64 >> 32
+            expected.append(expected[-1] if expected and len(terms) < 4 else value)
+        assert own == expected
 
 
 def test_the_summary_counts_seen_test_rows(folder, old, tmp_path):

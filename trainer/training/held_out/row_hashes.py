@@ -52,8 +52,8 @@ class RowHasher(NamedTuple):
         order = np.argsort(commonest, kind="stable")
         ranks = order[np.searchsorted(commonest[order], tokens) % len(order)]
         depths = _depths(ranks, (commonest[ranks] == tokens) & (tokens != 0))
-        is_lost = ~np.isin(commonest, tokens)
-        return cls(commonest, tokens, depths, 1 + sum(is_lost[:x].any() for x in TIERS[:-1]))
+        first_lost = int(np.flatnonzero(~np.isin(commonest, tokens)).min(initial=TIERS[0]))
+        return cls(commonest, tokens, depths, 1 + sum(x > first_lost for x in TIERS[:-1]))
 
     def hashes(self, rows: Ragged) -> Array:
         """Return the rows' hashes, shaped `[tiers, rows]`."""
@@ -72,7 +72,7 @@ class RowHasher(NamedTuple):
 
 
 def _depths(ranks: Array, is_ranked: Array) -> Array:
-    return np.asarray(is_ranked * sum(ranks < size for size in TIERS), np.uint8)
+    return np.array(is_ranked * (ranks[:, None] < TIERS).sum(axis=1), dtype=np.uint8)
 
 
 @compiled
