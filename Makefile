@@ -72,11 +72,13 @@ docs: $(READY)
 	$(BIN)/python docs/generate_settings.py > docs/settings.md
 
 # make bench TRAIN=file.tsv TEST=file.tsv [FLAGS='--rounds 1 --only epoch predict']
+# make bench CORPORA='TRAIN TEST [TRAIN TEST ...]' [FLAGS='--rows 1000 25000 --only run build']
 bench: $(READY)
-	@test -n $(call quote,$(TRAIN)) -a -n $(call quote,$(TEST)) || \
-		{ echo 'Pass TRAIN= and TEST=, two files of text<TAB>label lines.' >&2; exit 2; }
+	@test -n $(call quote,$(CORPORA)) -o -n $(call quote,$(TRAIN)) -a -n $(call quote,$(TEST)) || \
+		{ echo 'Pass TRAIN= and TEST=, two files of text<TAB>label lines, or CORPORA=.' >&2; exit 2; }
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
-	$(BIN)/python benchmarks/beside_peers.py $(call quote,$(TRAIN)) $(call quote,$(TEST)) $(FLAGS)
+	$(BIN)/python $(if $(CORPORA),benchmarks/sizes.py $(CORPORA),\
+		benchmarks/beside_peers.py $(call quote,$(TRAIN)) $(call quote,$(TEST))) $(FLAGS)
 
 constraints: $(READY)
 	{ echo '# The versions that development and CI use. `make constraints` rewrites this file.'; \

@@ -12,43 +12,20 @@ import json
 import os
 import random
 import re
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from sklearn.feature_extraction.text import TfidfVectorizer
+from commands import ours
+from corpora import read
+from peers import svm
 from sklearn.linear_model import Ridge
-from sklearn.metrics import f1_score
-from sklearn.multiclass import OneVsRestClassifier
-from sklearn.pipeline import FeatureUnion
-from sklearn.preprocessing import MultiLabelBinarizer
-from sklearn.svm import LinearSVC
 
-from gramshard.readers.detection import detect_layout
-from gramshard.readers.labels import split_labels
-from gramshard.readers.rows import read_rows
-from gramshard.schemas.settings import ReadSettings
 from gramshard.trainer import evaluate, export
 
-TOKEN = r"[\u3400-\u9fff]|[^\W\u3400-\u9fff]+|[^\w\s]"  # Chinese goes by character
 RIDGE_PENALTIES = (0.3, 1, 3)
 FASTTEXT_CHOICES = [(0.1, 5), (0.5, 5), (0.5, 25), (1, 25)]  # learning rates and epochs
-
-
-def read(path, is_multi_label):
-    """Return the texts, and a list of labels for each."""
-    texts, label_sets, mode = [], [], "several" if is_multi_label else "one"
-    for rows in read_rows(detect_layout(path, ReadSettings(), labels=mode)):
-        own = [[] for _ in range(len(rows.batch))]
-        labels, label_rows = split_labels(rows.batch["label"], is_multi_label)
-        for row, label in zip(label_rows, labels.to_pylist(), strict=True):
-            own[row].append(label)
-        texts += map(" ".join, zip(*(field.to_pylist() for field in rows.texts), strict=True))
-        label_sets += own
-    return texts, label_sets
 
 
 def report(name, micro, macro, seconds, more=""):
@@ -58,8 +35,7 @@ def report(name, micro, macro, seconds, more=""):
 def report_ours(args, flags, folder):
     """Time `gramshard run` as a whole process. Return whether the corpus is multi-label."""
     words = ["run", args.train, "--test", args.test, "-o", folder, "--json", *flags]
-    command, started = [sys.executable, "-m", "gramshard.cli", *words], time.monotonic()
-    scores = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    started, scores = time.monotonic(), json.loads(ours(*words))
     if args.task:
         print(f"gramshard: RMSE {scores['rmse']:.4f}, in {time.monotonic() - started:.1f} s")
         return False
@@ -73,14 +49,8 @@ def report_ours(args, flags, folder):
     return "micro" in scores
 
 
-def peer_features():
-    words = TfidfVectorizer(token_pattern=TOKEN, ngram_range=(1, 2), sublinear_tf=True)
-    letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True, min_df=2)
-    return FeatureUnion([("words", words), ("letters", letters)])
-
-
 def report_ridge(train, test):
-    features = peer_features()
+    features = svm.features()
     known, unknown = features.fit_transform(train[0]), features.transform(test[0])
     targets, truth = (np.array(split[1], float)[:, 0] for split in (train, test))
     for alpha in RIDGE_PENALTIES:
@@ -89,20 +59,8 @@ def report_ridge(train, test):
 
 
 def report_svm(train, test, is_multi_label):
-    started, features = time.monotonic(), peer_features()
-    columns = MultiLabelBinarizer().fit(train[1] + test[1])
-    targets, truth = columns.transform(train[1]), columns.transform(test[1])
-    weights = "balanced" if is_multi_label else None
-    svm = LinearSVC(C=0.5, tol=0.01, class_weight=weights, random_state=0)
-    if is_multi_label:
-        svm = OneVsRestClassifier(svm, n_jobs=-1)
-    svm.fit(features.fit_transform(train[0]), targets if is_multi_label else targets.argmax(axis=1))
-    answers = svm.predict(features.transform(test[0]))
-    if not is_multi_label:
-        answers = np.eye(len(columns.classes_), dtype=int)[answers]
-    occurring = np.flatnonzero((truth | answers).any(axis=0))  # as `eval` defines macro F1
-    scores = (f1_score(truth, answers, labels=occurring, average=x) for x in ("micro", "macro"))
-    report("SVM", *scores, time.monotonic() - started)
+    started = time.monotonic()
+    report("SVM", *svm.f1_scores(train, test, is_multi_label), time.monotonic() - started)
 
 
 def fasttext_accuracy(rows, held_out, rate_and_epochs):
@@ -124,7 +82,7 @@ def fasttext_accuracy(rows, held_out, rate_and_epochs):
 def report_fasttext(*splits):
     rows, test = (
         [
-            (" ".join(re.findall(TOKEN, x.lower())), "_".join(y.split()))
+            (" ".join(re.findall(svm.TOKEN, x.lower())), "_".join(y.split()))
             for x, (y,) in zip(*split, strict=True)
         ]
         for split in splits

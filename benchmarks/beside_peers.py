@@ -9,16 +9,14 @@ import argparse
 import json
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
+from commands import PEERS, fasttext, ours, python
 from timing import print_ratios, time_in_turns
 
-PEERS = Path(__file__).with_name("peers")
 TEXT = "a fine film, with a wonderful cast."
 CALLS = 5_000
 TIME_CALLS = """
@@ -29,22 +27,6 @@ predict(["(A <b>caf\\xe9</b> &amp; zqxjk\\u2019s)"])  # which loads spaCy and th
 texts = json.load(open(sys.argv[2]))
 print(timeit.timeit(lambda: [predict([text]) for text in texts], number=1) / len(texts))
 """
-
-
-def python(*words):
-    command = [sys.executable, *map(str, words)]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
-    return done.stdout
-
-
-def ours(*words):
-    return python("-m", "gramshard.cli", *words)
-
-
-def fasttext(*words):
-    return python(PEERS / "fasttext_job.py", *words)
 
 
 def bytes_of(path):

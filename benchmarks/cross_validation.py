@@ -7,33 +7,20 @@ round is listed apart, because it includes importing torch and spaCy. It needs t
 """
 
 import argparse
-import gzip
-import json
 import random
 import time
 from functools import partial
 from statistics import median
 
-from sklearn.feature_extraction.text import TfidfVectorizer
+from peers import svm
 from sklearn.model_selection import StratifiedKFold, cross_val_score
-from sklearn.pipeline import make_pipeline, make_union
-from sklearn.svm import LinearSVC
 from timing import print_ratios, time_in_turns
 
 from gramshard.integrations.sklearn import TextClassifier
 
 
-def linear_svm():
-    """Word unigrams and bigrams, and character 2- to 5-grams."""
-    tokens = r"[\u3400-\u9fff]|\w+|[^\w\s]"
-    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=tokens)
-    pieces = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True, min_df=2)
-    return make_pipeline(make_union(words, pieces), LinearSVC(C=0.5, tol=1e-2, random_state=0))
-
-
 def sample(path, count):
-    with (gzip.open if path.endswith(".gz") else open)(path, "rt", encoding="utf-8") as lines:
-        rows = list(map(json.loads, lines))
+    rows = svm.read_json_lines(path)
     rows = random.Random(0).sample(rows, min(count, len(rows)))
     return [row["text"] for row in rows], [row["label"] for row in rows]
 
@@ -45,7 +32,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     texts, labels = sample(options.file, options.rows)
-    estimators = {"TextClassifier": TextClassifier(), "TF-IDF and LinearSVC": linear_svm()}
+    estimators = {"TextClassifier": TextClassifier(), "TF-IDF and LinearSVC": svm.pipeline()}
     accuracy, cpu_seconds = {}, {name: [] for name in estimators}
 
     def cross_validate(name):

@@ -11,11 +11,10 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import datasets
 import numpy as np
-import pyarrow as pa
 import torch
 import webdataset
+from peers import datasets_stream
 from timing import print_ratios, time_in_turns
 
 from gramshard.pipelines import build
@@ -25,12 +24,6 @@ from gramshard.trainer import ShardStream
 
 def shard_paths(root):
     return [str(root / shard.path) for shard in Dataset(root).split("train").shards]
-
-
-def pad(values, lengths):
-    ids = np.zeros((len(lengths), lengths.max()), np.int64)
-    ids[np.arange(ids.shape[1]) < lengths[:, None]] = values
-    return torch.from_numpy(ids), torch.from_numpy(lengths)
 
 
 def shard_stream(root, batch_size):
@@ -47,24 +40,12 @@ def stock_webdataset(root, batch_size):
     )
     for rows in samples.shuffle(1_000).batched(batch_size, collation_fn=None):
         tokens = [np.load(io.BytesIO(row["tokens.npy"])) for row in rows]
-        padded = pad(np.concatenate(tokens), np.array([len(ids) for ids in tokens]))
+        padded = datasets_stream.pad(np.concatenate(tokens), np.array([len(ids) for ids in tokens]))
         yield *padded, torch.tensor([int(row["cls"]) for row in rows])
 
 
 def save_for_datasets(root, folder):
-    table = pa.concat_tables(pa.ipc.open_file(path).read_all() for path in shard_paths(root))
-    datasets.Dataset(table.select(["tokens", "label"]).combine_chunks()).save_to_disk(folder)
-
-
-def hugging_face(folder, batch_size, output_format):
-    rows = datasets.load_from_disk(folder).shuffle(seed=0, keep_in_memory=True)
-    for batch in rows.with_format(output_format).iter(batch_size):
-        if output_format == "arrow":
-            tokens = batch["tokens"].combine_chunks()
-            padded = pad(tokens.flatten().to_numpy(), np.diff(tokens.offsets.to_numpy()))
-        else:
-            padded = pad(np.concatenate(batch["tokens"]), np.array(list(map(len, batch["tokens"]))))
-        yield *padded, torch.tensor(np.asarray(batch["label"]))
+    datasets_stream.save(shard_paths(root), folder)
 
 
 def run_epoch(batches, expected):
@@ -86,7 +67,6 @@ def main():
     parser.add_argument("--batch-size", type=int, default=100)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    datasets.disable_progress_bars()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         arrow, tar, saved = (Path(folder, name) for name in ("arrow", "tar", "saved"))
@@ -98,8 +78,8 @@ def main():
             "ShardStream, Arrow shards": partial(shard_stream, arrow, size),
             "ShardStream, tar shards": partial(shard_stream, tar, size),
             "webdataset": partial(stock_webdataset, tar, size),
-            "datasets, NumPy format": partial(hugging_face, saved, size, "numpy"),
-            "datasets, Arrow format": partial(hugging_face, saved, size, "arrow"),
+            "datasets, NumPy format": partial(datasets_stream.batches, saved, size, "numpy"),
+            "datasets, Arrow format": partial(datasets_stream.batches, saved, size, "arrow"),
         }
         split = Dataset(arrow).split("train")
         contenders = {name: partial(run_epoch, load, split) for name, load in loaders.items()}

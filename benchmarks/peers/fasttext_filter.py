@@ -29,27 +29,30 @@ def cleaned(texts):
 
 
 def predict(texts):
-    """Return a mask of the rows to keep, and the new columns."""
+    """Return a mask of the rows to keep, and their new columns."""
     texts = [text.replace("\n", " ") for text in (cleaned(texts) if args.clean else texts)]
-    labels, probabilities = model.predict(texts, k=-1)
+    # The threshold spares it listing every label of every row.
+    labels, probabilities = model.predict(texts, k=-1, threshold=args.min_probability)
     wanted = f"__label__{args.label}"
-    scores = [float(p[x.index(wanted)]) for x, p in zip(labels, probabilities, strict=True)]
-    columns = {
-        "predicted_label": [found[0].removeprefix("__label__") for found in labels],
-        "probability": [float(found[0]) for found in probabilities],
-        "score": scores,
+    kept = [wanted in found for found in labels]
+    found = list(compress(zip(labels, probabilities, strict=True), kept))
+    return kept, {
+        "predicted_label": [x[0].removeprefix("__label__") for x, _ in found],
+        "probability": [float(p[0]) for _, p in found],
+        "score": [float(p[x.index(wanted)]) for x, p in found],
     }
-    return [score >= args.min_probability for score in scores], columns
 
 
 def filter_parquet(path, output):
     writer = None
     for batch in parquet.ParquetFile(path).iter_batches(BATCH_ROWS, use_threads=False):
         kept, columns = predict(batch["text"].to_pylist())
+        batch = batch.filter(kept)
         for name, values in columns.items():
-            batch = batch.append_column(name, pa.array(values))
+            kind = pa.string() if name == "predicted_label" else pa.float64()
+            batch = batch.append_column(name, pa.array(values, kind))
         writer = writer or parquet.ParquetWriter(output, batch.schema)
-        writer.write_batch(batch.filter(kept))
+        writer.write_batch(batch)
     writer.close()
 
 
@@ -61,7 +64,7 @@ def filter_json_lines(path, output):
             added = (
                 dict(zip(columns, x, strict=True)) for x in zip(*columns.values(), strict=True)
             )
-            pairs = compress(zip(rows, added, strict=True), kept)
+            pairs = zip(compress(rows, kept), added, strict=True)
             sink.write(b"".join([orjson.dumps(row | more) + b"\n" for row, more in pairs]))
 
 

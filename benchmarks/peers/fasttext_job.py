@@ -3,6 +3,7 @@
 Its clean-up is that of its tutorial: lower case, and spaces around `.!?,'/()`. Here that runs on
 every core, which is quicker than the tutorial's `sed` and `tr`. So does prediction, for which
 fastText itself has one thread. The dimension is ours, 16; its default of 100 is slower.
+With `--ova`, a row has any number of labels, between spaces, and the loss is one-vs-all.
 """
 
 import argparse
@@ -41,6 +42,8 @@ def lines_of(path, start):
 
 def cleaned(lines, labelled):
     rows = (line.rpartition(b"\t") for line in lines)
+    if labelled and args.ova:
+        rows = ((x, tab, labels.replace(b" ", b" __label__")) for x, tab, labels in rows)
     lines = [b"__label__%s %s\n" % (label, x) if labelled else x + b"\n" for x, _, label in rows]
     data = b"".join(lines).lower()
     for mark in b".!?,'/()":
@@ -63,6 +66,7 @@ def clean(path, output):
 
 def train(path, output, epochs):
     settings = {"dim": 16, "wordNgrams": 2, "epoch": int(epochs), "lr": RATE, "minCount": 2}
+    settings["loss"] = "ova" if args.ova else "softmax"
     trained = fasttext.train_supervised(path, thread=CORES, verbose=0, **settings)
     trained.save_model(output)
     return trained
@@ -115,11 +119,18 @@ def test(saved, cleaned_test):
     print(fasttext.load_model(saved).test(cleaned_test)[1])
 
 
+def evaluate(saved, path):
+    with tempfile.TemporaryDirectory() as folder:
+        clean(path, f"{folder}/test")
+        test(saved, f"{folder}/test")
+
+
 if __name__ == "__main__":
-    jobs = clean, train, run, predict, predict_text, time_calls, quantize, test
+    jobs = clean, train, run, predict, predict_text, time_calls, quantize, test, evaluate
     jobs = {job.__name__: job for job in jobs}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("arguments", nargs="*")
+    parser.add_argument("--ova", action="store_true")
     args = parser.parse_args()
     jobs[args.job](*args.arguments)

@@ -1,0 +1,24 @@
+"""Running gramshard and its peers as whole processes."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+PEERS = Path(__file__).with_name("peers")
+
+
+def python(*words):
+    """Return what the program prints, or exit with its errors."""
+    command = [sys.executable, *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def ours(*words):
+    return python("-m", "gramshard.cli", *words)
+
+
+def fasttext(*words):
+    return python(PEERS / "fasttext_job.py", *words)
