@@ -23,7 +23,7 @@ def requirements(name):
 
 setup(
     name="gramshard",
-    version="0.6.0",
+    version="0.7.0",
     description="From labelled text to a served classifier, with every row accounted for.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -11,8 +11,8 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from gramshard.pipelines.engine.job import Job
-from gramshard.pipelines.engine.tasks import stages_by_name, stages_of
-from gramshard.pipelines.engine.workers import Workers, workers_of
+from gramshard.pipelines.engine.tasks import stages_by_name
+from gramshard.pipelines.engine.workers import Workers, has_pool, workers_of
 from gramshard.runtime.signals import ctrl_c_reserved
 
 # The type must be declared as `Any`. A job is iterable, and Beam may infer a coder for lists.
@@ -48,7 +48,7 @@ def add_stages(pipeline: beam.Pipeline, job: Job, lanes: int) -> None:
     """
     elements = [handed_on(job), *[handed_on(None)] * (lanes - 1)]
     start = pipeline | "Start" >> beam.Create(elements).with_output_types(HandedOn)
-    finished = run_stages(start, [stage.name for stage in stages_of(job)], workers_of)
+    finished = run_stages(start, stages_by_name(job), workers_of, spread=not has_pool(job))
     _ = finished | "Await" >> beam.GroupByKey() | "Commit" >> beam.Map(_commit)
 
 
@@ -62,26 +62,37 @@ def received(group: Any) -> list[Any]:
     return [value for value in group[1] if value is not None]
 
 
-def run_stages(finished: beam.PCollection, names: Iterable[str], workers: WorkersOf) -> Any:
+def run_stages(
+    finished: beam.PCollection, names: Iterable[str], workers: WorkersOf, spread: bool = True
+) -> Any:
     """Run those of the named stages that the job has. The job is handed on, both in and out.
 
     As the job is an element, an earlier step of the same pipeline can make it.
     """
     for name in names:
-        finished |= name.title().replace(" ", "") >> RunStage(name, workers)
+        finished |= name.title().replace(" ", "") >> RunStage(name, workers, spread)
     return finished
 
 
 @beam.ptransform_fn  # type: ignore[untyped-decorator]
-def RunStage(finished: beam.PCollection, name: str, workers: WorkersOf) -> beam.PCollection:
-    """Wait for the previous stage, then list this stage's tasks and run them in parallel."""
+def RunStage(
+    finished: beam.PCollection, name: str, workers: WorkersOf, spread: bool
+) -> beam.PCollection:
+    """Wait for the previous stage, then list this stage's tasks and run them in parallel.
+
+    A local pool spreads the tasks itself, and would only stand idle during Beam's shuffle.
+    """
     return (
         finished
         | "Await" >> beam.GroupByKey()
         | "ListTasks" >> beam.FlatMap(_list_tasks, name, workers)
-        | "Spread" >> beam.GroupByKey()
+        | "Spread" >> (beam.GroupByKey() if spread else beam.MapTuple(_as_group))
         | "Run" >> beam.Map(_run_task, name, workers)
     )
+
+
+def _as_group(task: int, job: Any) -> tuple[int, Any]:
+    return task, [job]
 
 
 def _list_tasks(group: Any, name: str, workers: WorkersOf) -> Iterator[tuple[int, Any]]:

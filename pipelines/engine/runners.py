@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 from gramshard.pipelines.engine import dask_clusters
 from gramshard.pipelines.engine.job import Job
 from gramshard.pipelines.engine.progress import watching_cluster
-from gramshard.pipelines.engine.workers import FAILURE_FILE, local_workers, recorded_failure
+from gramshard.pipelines.engine.workers import FAILURE_FILE, recorded_failure, run_with_pool
 from gramshard.runtime.errors import GramshardError, RetryableError, UsageError
 from gramshard.runtime.progress import Progress
 
@@ -90,8 +91,8 @@ class Runner:
 
     def run(self, job: Job, workers: int, progress: Progress) -> None:
         if self.uses_pool:
-            with local_workers(job, workers, progress), _quiet_beam():
-                self._execute(job)
+            with _quiet_beam():
+                run_with_pool(job, workers, progress, partial(self._execute, job))
         else:
             with watching_cluster(job, progress), _as_cluster_error(job, self.name):
                 self._execute(job)

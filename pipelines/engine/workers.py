@@ -1,8 +1,9 @@
 """Where a job's tasks run: in the caller, in local worker processes, or in a cluster's workers."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, as_completed
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager, ExitStack, suppress
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from gramshard.pipelines.engine import tasks
@@ -131,6 +132,10 @@ class _PooledWorkers(Workers):
 _pools: dict[AnyPath, _PooledWorkers] = {}
 
 
+def has_pool(job: Job) -> bool:
+    return job.work in _pools
+
+
 def workers_of(job: Job) -> Workers:
     """Return the job's local pool if it has one, or else workers that run in this process."""
     return _pools.get(job.work) or Workers(job)
@@ -154,17 +159,21 @@ def run_without_beam(job: Job, progress: Progress, in_this_process: bool) -> Non
         run(tasks.finish)
 
 
-@contextmanager
-def local_workers(job: Job, count: int, progress: Progress) -> Iterator[None]:
-    """Run the job's steps in `count` processes, and re-raise the first error unchanged."""
-    with _pool_for(job, count) as pool:
+def run_with_pool(job: Job, count: int, progress: Progress, run_beam: Callable[[], None]) -> None:
+    """Run the pipeline with its steps in `count` processes, and re-raise the first error unchanged.
+
+    Beam gets a thread of its own, as it would turn a Ctrl-C into a traceback.
+    """
+    with ExitStack() as stack:
+        stack.callback(_pools.pop, job.work, None)
+        beam = stack.enter_context(ThreadPoolExecutor(1, "gramshard-beam"))
+        pool = stack.enter_context(_pool_for(job, count))
         workers = _pools[job.work] = _PooledWorkers(job, pool, progress)
         try:
-            yield
-        except BaseException as error:  # Beam's threads outlive a Ctrl-C, and must do no more
-            workers.failure = error
+            beam.submit(copy_context().run, run_beam).result()
+        except KeyboardInterrupt as error:
+            workers.failure = error  # so that the pipeline drains
             raise
-        del _pools[job.work]
         if workers.failure:
             raise workers.failure
 

@@ -3,9 +3,11 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,7 +18,9 @@ from gramshard.text.kernels import string_table
 from gramshard.text.kernels.id_rows import drop_absent, expand
 from gramshard.text.kernels.key_table import ABSENT, KeyTable
 from gramshard.text.kernels.spans import Spans, byte_set
-from gramshard.text.kernels.string_table import StringTable, distinct_strings
+from gramshard.text.kernels.string_table import StringTable, distinct_strings, stable_hashes
+from gramshard.text.ngram_counts import count_ngrams
+from gramshard.text.scripts import LONE_CHARACTERS, may_hold_unspaced
 
 KEYS = st.lists(st.integers(-3, 3) | st.integers(-(2**63), 2**63 - 1), max_size=30)
 STRINGS = st.lists(st.text("ab\0é", max_size=20) | st.text(max_size=5), max_size=30)
@@ -137,3 +141,42 @@ def test_a_damaged_cache_is_compiled_anew_and_mended(tmp_path, suffix, kept):
 
 def test_the_bounds_check_sees_into_our_loops(tmp_path):
     assert "IndexError" in run_loop(tmp_path, 2, NUMBA_BOUNDSCHECK="1").stderr
+
+
+def test_stable_hashes_are_those_of_any_other_process():
+    words = ["", "a", "seven77", "longer than a word", "caf\xe9 au lait"]
+    code = (
+        "import pyarrow as pa; from gramshard.text.kernels.string_table import *; "
+        f"print(stable_hashes(Spans.of(pa.array({words!r}))).tolist())"
+    )
+    ours = stable_hashes(Spans.of(pa.array(words))).tolist()
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == f"{ours}\n"
+    assert len(set(ours)) == len(words)
+
+
+def test_every_lone_character_is_found_by_the_quick_check():
+    every = pa.array([chr(x) for x in range(0x110000) if not 0xD800 <= x < 0xE000])
+    lone = every.filter(pc.match_substring_regex(every, LONE_CHARACTERS))
+    assert len(lone) > 90_000 and may_hold_unspaced(lone).all()
+    texts = pa.array(["\u597d", "", "caf\xe9", "", "a\u597d", "b", "", "\u597d"])[1:-1]
+    assert may_hold_unspaced(texts).tolist() == [False, False, False, True, False, False]
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.lists(st.sampled_from([-1, 0, 3, 3 << 32, 3 << 32 | 3, 9 << 32 | 1])),
+            st.integers(0, 2),
+            st.booleans(),
+        )
+    )
+)
+def test_ngram_counts_match_a_plain_count(rows):
+    keys, labels, counted = ([row[at] for row in rows] for at in range(3))
+    ids = Ragged.from_arrow(pa.array(keys, pa.list_(pa.int64())))
+    found = count_ngrams(ids, np.array(labels, np.int32), np.array(counted, bool)).to_pylist()
+    kept = [([x for x in own if x >= 0], label) for own, label, is_counted in rows if is_counted]
+    counts = Counter((key, label) for own, label in kept for key in own)
+    documents = Counter((key, label) for own, label in kept for key in set(own))
+    expected = [(*entry, counts[entry], documents[entry]) for entry in sorted(counts)]
+    assert sorted(tuple(entry.values()) for entry in found) == expected
