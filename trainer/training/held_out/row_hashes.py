@@ -72,7 +72,8 @@ class RowHasher(NamedTuple):
 
 
 def _depths(ranks: Array, is_ranked: Array) -> Array:
-    return np.array(is_ranked * (ranks[:, None] < TIERS).sum(axis=1), dtype=np.uint8)
+    depths: Array = is_ranked * (ranks[:, None] < TIERS).sum(axis=1)
+    return depths.astype(np.uint8)
 
 
 @compiled
