@@ -68,7 +68,7 @@ class RowHasher(NamedTuple):
         is_found = recorded[np.searchsorted(recorded, hashes) % len(recorded)] == hashes
         # Only an unknown token can stand for one that the other vocabulary had.
         has_unknown = rows.keep_values(self.tokens[rows.values] == 0).lengths > 0
-        return np.where(has_unknown, is_found.any(axis=0), is_found[0])
+        return np.asarray(np.where(has_unknown, is_found.any(axis=0), is_found[0]))
 
 
 def _depths(ranks: Array, is_ranked: Array) -> Array:
