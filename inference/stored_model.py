@@ -7,7 +7,6 @@ from typing import Any, Self
 import pyarrow as pa
 import safetensors
 
-from gramshard.inference.held_out import HeldOut
 from gramshard.runtime.errors import DamagedFileError
 from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.schemas.tokenizer_rules import TokenizerRules
@@ -42,27 +41,15 @@ class StoredModel:
     def multi_label(self) -> bool:
         return self.manifest.labels_to_a_row == "several"
 
-    def held_out(self) -> HeldOut | None:
-        """Return the predictions for the validation rows from before a refit, if there was one."""
-        quantized = self.manifest.quantized
-        if not (file := quantized.held_out if quantized else self.manifest.held_out):
-            return None
-        data = read_stored(self.root, file)
-        return HeldOut.from_bytes(_decompressed(data) if quantized else data)
-
     def weights(self, parse: Callable[[bytes], dict[str, Any]]) -> dict[str, Any]:
         """Return the dequantized tensors by name. `parse` is safetensors' NumPy or torch `load`."""
         data = read_stored(self.root, self.manifest.weights)
         try:
             if not self.manifest.quantized:
                 return parse(data)
-            tensors = parse(_decompressed(data))
+            tensors = parse(pa.CompressedInputStream(pa.BufferReader(data), "zstd").read())
         except (safetensors.SafetensorError, OSError) as error:
             raise DamagedFileError(f"The weights in {self.root} are damaged: {error}") from error
         for name in [name for name in tensors if name + STEP_SUFFIX in tensors]:
             tensors[name] = tensors[name] * tensors.pop(name + STEP_SUFFIX)
         return tensors
-
-
-def _decompressed(data: bytes) -> bytes:
-    return bytes(pa.CompressedInputStream(pa.BufferReader(data), "zstd").read())

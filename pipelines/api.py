@@ -1,7 +1,6 @@
 """The `build` function, which runs the pipeline unless its output is up to date."""
 
 import logging
-import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import InitVar, dataclass
@@ -38,6 +37,7 @@ from gramshard.schemas.settings import (
 )
 from gramshard.storage.output import folders_in_use, needs_writing
 from gramshard.storage.paths import AnyPath, StrPath, as_path
+from gramshard.text.tokenizers.spacy.process import spacy_would_import_torch
 
 _logger = logging.getLogger(__name__)
 
@@ -153,7 +153,7 @@ def _may_run_here(job: BuildJob) -> bool:
     """
     if has_early_pool(job.blocked_imports):
         return False
-    adds_torch = job.settings.uses_spacy and {"spacy", "torch"}.isdisjoint(sys.modules)
+    adds_torch = job.settings.uses_spacy and spacy_would_import_torch()
     return not (job.transform or adds_torch)
 
 

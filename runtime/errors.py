@@ -73,3 +73,7 @@ def require_choice(flag: str, value: object, choices: Sequence[object]) -> None:
 
 def require_at_least(flag: str, value: float | None, least: float) -> None:
     require(value is None or value >= least, f"{flag} must be {least} or more, not {value}.")
+
+
+class NoHeldOutRowsError(GramshardError):
+    """Raised if a model has trained on all the rows that were to score it."""

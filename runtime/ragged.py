@@ -111,24 +111,6 @@ class Ragged:
         bounds = np.frombuffer(offsets, np.int64, len(rows) + 1) // self.values.itemsize
         return Ragged(np.frombuffer(data, self.values.dtype, bounds[-1]), bounds)
 
-    def pad(self, rows: Array) -> tuple[Array, Array]:
-        """Return these rows as a zero-padded matrix of at least one column, and their lengths."""
-        starts = self.offsets[rows]
-        lengths = self.offsets[rows + 1] - starts
-        width = int(lengths.max(initial=1))
-        if not len(self.values):
-            return np.zeros((len(rows), width), self.values.dtype), lengths
-        # Copy `width` values from each row's start, then blank what belongs to the next rows.
-        last, step = len(self.values) - width, self.values.itemsize
-        runs: Array = np.ndarray((last + 1, width), self.values.dtype, self.values, 0, (step, step))
-        matrix = runs[np.minimum(starts, last)]
-        for row in np.flatnonzero(starts > last):
-            matrix[row] = np.roll(matrix[row], last - starts[row])
-        full = lengths.min(initial=width)
-        columns = np.arange(full, width, dtype=np.int32)
-        matrix[:, full:] *= columns < lengths.astype(np.int32)[:, None]
-        return matrix, lengths
-
     @cached_property
     def as_bytes(self) -> pa.LargeBinaryArray:
         """The rows as byte strings, which Arrow copies whole. It copies lists value by value."""

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from types import ModuleType
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -62,3 +63,9 @@ def blocked_imports(*names: str) -> Iterator[None]:
 def unblock_imports() -> None:
     """Lift the block, before importing a library that does need those modules."""
     sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _Blocker)]
+
+
+def is_importable(name: str) -> bool:
+    """Return whether a module is installed, and not blocked."""
+    spec = find_spec(name)
+    return bool(spec and not isinstance(spec.loader, _Blocker))

@@ -52,7 +52,6 @@ class Quantized(Struct):
     """Identifies the full model from which `export --quantize` made this one."""
 
     source_vocab: str  # the checksum of that model's vocabulary
-    held_out: StoredFile | None = None  # that model's, rounded and compressed
 
 
 class ModelManifest(Document):
@@ -103,6 +102,5 @@ class ModelManifest(Document):
         return bool(self.encoder) or not self.runs_in_numpy(device)
 
     def files(self) -> list[StoredFile]:
-        held_out = self.quantized.held_out if self.quantized else self.held_out
-        optional = filter(None, [self.encoder, held_out, self.left_out, self.seen_rows])
+        optional = filter(None, [self.encoder, self.held_out, self.left_out, self.seen_rows])
         return [self.tokenizer, self.vocab, self.weights, *optional, *self.metrics]

@@ -38,7 +38,7 @@ def _group_by_left(
     for row in rows:
         for key in keys[offsets[row] : offsets[row + 1]]:
             ends[np.uint32((key >> 32) + 1)] += 1
-            highest = max(highest, np.int32(key))
+            highest = max(highest, int(np.int32(key)))
     for group in range(len(ends)):
         ends[group], size = size, size + ends[group]
     for row in rows:

@@ -8,7 +8,7 @@ from gramshard.cli import flags
 from gramshard.cli.commands.build import build_dataset
 from gramshard.cli.commands.evaluate import report_evaluation
 from gramshard.cli.terminal import note, say_json, suggest
-from gramshard.runtime.errors import require
+from gramshard.runtime.errors import NoHeldOutRowsError, require
 from gramshard.schemas.recipes import with_recipe
 from gramshard.schemas.registry import MODELS
 from gramshard.schemas.settings import BUILD_GROUPS, TRAIN_GROUPS
@@ -66,7 +66,10 @@ def run(
     _train_model(dataset, model, recipe, overwrite, given)
     if len(Dataset(dataset).manifest.splits) > 1:
         options = _code_of(given) | {"device": given["device"] or "auto"}
-        report_evaluation(model, dataset, None, json, options)
+        try:
+            report_evaluation(model, dataset, None, json, options)
+        except NoHeldOutRowsError as error:
+            note(str(error))
     else:
         note("No row was held out, so the model is not evaluated. Pass --test or --valid-fraction.")
     _suggest_use("predict", model, "some text", given)

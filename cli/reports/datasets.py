@@ -7,12 +7,11 @@ from typing import Any
 from gramshard.cli.terminal import say, say_table
 from gramshard.inspection.findings import find_problems
 from gramshard.inspection.scores import describe_outcome, score_tables
-from gramshard.inspection.tables import ReportTable, dataset_tables, describe_dataset
+from gramshard.inspection.tables import ReportTable, dataset_tables, describe_dataset, text_bar
 from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.score_manifest import ScoreManifest
 from gramshard.schemas.statistics import Statistics
 
-_LONGEST_BAR = 30
 _TOPICS = ("settings", "inputs", "rows", "labels", "vocabulary", "lengths")
 
 
@@ -77,7 +76,7 @@ def _print_table(table: ReportTable) -> None:
 
 def _histogram(subject: str, unit: str, bins: list[tuple[str, int]]) -> ReportTable:
     most = max(rows for _, rows in bins)
-    cells = [[name, f"{rows:,}", "#" * -(-rows * _LONGEST_BAR // most)] for name, rows in bins]
+    cells = [[name, f"{rows:,}", text_bar(rows, most)] for name, rows in bins]
     return ReportTable(f"Training rows by {subject}", [unit, "rows", ""], cells, is_text=True)
 
 

@@ -26,6 +26,7 @@ from gramshard.readers.transform import TransformReader
 from gramshard.readers.values.kept import KeptTypes, kept_in
 from gramshard.runtime.errors import (
     GramshardError,
+    NoHeldOutRowsError,
     UsageError,
 )
 from gramshard.runtime.messages import counted
@@ -41,10 +42,6 @@ from gramshard.storage.paths import AnyPath
 
 _BLOCKS_PER_BATCH = 8
 _logger = logging.getLogger(__name__)
-
-
-class NoHeldOutRowsError(GramshardError):
-    """Raised if a model has trained on all the rows that were to score it."""
 
 
 class SplitRows:
@@ -199,19 +196,15 @@ def _with_vocabulary(classifier: BaseClassifier, dataset: AnyPath) -> Classifier
 
 def _held_out(classifier: Classifier, dataset: Dataset) -> HeldOut | None:
     """Return the predictions for the validation rows, if the model has since trained on them."""
-    model, held_out = classifier.manifest, classifier.stored.held_out()
-    if held_out and model.quantized:
-        _logger.warning(
-            "This copy has trained on the validation rows, so these are the full model's "
-            "predictions from before its refit. Only test rows show what quantizing has cost."
-        )
-    is_own = model.dataset_fingerprint == dataset.manifest.fingerprint
-    if model.training.refit and is_own and not held_out:
+    model = classifier.manifest
+    if model.held_out:
+        return HeldOut.from_bytes(read_stored(classifier.root, model.held_out))
+    if model.training.refit and model.dataset_fingerprint == dataset.manifest.fingerprint:
         raise GramshardError(
             f"{classifier.root} is a copy of a model that also trained on the validation rows, so "
-            "they cannot score it. Use test rows, or export the full model again."
+            "they cannot score it. Use test rows, or train the full model with --no-refit."
         )
-    return held_out
+    return None
 
 
 def _quote_stored(

@@ -1,11 +1,14 @@
 """A command imports nothing slow that it can do without."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from every_model import OWN
+
+from gramshard.trainer import load_model
 
 SLOW = {"apache_beam", "matplotlib", "numba", "pandas", "spacy", "torch"}
 SCRIPT = f"""
@@ -47,3 +50,22 @@ def test_no_import_is_blocked_under_a_users_own_model(dataset, tmp_path):
     words = ["train", dataset.root, "-o", "model", "--model=own.py:Convolution", "--epochs=1"]
     for command in ([*words, "--nproc=2"], ["predict", "model", "a", "--code=own.py:Convolution"]):
         subprocess.run([sys.executable, "-c", SCRIPT, *command], cwd=tmp_path, check=True)
+
+
+PROGRAM = """
+import json, sys, psutil
+from gramshard.trainer import load_model
+model = load_model(sys.argv[1])
+for text in ("(soup)", "[oven]!", "{goal}?!"):
+    print(json.dumps([model.predict([text])[0].probability, "torch" in sys.modules]))
+    for child in psutil.Process().children(recursive=True) if "[" in text else ():
+        child.kill()
+"""
+
+
+def test_a_program_predicts_without_torch_and_outlives_spacys_process(model):
+    output = subprocess.check_output([sys.executable, "-c", PROGRAM, model], text=True)
+    probabilities, has_torch = zip(*map(json.loads, output.splitlines()), strict=True)
+    expected = load_model(model).predict(["(soup)", "[oven]!", "{goal}?!"])
+    assert probabilities == pytest.approx([x.probability for x in expected])
+    assert has_torch == (False, False, True)

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gramshard.runtime.ragged import Ragged
+from gramshard.text.kernels.gather import gather_padded
 
 LISTS = st.lists(st.lists(st.integers(1, 9), max_size=6), min_size=1, max_size=8)
 
@@ -14,7 +15,7 @@ def test_operations_match_those_on_lists(lists, data):
     rows = np.array(data.draw(st.lists(st.integers(0, len(lists) - 1))), np.int64)
     chosen = [lists[row] for row in rows]
     width = max([1, *map(len, chosen)])
-    matrix, lengths = ragged.pad(rows)
+    matrix, lengths = gather_padded(ragged, rows)
 
     assert ragged.take(rows).to_arrow().to_pylist() == chosen
     assert matrix.tolist() == [row + [0] * (width - len(row)) for row in chosen]

@@ -12,6 +12,7 @@ from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.ragged import Array, Ragged, group_by_length
 from gramshard.schemas.settings import TextSettings
 from gramshard.text.encoders import architectures, fork_safety  # noqa: F401
+from gramshard.text.kernels.gather import gather_padded
 from gramshard.text.tokenizers.hugging_face import HuggingFaceTokenizer, fetching
 
 _LONGEST = 256  # pieces, which is what sentence encoders are usually trained on
@@ -66,9 +67,9 @@ class SentenceEncoder:
         vectors = np.zeros((len(texts), self._encoder.config.hidden_size), np.float16)
         pieces = self._pieces(texts)
         for rows in filter(len, group_by_length(pieces.lengths)):
-            ids, lengths = map(torch.from_numpy, pieces.pad(rows))
+            ids, lengths = map(torch.from_numpy, gather_padded(pieces, rows))
             lengths = lengths.clamp(min=1)
-            states = self._states(self._encoder, ids.long(), lengths)
+            states = self._states(self._encoder, ids, lengths)
             means = architectures.mean_state(states, lengths)
             vectors[rows] = torch.nn.functional.normalize(means).numpy()
         return vectors

@@ -13,14 +13,13 @@ from gramshard.runtime.errors import GramshardError, require, require_at_least, 
 from gramshard.schemas.keywords import naming_keywords
 from gramshard.schemas.model_manifest import ModelManifest, Quantized
 from gramshard.schemas.tables import table_to_bytes
-from gramshard.storage.files import StoredFile, checksum, copy_stored, remove_unfinished, store
+from gramshard.storage.files import checksum, copy_stored, remove_unfinished, store
 from gramshard.storage.output import Output, needs_writing
 from gramshard.storage.paths import AnyPath, StrPath, as_path
 from gramshard.trainer.compression.quantize import quantize_matrices, shrink_fasttext
 
 ExportFormat = Literal["gramshard", "huggingface"]
 MAX_VOCAB = 250_000
-_PROBABILITY_STEPS = 2**14
 _CODEC = pa.Codec("zstd", compression_level=12)
 
 
@@ -114,9 +113,7 @@ def _write(stored: StoredModel, folder: AnyPath, key: str, max_vocab: int) -> Mo
         "format_version": max(full.format_version, 3),
         "key": key,
         "settings": settings,
-        "quantized": Quantized(
-            source_vocab=full.vocab.checksum, held_out=_held_out(stored, folder)
-        ),
+        "quantized": Quantized(source_vocab=full.vocab.checksum),
         "tokenizer": copy_stored(stored.root, full.tokenizer, folder),
         "encoder": full.encoder and copy_stored(stored.root, full.encoder, folder),
         "vocab": store(folder, "vocab.arrow", table_to_bytes(vocabulary.table, _CODEC)),
@@ -127,16 +124,6 @@ def _write(stored: StoredModel, folder: AnyPath, key: str, max_vocab: int) -> Mo
         "metrics": [],
     }
     return full.model_copy(update=changes)
-
-
-def _held_out(stored: StoredModel, folder: AnyPath) -> StoredFile | None:
-    """Store the predictions from before a refit. Once rounded, most of many labels' are 0."""
-    if not (held_out := stored.held_out()):
-        return None
-    if stored.manifest.task != "regression":
-        rounded = (held_out.probabilities * _PROBABILITY_STEPS).round() / _PROBABILITY_STEPS
-        held_out = held_out._replace(probabilities=rounded)
-    return store(folder, "held-out.safetensors.zst", _CODEC.compress(held_out.to_bytes()))
 
 
 def _quantize_module(stored: StoredModel) -> bytes:

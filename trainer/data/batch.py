@@ -14,7 +14,7 @@ from torch import Tensor
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.shards.loaded_rows import LoadedRows
-from gramshard.trainer.data.gather import gather, gather_padded
+from gramshard.text.kernels.gather import gather, gather_padded
 
 _TENSORS = ("rows", "labels", "weights", "targets", "vectors", "files", "records")
 

@@ -15,6 +15,7 @@ from gramshard.schemas.manifest import Manifest
 from gramshard.schemas.tokenizer_rules import TokenizerRules
 from gramshard.schemas.train_settings import TrainSettings
 from gramshard.schemas.vocabulary import Vocabulary
+from gramshard.text.kernels.gather import gather_padded
 from gramshard.trainer.data.batch import Batch
 from gramshard.trainer.layers.heads import Head, Regression, Sigmoids, Softmax
 from gramshard.trainer.layers.hierarchical_softmax import HierarchicalSoftmax
@@ -166,8 +167,8 @@ class Model(nn.Module):
         """
         if not len(tokens):
             tokens = Ragged.empty(1, np.int32)
-        ids, lengths = tokens.pad(np.arange(len(tokens)))
-        return torch.from_numpy(ids.astype(np.int64)), torch.from_numpy(lengths).clamp(min=1)
+        ids, lengths = gather_padded(tokens, np.arange(len(tokens)))
+        return torch.from_numpy(ids), torch.from_numpy(lengths).clamp(min=1)
 
     def encode(self, *inputs: Any) -> Tensor:
         """Return one vector for each row, shaped `[rows, width]`. Every subclass implements this.

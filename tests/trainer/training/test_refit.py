@@ -6,7 +6,6 @@ import pytest
 from helpers import build_directly, stored_rows, topic_rows, write_csv
 
 from gramshard.runtime.errors import GramshardError, UsageError
-from gramshard.schemas.model_manifest import ModelManifest
 from gramshard.trainer import evaluate, export, load_model, train
 
 
@@ -41,17 +40,10 @@ def test_a_rebuilt_dataset_gets_the_held_out_predictions_too(unlearnable, tmp_pa
     assert evaluate(folder / "model", again.root).accuracy == summary.valid_accuracy
 
 
-def test_a_quantized_copy_is_not_scored_on_rows_that_it_trained_on(unlearnable, tmp_path, caplog):
-    folder, _, summary = unlearnable
-    export(folder / "model", small := tmp_path / "small")
-    assert evaluate(small, folder / "dataset").accuracy == summary.valid_accuracy
-    assert "the full model's predictions" in caplog.text
-    assert evaluate(small, unlearnable[1]).accuracy > 0.95
-    manifest = ModelManifest.load(small)
-    released = manifest.quantized.model_copy(update={"held_out": None})
-    manifest.model_copy(update={"quantized": released}).save(small)
+def test_a_quantized_copy_is_not_scored_on_rows_that_it_trained_on(unlearnable, tmp_path):
+    export(unlearnable[0] / "model", tmp_path / "small")
     with pytest.raises(GramshardError, match="also trained on the validation rows"):
-        evaluate(small, folder / "dataset")
+        evaluate(tmp_path / "small", unlearnable[0] / "dataset")
 
 
 def test_the_summary_says_what_was_chosen_and_done(unlearnable, tmp_path, cli):

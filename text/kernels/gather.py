@@ -1,4 +1,4 @@
-"""Copying a batch's ids out of its window, in compiled loops that prefetch the scattered rows."""
+"""Copying scattered rows of ids, in compiled loops that prefetch them."""
 
 import numpy as np
 
