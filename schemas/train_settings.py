@@ -3,14 +3,14 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from gramshard.runtime.errors import require, require_choice
 from gramshard.schemas.registry import MODELS, ModelEntry
 from gramshard.schemas.setting_fields import PathName, Settings, setting
 
 Device = Literal["auto", "cpu", "cuda"]
-Loss = Literal["softmax", "hierarchical"]
+Loss = Literal["softmax", "sampled", "hierarchical"]
 OptimizerName = Literal["sgd", "adam", "adamw"]
 Pooling = Literal["mean", "ends", "cls"]
 Precision = Literal["auto", "fp32", "bf16"]
@@ -37,7 +37,9 @@ class TrainSettings(Settings):
         "auto", "NAME", "The dense layers' precision. auto is bf16 to tune an encoder on a GPU."
     )
     optimizer: OptimizerName | None = setting(None, "NAME", "The optimizer.", optional=True)
-    loss: Loss = setting("softmax", "NAME", "Use hierarchical for very many labels.", optional=True)
+    loss: Loss | None = setting(
+        None, "NAME", "The loss. fasttext samples its softmax above 1,024 classes.", optional=True
+    )
     class_weights: str | None = setting(
         None, "WEIGHTS", "Either balanced, or weights such as spam=3,ham=0.5.", optional=True
     )
@@ -126,6 +128,12 @@ class TrainSettings(Settings):
             self._normalize("precision", "fp32")
         for flag, value in (("--lr", self.lr), ("--clip", self.clip)):
             require(value is None or 0 < value <= 1e38, f"{flag} must be above 0 and at most 1e38.")
+
+    def identity(self) -> dict[str, Any]:
+        """Leave out the softmax, as do the keys of the runs that are already stored."""
+        return {
+            name: x for name, x in super().identity().items() if (name, x) != ("loss", "softmax")
+        }
 
     @property
     def keeps_last_epoch(self) -> bool:

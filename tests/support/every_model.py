@@ -17,6 +17,7 @@ OWN = f"{Path(__file__).parents[2] / 'examples/convolution.py'}:Convolution"
 MODELS = {
     "fasttext": ("words", {}),
     "clipped": ("words", {"clip": 5.0}),
+    "sampled": ("words", {"loss": "sampled"}),
     "hierarchical": ("words", {"loss": "hierarchical"}),
     "several labels": ("several", {}),
     "bag": ("words", {"model": "bag"}),

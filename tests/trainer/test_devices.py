@@ -76,7 +76,8 @@ def test_serving_takes_the_device(cli, model, dataset, command):
     [
         (3, {}, False),
         (3, {"optimizer": "adam"}, True),
-        (5_000, {}, True),
+        (5_000, {"loss": "softmax"}, True),
+        (5_000, {}, False),
         (5_000, {"loss": "hierarchical"}, False),
     ],
 )

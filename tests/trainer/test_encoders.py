@@ -228,7 +228,7 @@ def test_a_run_from_before_pooling_continues_with_its_own_settings(
 ):
     dataset, model = dataset_of("bert"), tmp_path / "model"
     earlier = {"epochs": 2, "batch_size": 32, "lr": 2e-5, "optimizer": "adamw", "patience": 2}
-    earlier = TrainSettings(model="bert", freeze=False, precision="fp32", **earlier)
+    earlier = TrainSettings(model="bert", freeze=False, precision="fp32", loss="softmax", **earlier)
     with monkeypatch.context() as patch, stopped_at(1):
         patch.setattr(api, "fill_defaults", lambda *_: earlier)
         train(dataset.root, model, model="bert", checkpoint_seconds=0, device="cpu")

@@ -99,12 +99,16 @@ def test_a_huffman_tree_gives_probabilities_that_match_its_loss(label_rows):
     assert np.bincount(targets[3]) @ label_rows == reference.huffman_cost(label_rows)
 
 
-@pytest.mark.parametrize("chosen", [{}, {"margin": 0}, {"loss": "hierarchical"}], ids=str)
+@pytest.mark.parametrize(
+    "chosen", [{}, {"margin": 0}, {"loss": "sampled"}, {"loss": "hierarchical"}], ids=str
+)
 @pytest.mark.parametrize("lr", [0.01, 40.0], ids=["free", "capped"])
 def test_the_fused_step_makes_autograds_update(dataset, chosen, lr):
     chosen = chosen | {"dim": 21}
     plain, fused = new_model(dataset, **chosen), new_model(dataset, **chosen)
-    for batch in islice(ShardStream(dataset.root, batch_size=50), 3):
+    for step, batch in enumerate(islice(ShardStream(dataset.root, batch_size=50), 3)):
+        for model in (plain, fused):
+            model.head.start_step(0, step)
         loss = plain(*plain.example(batch, 0))
         loss.backward()
         plain.optimizer().step(lr, 0.5)

@@ -18,6 +18,7 @@ from gramshard.trainer.models.bert import Bert
 
 MODELS = {
     "plain mean": {"feature_weights": False, "batch_size": 32, "epochs": 3},
+    "sampled": {"loss": "sampled", "batch_size": 32, "epochs": 3},
     "hierarchical": {"loss": "hierarchical", "batch_size": 32, "epochs": 3},
     "bag": {"model": "bag", "batch_size": 32, "epochs": 3},
     "bilstm": {

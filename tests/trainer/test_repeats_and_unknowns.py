@@ -38,7 +38,9 @@ def positive_share(folder, text):
     return {choice.label: choice.probability for choice in prediction.top}["pos"]
 
 
-@pytest.mark.parametrize("chosen", [{}, {"loss": "hierarchical"}, {"clip": 1e6}], ids=str)
+@pytest.mark.parametrize(
+    "chosen", [{}, {"loss": "sampled"}, {"loss": "hierarchical"}, {"clip": 1e6}], ids=str
+)
 @pytest.mark.parametrize("text", ["n/a", FORM_LETTER], ids=["short", "long"])
 def test_a_repeated_row_gets_the_share_of_its_labels(tmp_path, text, chosen):
     file = write_csv(tmp_path / "a.csv", [*reviews(3_000), *copies(text, 250)])

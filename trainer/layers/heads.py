@@ -92,9 +92,10 @@ class Head(nn.Module):
         """Return each label's probability, shaped `[rows, labels]`."""
         raise NotImplementedError
 
-    def hits(self, features: Tensor, *targets: Tensor) -> Tensor:
-        """Return whether each row's predicted label is correct."""
-        return (self.probabilities(features) * self.class_weights).argmax(dim=1) == targets[0]
+    def score(self, features: Tensor, *targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Return whether each row's predicted label is correct, and the summed loss."""
+        predicted = (self.probabilities(features) * self.class_weights).argmax(dim=1)
+        return predicted == targets[0], self.loss(features, *targets)
 
 
 class LinearHead(Head):
@@ -158,6 +159,11 @@ class Softmax(LinearHead):
     def probabilities(self, features: Tensor) -> Tensor:
         return self.logits(features).softmax(dim=1)
 
+    def score(self, features: Tensor, *targets: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.logits(features)
+        predicted = (logits + self.class_weights.log()).argmax(dim=1)
+        return predicted == targets[0], self.loss_of(logits, *targets)
+
 
 class Sigmoids(LinearHead):
     """The multi-label head: a linear layer, and an independent sigmoid for each label."""
@@ -168,9 +174,9 @@ class Sigmoids(LinearHead):
         self.bias.copy_(torch.from_numpy(np.log((label_rows + 1) / (rows - label_rows + 1))))
 
     def targets(self, labels: Ragged) -> tuple[Tensor, ...]:
-        known = labels.keep_values(labels.values < self.labels)
+        is_known = labels.values < self.labels
         present = np.zeros((len(labels), self.labels), np.float32)
-        present[known.value_rows(), known.values] = 1
+        present[labels.value_rows()[is_known], labels.values[is_known]] = 1
         return torch.from_numpy(present), torch.ones(len(labels))
 
     def set_margin(self, margin: float, label_rows: Array) -> None:
@@ -195,12 +201,13 @@ class Sigmoids(LinearHead):
     def probabilities(self, features: Tensor) -> Tensor:
         return self.logits(features).sigmoid()
 
-    def hits(self, features: Tensor, *targets: Tensor) -> Tensor:
+    def score(self, features: Tensor, *targets: Tensor) -> tuple[Tensor, Tensor]:
         """Count a row without labels as correct if every probability is below one half."""
-        highest, likeliest = self.logits(features).max(dim=1, keepdim=True)
+        logits = self.logits(features)
+        highest, likeliest = logits.max(dim=1, keepdim=True)
         has_labels = targets[0].sum(dim=1, keepdim=True) > 0
         is_right = torch.where(has_labels, targets[0].gather(1, likeliest) > 0, highest < 0)
-        return is_right[:, 0]
+        return is_right[:, 0], self.loss_of(logits, *targets)
 
 
 class Regression(LinearHead):
@@ -227,8 +234,8 @@ class Regression(LinearHead):
         """Return the predicted values, in the targets' own units, shaped `[rows, 1]`."""
         return self.logits(features) * self.moments[1] + self.moments[0]
 
-    def hits(self, features: Tensor, *targets: Tensor) -> Tensor:
-        return features.new_zeros(len(features), dtype=torch.bool)
+    def score(self, features: Tensor, *targets: Tensor) -> tuple[Tensor, Tensor]:
+        return features.new_zeros(len(features), dtype=torch.bool), self.loss(features, *targets)
 
     @cached_property
     def _moments_on_host(self) -> list[float]:

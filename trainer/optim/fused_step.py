@@ -73,7 +73,7 @@ class FusedSGD:
 
     def _add(self, bags: Bags, changes: Array) -> None:
         threads = self._thread_count(bags)
-        scratch = np.empty((threads, np.diff(bags.offsets).max(initial=0) + 32), np.int32)
+        scratch = np.empty((threads, len(bags.ids) + 1), np.int32)
 
         def add_rows(thread: int) -> None:
             add_to_bags(self._table, *bags, changes, thread, threads, scratch[thread])

@@ -32,7 +32,7 @@ class Pace(NamedTuple):
 
 
 HEAD_PACE = Pace(0.002, 0.05)  # for a head as a whole
-LABEL_PACE = Pace(0.005, 0.2)  # for each label of a sampled softmax, which few steps reach
+LABEL_PACE = Pace(0.003, 0.1)  # for each label of a sampled softmax, which few steps reach
 
 
 class SparseSGD(Optimizer):

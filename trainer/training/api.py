@@ -26,6 +26,7 @@ from gramshard.trainer.distributed.devices import choose_device, usable_gpus
 from gramshard.trainer.distributed.process_group import join_group, launched_ranks
 from gramshard.trainer.models import model_class
 from gramshard.trainer.models.bert import Bert
+from gramshard.trainer.models.fasttext_defaults import released_defaults
 from gramshard.trainer.models.warm_start import earlier_model, inherited_keywords
 from gramshard.trainer.training.checkpointer import migrate_checkpoint
 from gramshard.trainer.training.job import TrainJob
@@ -100,10 +101,9 @@ def _train(
         if group.run_on_main(lambda: job.key) != job.key:
             message = f"Rank {group.rank} has another dataset or other settings than rank 0."
             raise GramshardError(message)
-        if chosen.model_entry.needs_encoder and not chosen.init:
-            released = job.model_copy(update={"settings": _as_released(given, chosen)})
-            root, is_older = as_path(output), not released.settings.pooling
-            if is_older and group.run_on_main(lambda: _began(released, root, overwrite)):
+        if (earlier := _as_released(given, chosen, manifest)) != chosen:
+            released = job.model_copy(update={"settings": earlier})
+            if group.run_on_main(lambda: _began(released, as_path(output), overwrite)):
                 job = released
 
         def claim_output() -> str | None:
@@ -140,7 +140,7 @@ def train(  # type: ignore[empty-body]
     clip: float | None = None,
     precision: choices.Precision = "auto",
     optimizer: choices.OptimizerName | None = None,
-    loss: choices.Loss = "softmax",
+    loss: choices.Loss | None = None,
     class_weights: str | None = None,
     max_tokens: int | None = None,
     accumulate: int | None = None,
@@ -179,15 +179,25 @@ def train(  # type: ignore[empty-body]
     """
 
 
-def _as_released(given: TrainSettings, chosen: TrainSettings) -> TrainSettings:
-    """Return the settings that an encoder got from the same flags before it had `pooling`."""
+def _as_released(given: TrainSettings, chosen: TrainSettings, manifest: Manifest) -> TrainSettings:
+    """Return the settings that release 0.5.0 chose from the same flags, if it took them."""
+    if chosen.init or given.pooling == "mean":
+        return chosen
+    if chosen.model == "fasttext":
+        earlier = released_defaults(given, manifest)
+        unset = (x for x in ("loss", "dim", "epochs") if getattr(given, x) is None)
+        return replace(chosen, **{name: earlier[name] for name in unset})
+    return _encoder_as_released(given, chosen) if chosen.model_entry.needs_encoder else chosen
+
+
+def _encoder_as_released(given: TrainSettings, chosen: TrainSettings) -> TrainSettings:
     kind = model_class(given.model)
     assert issubclass(kind, Bert)
     filled = {n: x for n, x in kind.fixed_defaults(given).items() if getattr(given, n) is None}
     filled |= {n: getattr(given, n) or None for n in ("head_lr", "warmup", "max_grad_norm")}
-    pooling = None if given.pooling == "cls" else given.pooling
+    filled |= {"loss": chosen.loss, "patience": chosen.patience, "pooling": None}
     precision = "fp32" if given.precision == "auto" else given.precision
-    return replace(given, **filled, patience=chosen.patience, pooling=pooling, precision=precision)
+    return replace(given, **filled, precision=precision)
 
 
 def _began(job: TrainJob, root: AnyPath, overwrite: bool) -> str | None:

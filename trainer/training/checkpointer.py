@@ -152,7 +152,8 @@ def _version_needed(source: Manifest, settings: TrainSettings, decision: Decisio
     has_new_encoder = settings.model_entry.needs_encoder and (
         settings.pooling or settings.precision == "auto"
     )
-    if features or has_new_encoder or settings.refit or decision != DecisionRule():
+    has_new_training = settings.refit or settings.loss == "sampled"
+    if features or has_new_encoder or has_new_training or decision != DecisionRule():
         return 5
     if REWRITTEN_TEXT in source.features:
         return 4

@@ -24,7 +24,6 @@ _PATIENCE = 2
 # The optional settings that every model takes.
 _COMMON = (
     "optimizer",
-    "loss",
     "class_weights",
     "max_tokens",
     "accumulate",
@@ -43,6 +42,7 @@ def fill_defaults(settings: TrainSettings, manifest: Manifest) -> TrainSettings:
         "names its encoder.",
     )
     defaults = model_class(settings.model).defaults(settings, manifest)
+    defaults = {"loss": "softmax", **defaults}
     for field in settings.declared():
         if field.optional and field.name not in (*defaults, *_COMMON):
             is_unset = getattr(settings, field.name) is None
@@ -123,21 +123,26 @@ def base_rates(manifest: Manifest) -> Array:
 
 
 def _check_labels(settings: TrainSettings, manifest: Manifest) -> None:
-    mode = manifest.settings.labels
+    mode, is_softmax = manifest.settings.labels, settings.loss in (None, "softmax")
     if not settings.model_entry.needs_labels:
-        is_plain = settings.loss == "softmax" and not settings.class_weights
+        is_plain = is_softmax and not settings.class_weights
         require(is_plain, f"--model {settings.model} takes no --loss or --class-weights.")
         require(not manifest.settings.weight, f"--model {settings.model} takes no row weights.")
         return
     if manifest.settings.is_regression:
-        is_plain = settings.loss == "softmax" and not (settings.class_weights or settings.margin)
+        is_plain = is_softmax and not (settings.class_weights or settings.margin)
         require(is_plain, "Regression takes no --loss, --class-weights or --margin.")
         if not manifest.splits["train"].target_std:
             raise GramshardError("The training rows all have the same target, so nothing varies.")
         return
     require(mode != "none", "This dataset has no labels, so only --model fill-mask can learn it.")
-    if settings.loss != "softmax":
-        require(mode == "one", "This dataset is multi-label, so it cannot use --loss hierarchical.")
+    require(
+        is_softmax or mode == "one",
+        f"This dataset is multi-label, so it cannot use --loss {settings.loss}.",
+    )
+    if settings.loss == "sampled":
+        require(settings.model == "fasttext", "--loss sampled needs --model fasttext.")
+    if settings.loss == "hierarchical":
         require(
             not (settings.margin or settings.refit),
             "--loss hierarchical takes no --margin or --refit.",

@@ -62,6 +62,7 @@ class Updater:
         settings, model = self._settings, self._model
         assert settings.lr
         factor = self._lr_factor(step)
+        model.head.start_step(settings.seed, step)
         if self._fused_step:
             ((_, inputs, targets),) = batches
             return self._fused_step(inputs, targets, settings.lr, factor), settings.lr * factor

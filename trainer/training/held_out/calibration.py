@@ -4,7 +4,8 @@ The logits get one scale factor, and a shift that follows the labels' frequencie
 into the head's weights, so serving has nothing more to do.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from gramshard.trainer.layers.heads import Head
 _PRIOR_STD = 0.5  # how far a head is expected to be off, tuned on held-out rows
 _MAX_STEPS, _TOLERANCE = 30, 1e-4
 _LOGITS, _MIN_ROWS, _MAX_ROWS = 2**21, 256, 20_000
+_PIECE_LOGITS = 2**19  # autograd keeps many copies of a piece, which should stay in the cache
 
 
 class Sample(NamedTuple):
@@ -44,41 +46,62 @@ def fit_calibration(head: Head, samples: Sequence[Sample], label_rows: Array) ->
     A penalty on the change keeps a few rows from moving the head much, and keeps rows that are all
     predicted correctly from moving it without limit.
     """
-    samples = [Sample(logits.double(), targets) for logits, targets in samples]
-    directions = head.shift_directions(label_rows).to(samples[0].logits)
+    pieces = [piece for sample in samples for piece in _pieces(sample)]
+    directions = head.shift_directions(label_rows).to(pieces[0].logits)
 
     def penalty(factors: Tensor) -> Tensor:
         scale, shifts = factors[0], factors[1:]
         return (scale - 1 - scale.log() + shifts.square().sum() / 2) / _PRIOR_STD**2
 
-    def cost(factors: Tensor) -> Tensor:
-        shift = factors[1:] @ directions
-        losses = [head.loss_of(factors[0] * x.logits + shift, *x.targets) for x in samples]
-        return torch.stack(losses).sum() + penalty(factors)
+    def cost(piece: Sample, factors: Tensor) -> Tensor:
+        logits = factors[0] * piece.logits + factors[1:] @ directions
+        return head.loss_of(logits, *piece.targets) + penalty(factors) / len(pieces)
 
-    factors, least = _minimize(cost, torch.tensor([1.0] + [0.0] * len(directions)).to(directions))
+    start = torch.tensor([1.0] + [0.0] * len(directions)).to(directions)
+    factors, least = _minimize([partial(cost, piece) for piece in pieces], start)
     weight = sum(float(x.targets[1].sum()) for x in samples)
     shift = (factors[1:] @ directions).float()
     return Calibration(float(factors[0]), shift, float(least - penalty(factors)) / (weight or 1))
 
 
-@torch.enable_grad()
-def _minimize(cost: Callable[[Tensor], Tensor], point: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the minimum of a convex cost, and the cost there.
+def _pieces(sample: Sample) -> Iterator[Sample]:
+    """Yield a few rows at a time, in double precision. A tree's flat logits are few anyway."""
+    tensors = sample.logits.double(), *sample.targets
+    if sample.logits.ndim == 1:
+        yield Sample(tensors[0], tensors[1:])
+        return
+    rows = max(_PIECE_LOGITS // sample.logits.shape[1], 1)
+    for logits, *targets in zip(*(x.split(rows) for x in tensors), strict=True):
+        yield Sample(logits, targets)
 
-    This is Newton's method, with each step halved until it lowers the cost.
+
+def _minimize(costs: Sequence[Callable[[Tensor], Tensor]], point: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the minimum of a sum of convex costs, and the sum there.
+
+    This is Newton's method, with each step halved until it lowers the sum.
     """
-    value = cost(point.requires_grad_())
+
+    def value_and_step(point: Tensor) -> tuple[Tensor, Tensor]:
+        terms = zip(*(_derivatives(cost, point) for cost in costs), strict=True)
+        value, gradient, hessian = (torch.stack(x).sum(dim=0) for x in terms)
+        return value, torch.linalg.solve_ex(hessian, gradient).result
+
+    value, step = value_and_step(point)
     for _ in range(_MAX_STEPS):
-        (gradient,) = torch.autograd.grad(value, point, create_graph=True)
-        hessian = [torch.autograd.grad(x, point, retain_graph=True)[0] for x in gradient]
-        step = torch.linalg.solve_ex(torch.stack(hessian), gradient.detach()).result
         while step.abs().max() > _TOLERANCE:
-            moved = (point.detach() - step).requires_grad_()
-            if (lower := cost(moved)) < value:
-                point, value = moved, lower
+            lower, next_step = value_and_step(point - step)
+            if lower < value:
+                point, value, step = point - step, lower, next_step
                 break
             step = step.nan_to_num(0, 0, 0) / 2
-        else:
-            break
-    return point.detach(), value.detach()
+    return point, value
+
+
+@torch.enable_grad()
+def _derivatives(cost: Callable[[Tensor], Tensor], point: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the cost at a point, with its gradient and its Hessian."""
+    point = point.clone().requires_grad_()
+    value = cost(point)
+    (gradient,) = torch.autograd.grad(value, point, create_graph=True)
+    hessian = [torch.autograd.grad(x, point, retain_graph=True)[0] for x in gradient]
+    return value.detach(), gradient.detach(), torch.stack(hessian)

@@ -29,8 +29,9 @@ def inherit(model: Model, seen: SeenRows) -> Inherited | None:
     earlier, split = earlier_model(str(settings.init)), seen.affected_splits()[0]
     keys, counts = {*map(label_key, earlier.labels)}, seen.label_rows(split)[1]
     is_known = np.array([label_key(label) in keys for label in manifest.labels], bool)
-    kind = earlier.task, earlier.labels_to_a_row, earlier.settings.loss
-    is_alike = kind == (manifest.settings.task, manifest.settings.labels, settings.loss)
+    was_tree, is_tree = (x.loss == "hierarchical" for x in (earlier.settings, settings))
+    kind = earlier.task, earlier.labels_to_a_row, was_tree
+    is_alike = kind == (manifest.settings.task, manifest.settings.labels, is_tree)
     if not is_alike or 2 * counts[is_known].sum() < counts.sum():
         return None
     # Training with a margin undoes the calibration that came with the earlier weights.

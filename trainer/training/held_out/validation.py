@@ -26,6 +26,7 @@ from gramshard.trainer.training.prefetch import PreparedBatch, mean_weight, open
 from gramshard.trainer.training.setup import base_rates, label_rows
 
 _ROWS, _PADDED_ROWS = 1_024, 64  # batch sizes, the second for a model that pads
+_BATCH_LOGITS = 2**22  # a larger array costs more in page faults than in arithmetic
 _KEPT_TOKENS, _KEPT_ROWS, _KEPT_LOGITS = 1_000_000, 30_000, 2**24  # fewer stay in memory
 
 
@@ -82,7 +83,7 @@ class Validation:
             self.encode()
         sums = torch.zeros(4, dtype=torch.float64, device=self.group.device)
         for (_, _, targets), features in self._steps():
-            hits, loss = head.hits(features, *targets), head.loss(features, *targets)
+            hits, loss = head.score(features, *targets)
             counts = (hits & (targets[1] > 0)).sum(), torch.ones_like(hits).sum()
             sums += torch.stack([loss, targets[1].sum(), *counts])
         loss_sum, weight, right, total = self.group.sum_over_ranks(sums.tolist())
@@ -112,9 +113,10 @@ class Validation:
     @torch.no_grad()
     def predictions(self) -> Iterator[tuple[Batch, Array]]:
         """Yield this rank's batches with their probabilities, as a stored model would give them."""
+        rates = base_rates(self.manifest)
         for step, features in self._steps():
             probabilities = self.model.head.probabilities(features).cpu().numpy()
-            probabilities[self._copies[step.batch.rows.numpy()] == 0] = base_rates(self.manifest)
+            probabilities[self._copies[step.batch.rows.numpy()] == 0] = rates
             yield step.batch, probabilities
 
     def count(self, search: ThresholdSearch) -> Totals:
@@ -136,7 +138,8 @@ class Validation:
             yield from self._kept
             return
         model = self.model.eval()
-        batches = self.batches(_PADDED_ROWS if model.PADS else _ROWS)
+        rows = min(max(_BATCH_LOGITS // model.head.labels, _PADDED_ROWS), _ROWS)
+        batches = self.batches(_PADDED_ROWS if model.PADS else rows)
         for step in prefetch(batches, model, None, self.encoded, mean_weight(self.manifest)):
             if model.spec.settings.model_entry.needs_labels:
                 labels, weights, *others = step.targets
