@@ -71,26 +71,25 @@ def _leaks(
             yield Finding(kind, repeats.rows, share, summary, advice, _quoted(repeats.examples))
 
 
+def _repeats(
+    manifest: Manifest, within: dict[str, DuplicateCount], kind: str, each: str
+) -> Iterator[Finding]:
+    for split, repeats in within.items():
+        if repeats.rows and not manifest.settings.dedupe:
+            summary = f"{_of_split(repeats.rows, manifest, split)} are {kind} of earlier rows."
+            advice = f"Every {each} is counted. Build with --dedupe to keep only the first."
+            share = repeats.rows / manifest.splits[split].rows
+            yield Finding(kind, repeats.rows, share, summary, advice, _quoted(repeats.examples))
+
+
 def _similar_texts(manifest: Manifest, near: NearDuplicates) -> Iterator[Finding]:
     yield from _leaks(manifest, near.across, "near overlap", "have a near-duplicate in")
-    for split, repeats in near.within.items():
-        if repeats.rows and not manifest.settings.dedupe:
-            rows, examples = _of_split(repeats.rows, manifest, split), _quoted(repeats.examples)
-            summary = f"{rows} are near-duplicates of earlier rows."
-            advice = "Every one is counted. Build with --dedupe to keep only the first."
-            share = repeats.rows / manifest.splits[split].rows
-            yield Finding("near-duplicates", repeats.rows, share, summary, advice, examples)
+    yield from _repeats(manifest, near.within, "near-duplicates", "one")
 
 
 def _repeated_texts(manifest: Manifest, duplicates: Duplicates) -> Iterator[Finding]:
-    deduped = manifest.settings.dedupe
     yield from _leaks(manifest, duplicates.across, "overlap", "are also in")
-    for split, repeats in duplicates.within.items():
-        if repeats.rows and not deduped:
-            summary = f"{_of_split(repeats.rows, manifest, split)} are duplicates of earlier rows."
-            advice = "Every copy is counted. Build with --dedupe to keep only the first."
-            share, examples = repeats.rows / manifest.splits[split].rows, _quoted(repeats.examples)
-            yield Finding("duplicates", repeats.rows, share, summary, advice, examples)
+    yield from _repeats(manifest, duplicates.within, "duplicates", "copy")
     if texts := duplicates.conflicts.rows:
         kind = "targets" if manifest.settings.is_regression else "labels"
         summary = f"Conflicting {kind} were found for {counted(texts, 'text')}."

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gramshard.inference.predictions import shortest
 from gramshard.inspection import row_order
 from gramshard.readers.labels import cell_text, label_key
 from gramshard.runtime.errors import GramshardError, require
@@ -114,7 +115,7 @@ class _Decoder:
                 if "labels" in row:
                     row["labels"] = [names[label] for label in row["labels"]]
                 for name in row.keys() & {"target", "weight"}:  # 0.1, and not 0.10000000149
-                    row[name] = float(str(np.float32(row[name])))
+                    row[name] = shortest(row[name])
                 row["file"] = self._manifest.inputs[row["file"]].path
                 yield row
 

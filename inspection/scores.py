@@ -6,13 +6,13 @@ from itertools import accumulate
 
 from rich.filesize import decimal
 
-from gramshard.inspection.tables import ReportTable
+from gramshard.inspection.tables import ReportTable, text_bar
 from gramshard.runtime.errors import GramshardError
 from gramshard.runtime.messages import counted
 from gramshard.schemas.score_manifest import METADATA_FOLDER, Band, ScoreManifest
 from gramshard.storage.paths import AnyPath
 
-_LONGEST_BAR, _EXAMPLE_CHARS = 30, 100
+_EXAMPLE_CHARS = 100
 
 
 def is_scored_corpus(root: AnyPath) -> bool:
@@ -65,12 +65,7 @@ def score_tables(scores: ScoreManifest) -> list[ReportTable]:
     scored = max(sum(band.rows for band in bands), 1)
     most = max(1, *(band.rows for band in bands))
     histogram = [
-        [
-            _band_name(scores, x),
-            f"{x.rows:,}",
-            f"{above / scored:.1%}",
-            "#" * -(-x.rows * _LONGEST_BAR // most),
-        ]
+        [_band_name(scores, x), f"{x.rows:,}", f"{above / scored:.1%}", text_bar(x.rows, most)]
         for x, above in zip(bands, accumulate(band.rows for band in bands), strict=True)
     ]
     examples = [

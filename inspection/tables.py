@@ -12,6 +12,7 @@ from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
 from gramshard.schemas.setting_fields import Settings
 from gramshard.schemas.statistics import Statistics
 
+_LONGEST_BAR = 30
 _RANKINGS = {"average_precision": "AP", "roc_auc": "ROC AUC"}
 
 
@@ -22,6 +23,11 @@ class ReportTable(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     is_text: bool = False  # text is left-aligned, and numbers are right-aligned
+
+
+def text_bar(rows: int, most: int) -> str:
+    """Return a histogram's bar, where the longest has `most` rows. Only an empty bin has none."""
+    return "#" * -(-rows * _LONGEST_BAR // most)
 
 
 def describe_vocabulary(manifest: Manifest) -> str:

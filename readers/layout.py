@@ -126,6 +126,10 @@ class FileLayout(Struct):
         return {name: value for name, value in fields.items() if value or name not in later}
 
     @property
+    def is_json(self) -> bool:
+        return self.format in ("JSON", "JSON Lines")
+
+    @property
     def label_names(self) -> Sequence[str]:
         """The name for each label number, or for each position in a vector of flags."""
         names, form = self.columns.names, self.columns.label_form

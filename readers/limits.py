@@ -4,6 +4,7 @@ from gramshard.runtime.errors import GramshardError
 from gramshard.storage.paths import AnyPath
 
 MAX_ROW_CHARS = 32_000_000  # ten times War and Peace
+MAX_LINE_BYTES = 4 * MAX_ROW_CHARS  # the most that such a row takes in UTF-8
 MAX_COLUMNS = 20_000  # a spreadsheet has 16,384
 MAX_JSON_DEPTH = 100
 MAX_LABELS = 100_000

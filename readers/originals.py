@@ -51,14 +51,14 @@ def read_originals(layout: FileLayout) -> Iterator[OriginalRows]:
     """Yield the file's rows in batches. A malformed row's whole content becomes its text."""
     names = _names_of(layout)
     keys = list(_keys_of(names))
-    wanted = sorted(layout.columns.text if _is_json(layout) else range(len(names)))
+    wanted = sorted(layout.columns.text if layout.is_json else range(len(names)))
     for cells in read_cells(layout, wanted, BATCH_CHARS):
         if not len(rows := unlabelled_rows(cells, layout.columns)):
             continue
         if isinstance(cells.source, pa.Table):
             typed = (column.combine_chunks() for column in cells.source.columns)
             yield OriginalRows(rows.texts, dict(zip(keys, typed, strict=True)))
-        elif _is_json(layout):
+        elif layout.is_json:
             parsed = cells.source
             objects = [_json_object(row.content, isinstance(row, Row), layout) for row in parsed]
             yield OriginalRows(rows.texts, _json_columns(objects), objects)
@@ -74,7 +74,7 @@ def columns_for_schema(layout: FileLayout) -> Iterator[dict[ColumnKey, Column]]:
 
     That is the whole file for JSON and Excel, in which each value has its own type.
     """
-    if not _is_json(layout):
+    if not layout.is_json:
         count = None if layout.format == "Excel" else 1
         yield from (rows.columns for rows in islice(read_originals(layout), count))
         return
@@ -96,10 +96,6 @@ def _keys_of(names: Iterable[str]) -> Iterator[ColumnKey]:
         seen[name] += 1
 
 
-def _is_json(layout: FileLayout) -> bool:
-    return layout.format in ("JSON", "JSON Lines")
-
-
 def _json_columns(objects: list[str]) -> dict[ColumnKey, Column]:
     parsed = [fields for fields, _ in map(_decode, objects)]
     names = dict.fromkeys(chain.from_iterable(parsed))
@@ -113,7 +109,7 @@ def _json_object(source: str, is_row: bool, layout: FileLayout) -> str:
     elif layout.has_array_rows:
         fields = dict(zip(_names_of(layout), _decode(source)[0], strict=True))
     else:
-        return source if source.startswith("{") else f'{{"text": {source}}}'
+        return json_rows.object_source(source)
     return json.dumps(fields, ensure_ascii=False)
 
 

@@ -13,11 +13,10 @@ from gramshard.readers.formats import FORMATS
 from gramshard.readers.formats.csv_records import ContextNeededError
 from gramshard.readers.formats.delimited import splitter_of
 from gramshard.readers.layout import FileLayout, Piece
-from gramshard.readers.limits import MAX_ROW_CHARS
+from gramshard.readers.limits import MAX_LINE_BYTES
 from gramshard.readers.rows import BATCH_CHARS
 
 _SPLITTABLE_CODECS = re.compile(r"utf-8(-sig)?|ascii|cp125\d|iso8859-\d+")
-_LONGEST_LINE = 4 * MAX_ROW_CHARS
 
 
 def layout_of_piece(layout: FileLayout, piece: Piece) -> FileLayout | None:
@@ -74,7 +73,7 @@ def _line_start(raw: BinaryIO, offset: int) -> int:
     if offset == 0:
         return 0
     raw.seek(offset - 1)
-    if len(raw.readline(_LONGEST_LINE)) == _LONGEST_LINE:  # lines end in a carriage return alone
+    if len(raw.readline(MAX_LINE_BYTES)) == MAX_LINE_BYTES:  # lines end in a carriage return alone
         raise ContextNeededError
     return raw.tell()
 

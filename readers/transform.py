@@ -82,21 +82,18 @@ def transform_cells(
     """Return the rows that remain, with their new texts and labels. `cells` has every column."""
     if not len(cells.records):
         return cells, Transformed(cells.records, pa.record_batch({}), {})
-    result, names = (
-        apply_transform(transform, _typed_batch(cells, layout)),
-        column_names(layout.columns),
-    )
+    result = apply_transform(transform, _typed_batch(cells, layout))
+    names = column_names(layout.columns)
     columns = {at: column.take(result.kept) for at, column in cells.columns.items()}
     for at in layout.columns.used:
         if found := _rewritten(result, names[at]):
-            old, new = (as_cells(x, at == layout.columns.label) for x in found)
-            columns[at] = pc.if_else(pc.equal(old, new), columns[at], new)
+            before, after = (as_cells(x, at == layout.columns.label) for x in found)
+            columns[at] = pc.if_else(pc.equal(before, after), columns[at], after)
     values = {at: column.take(result.kept) for at, column in cells.kept.items()}
     values |= {at: kept_from_arrow(x[1]) for at in values if (x := _rewritten(result, names[at]))}
     records, left = cells.records[result.kept], result.kept
-    return Cells(
-        records, columns, cells.malformed, lambda at: cells.content(left[at]), kept=values
-    ), result
+    new = Cells(records, columns, cells.malformed, lambda at: cells.content(left[at]), kept=values)
+    return new, result
 
 
 def rewrite_texts(
@@ -161,11 +158,9 @@ def _typed_batch(cells: Cells, layout: FileLayout) -> pa.RecordBatch:
     """Return the rows with the file's own types. A CSV file has only strings."""
     if isinstance(cells.source, pa.Table):
         return cells.source.combine_chunks().to_batches()[0]
-    names, rows = (
-        column_names(layout.columns),
-        [x for x in cells.source or () if isinstance(x, Row)],
-    )
-    if layout.format in ("JSON", "JSON Lines"):
+    names = column_names(layout.columns)
+    rows = [x for x in cells.source or () if isinstance(x, Row)]
+    if layout.is_json:
         parsed = [json.loads(row.content, strict=False) for row in rows]
         objects = [_as_object(value, names) for value in parsed]
         keys = {key: None for fields in objects for key in fields}

@@ -1,5 +1,6 @@
 """Files that are written atomically, and verified when they are read."""
 
+import hashlib
 import mmap
 import os
 import re
@@ -52,6 +53,12 @@ def checksum(data: bytes | memoryview) -> str:
     return xxhash.xxh3_64_hexdigest(data)
 
 
+def file_checksum(path: AnyPath) -> str:
+    """Return the `checksum` of a file, without holding it in memory."""
+    with path.open("rb") as source:
+        return hashlib.file_digest(source, xxhash.xxh3_64).hexdigest()
+
+
 def atomic_file(path: AnyPath, durable: bool = False) -> AbstractContextManager[BinaryIO]:
     """Open a file that appears at `path` only once complete. `durable` survives a power cut."""
     return _uploaded(path) if isinstance(path, ObjectPath) else _renamed(path, durable)
@@ -102,12 +109,18 @@ def store(folder: AnyPath, name: str, data: bytes | memoryview) -> StoredFile:
 
 def store_pieces(folder: AnyPath, name: str, pieces: Iterable[bytes | memoryview]) -> StoredFile:
     """Do the same as `store`, for data that arrives in pieces."""
+    size, digest = write_pieces(folder / name, pieces)
+    return StoredFile(path=f"{folder.name}/{name}", bytes=size, checksum=digest)
+
+
+def write_pieces(path: AnyPath, pieces: Iterable[bytes | memoryview]) -> tuple[int, str]:
+    """Write a file atomically and durably, and return its size and checksum."""
     digest, size = xxhash.xxh3_64(), 0
-    with atomic_file(folder / name, durable=True) as sink:
+    with atomic_file(path, durable=True) as sink:
         for piece in pieces:
             size += sink.write(piece)
             digest.update(piece)
-    return StoredFile(path=f"{folder.name}/{name}", bytes=size, checksum=digest.hexdigest())
+    return size, digest.hexdigest()
 
 
 def check_size(path: AnyPath, file: StoredFile) -> None:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramshard.readers.cells import string_array
+from gramshard.readers.formats.json_rows import fields_by_path
 from gramshard.readers.labels import cell_text
 from gramshard.readers.memory.rows import fields_of, plain
 from gramshard.readers.sniffing.sample import name_key
@@ -45,24 +46,16 @@ def _texts_of(element: Any, names: Sequence[str]) -> list[str]:
     if isinstance(element, str | bytes):
         return [plain(element)]
     if fields_of(element) is not None:
-        cells = _cells_of(element)
+        cells = {name_key(path): cell for path, cell in fields_by_path(plain(element))}
         if not any(name_key(name) in cells for name in names):
             raise GramshardError(
                 f"A row has no field {listed(list(names))}. It has: {listed(list(cells))}. "
                 "Name its text field with `text`."
             )
-        return [cell_text(plain(cells.get(name_key(name)))) for name in names]
+        return [cell_text(cells.get(name_key(name))) for name in names]
     if isinstance(element, list | tuple) and len(element) == len(names) > 1:
         return [cell_text(plain(text)) for text in element]
     raise GramshardError(
         f"An element must be a text, or a row with the field {listed(list(names))}, and one is "
         f"{element!r:.60}. In RunInference, keyed elements need Beam's KeyedModelHandler."
     )
-
-
-def _cells_of(row: Any, prefix: str = "") -> dict[str, Any]:
-    """Return a row's values by their `name_key`. A nested field is named by its path, as `a.b`."""
-    cells: dict[str, Any] = {}
-    for name, value in (fields_of(row) or {}).items():
-        cells |= {name_key(f"{prefix}{name}"): value} | _cells_of(value, f"{prefix}{name}.")
-    return cells

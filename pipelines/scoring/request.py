@@ -1,7 +1,6 @@
 """From a user's arguments to a scoring job, with all that can be checked before it starts."""
 
 import glob
-import hashlib
 import json
 import os
 from collections.abc import Sequence
@@ -11,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from gramshard.inference.base_classifier import BaseClassifier
 from gramshard.inference.classifier import Classifier
@@ -34,7 +32,7 @@ from gramshard.runtime.processes import UNNEEDED
 from gramshard.runtime.user_code import UserFunction
 from gramshard.schemas.score_manifest import BANDS, METADATA_FOLDER, ScoreManifest
 from gramshard.schemas.settings import ReadSettings, RunnerSettings, ScoreSettings
-from gramshard.storage.files import checksum
+from gramshard.storage.files import checksum, file_checksum
 from gramshard.storage.output import Output, check_empty
 from gramshard.storage.paths import AnyPath, children, fetch_each
 
@@ -70,8 +68,7 @@ def describe_model(
     if isinstance(model, Classifier):
         folder, digest = path.resolve(), model_checksum(model.manifest)
     else:
-        with path.open("rb") as source:
-            folder, digest = None, hashlib.file_digest(source, xxhash.xxh3_64).hexdigest()
+        folder, digest = None, file_checksum(path)
     return ModelSource(
         name=str(path),
         folder=folder,

@@ -10,13 +10,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import pyarrow as pa
-import xxhash
 
 from gramshard.pipelines.scoring.job import CorpusInput, ScoreJob
 from gramshard.pipelines.scoring.totals import Scores, Totals
 from gramshard.runtime.errors import DamagedFileError
 from gramshard.schemas.score_manifest import ScoredFile
-from gramshard.storage.files import Struct, atomic_file
+from gramshard.storage.files import Struct, atomic_file, write_pieces
 from gramshard.storage.object_store import storage_errors
 from gramshard.storage.paths import AnyPath, open_arrow
 
@@ -63,12 +62,7 @@ def valid_receipt(job: ScoreJob, source: CorpusInput, cutoff: Cutoff | None) -> 
 def save_output(job: ScoreJob, source: CorpusInput, pieces: Iterable[bytes]) -> tuple[int, str]:
     """Write an input's output, and return its size and checksum."""
     receipt_path(job, source).unlink(missing_ok=True)  # it would describe the output before this
-    digest, size = xxhash.xxh3_64(), 0
-    with atomic_file(job.output_of(source.name), durable=True) as sink:
-        for piece in pieces:
-            size += sink.write(piece)
-            digest.update(piece)
-    return size, digest.hexdigest()
+    return write_pieces(job.output_of(source.name), pieces)
 
 
 def save_receipt(job: ScoreJob, receipt: Receipt) -> None:

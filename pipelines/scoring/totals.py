@@ -50,9 +50,8 @@ class Totals(BaseModel):
         for band, rows in other.examples.items():
             moved = (x.model_copy(update={"record": x.record + self.records}) for x in rows)
             # The lowest hashes make a random sample that does not depend on the order of adding.
-            self.examples[band] = sorted([*self.examples.get(band, ()), *moved], key=_draw)[
-                :_EXAMPLES
-            ]
+            drawn = sorted([*self.examples.get(band, ()), *moved], key=_draw)
+            self.examples[band] = drawn[:_EXAMPLES]
         self.records += other.records
 
     def describe_scores(

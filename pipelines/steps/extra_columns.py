@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
+from gramshard.inference.predictions import shortest
 from gramshard.pipelines.job import BuildJob
 from gramshard.readers.labels import refuse_placeholder
 from gramshard.readers.values.kept import KeptTypes, typed_columns
@@ -34,7 +35,7 @@ class Moments(Struct):
     def of(cls, values: Array) -> Self:
         total = math.fsum(values.tolist())
         squares = math.fsum(((values.astype(np.float64) - total / len(values)) ** 2).tolist())
-        lowest, highest = (float(str(x)) for x in (values.min(), values.max()))  # as written
+        lowest, highest = shortest(values.min()), shortest(values.max())
         return cls(count=len(values), total=total, squares=squares, lowest=lowest, highest=highest)
 
     @property
@@ -106,7 +107,7 @@ def plan_extras(job: BuildJob, splits: Mapping[str, ExtraTotals]) -> ExtraPlan:
     if targets := total.numbers.get("target"):
         _check_targets(job, {split: x.numbers["target"] for split, x in splits.items()})
         starts = np.linspace(targets.lowest, targets.highest, _TARGET_BINS, endpoint=False)
-        edges = [float(str(start)) for start in starts.astype(np.float32)]
+        edges = list(map(shortest, starts))
     return ExtraPlan(kept_types=total.kept_types.narrowest, target_edges=edges)
 
 

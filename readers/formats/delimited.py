@@ -174,9 +174,8 @@ def _parse(block: RecordBlock, layout: FileLayout, done: int) -> tuple[pa.Table,
         csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
     records = np.arange(len(table) + len(irregular)) + done + 1
-    return table.append_column(
-        "record", pa.array(records[~np.isin(records, list(irregular))])
-    ), irregular
+    regular = records[~np.isin(records, list(irregular))]
+    return table.append_column("record", pa.array(regular)), irregular
 
 
 def _cut_even_lines(data: bytes, delimiter: str, names: list[str]) -> pa.Table | None:
@@ -236,9 +235,8 @@ def _is_row(table: pa.Table, layout: FileLayout) -> Array:
 
 
 def _as_array(column: pa.ChunkedArray) -> pa.StringArray:
-    return (
-        column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    )  # combining copies
+    """Return the column as one array. `combine_chunks` would copy even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _to_cells(

@@ -62,6 +62,11 @@ def fault_of(value: Value, layout: FileLayout) -> str | None:
     return None if value.source.startswith(("{", '"')) else "not a JSON object"
 
 
+def object_source(source: str) -> str:
+    """Return the JSON of a valid row as an object. A row that is a string becomes its `text`."""
+    return source if source.startswith("{") else f'{{"text": {source}}}'
+
+
 def _describe(json_format: str, request: ReadRequest) -> FileLayout:
     path, rows_at = request.path, find_rows(request)
     name = "JSON" if rows_at else json_format

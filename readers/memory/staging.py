@@ -1,17 +1,15 @@
 """Write a table to a temporary file, which the readers and any worker take like another input."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 
 import pyarrow as pa
-import xxhash
 
 from gramshard.readers.memory.rows import json_line
 from gramshard.readers.memory.tables import MemoryTable, ObjectRows
 from gramshard.runtime.errors import EmptyFileError, GramshardError
-from gramshard.storage.files import atomic_file
+from gramshard.storage.files import atomic_file, file_checksum
 from gramshard.storage.paths import AnyPath
 
 
@@ -26,8 +24,7 @@ def stage(table: MemoryTable, path: AnyPath) -> tuple[int, str]:
                     writer.write_batch(batch)
         if not (size := sink.tell()):
             raise EmptyFileError(f"{path} has no rows.")
-    with path.open("rb") as source:
-        return size, hashlib.file_digest(source, xxhash.xxh3_64).hexdigest()
+    return size, file_checksum(path)
 
 
 @contextmanager

@@ -310,6 +310,22 @@ def test_sentence_pairs_with_several_labels_in_many_staged_files(datasets, tmp_p
         assert_that(pairs | EncodeText(dataset.root), equal_to(ids_in(dataset, "train").items()))
 
 
+def test_a_text_on_a_path_through_a_list_is_encoded_as_it_was_written(tmp_path):
+    rows = [x | {"turns": [{"said": x["subject"]}, {"said": x["body"]}]} for x in TICKETS]
+    with embedded() as pipeline:
+        chosen = SETTINGS | {"text": "turns.said"}
+        _ = pipeline | beam.Create(rows) | WriteDataset(tmp_path / "out", valid=0, **chosen)
+    dataset = Dataset(tmp_path / "out")
+    with embedded() as pipeline:
+        keyed = pipeline | beam.Create([(row["id"], row) for row in rows])
+        ids = (
+            keyed
+            | EncodeText(dataset.root)
+            | beam.MapTuple(lambda key, row: (key, EncodedText(row["tokens"], row["bigrams"])))
+        )
+        assert_that(ids, equal_to(ids_in(dataset, "train").items()))
+
+
 def test_run_inference_takes_texts_rows_and_keys(tickets_model):
     texts = [(row["subject"], row["body"]) for row in HELD_OUT]
     expected = load_model(tickets_model).predict(texts, top_k=2, threshold=0.999)

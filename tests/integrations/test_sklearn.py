@@ -50,7 +50,6 @@ def test_it_saves_the_commands_model_and_leaves_no_file(cli, tmp_path, monkeypat
 def test_clone_pipeline_cross_validation_and_dump(tmp_path):
     estimator = TextClassifier(epochs=5)
     assert is_classifier(estimator) and repr(clone(estimator)) == "TextClassifier(epochs=5)"
-    assert estimator.get_params().keys() <= {*SETTINGS, "encoder"}
     with pytest.raises(NotFittedError):
         estimator.predict(NEW)
     pipeline = make_pipeline(FunctionTransformer(np.char.upper), estimator)
@@ -58,6 +57,16 @@ def test_clone_pipeline_cross_validation_and_dump(tmp_path):
     expected = pipeline.fit(TEXTS, LABELS).predict_proba(NEW)
     joblib.dump(pipeline, tmp_path / "dump")
     assert np.array_equal(joblib.load(tmp_path / "dump").predict_proba(NEW), expected)
+
+
+def test_every_setting_is_a_parameter_unless_it_is_left_out_on_purpose():
+    left_out = """
+        header delimiter encoding sheet rows quote label label_separator label_names labels task
+        max_rejected limit min_chars keep_column weight transform valid test test_fraction buckets
+        format work_dir shared_disk beam_options mask_position checkpoint_seconds cache_dir
+        keep min_probability top prefix
+    """
+    assert TextClassifier().get_params().keys() == SETTINGS.keys() - left_out.split()
 
 
 def test_a_grid_search_on_two_processes():

@@ -14,7 +14,7 @@ from gramshard.pipelines.scoring.formats import text
 from gramshard.pipelines.scoring.formats.base import Block, OutputRows, ParsedBlock
 from gramshard.readers.arrow_values import as_json
 from gramshard.readers.cells import Cells, string_array
-from gramshard.readers.formats.json_rows import values_in
+from gramshard.readers.formats.json_rows import object_source, values_in
 from gramshard.readers.layout import FileLayout
 from gramshard.readers.transform import Transformed
 
@@ -28,8 +28,7 @@ class JsonLinesFile(text.TextFile):
         if not whole_rows and (parsed := self._parse_regular(block)):
             return parsed
         cells = self.read_lines(block)
-        rows = (cells.content(at) for at in range(len(cells.records)))
-        objects = [row if row.startswith("{") else f'{{"text": {row}}}' for row in rows]
+        objects = [object_source(cells.content(at)) for at in range(len(cells.records))]
         for row in (row for row in objects if any(f'"{name}"' in row for name in self.added)):
             self.refuse_taken(json.loads(row, strict=False))
         return ParsedBlock(cells, text.count_lines(block), string_array(objects))

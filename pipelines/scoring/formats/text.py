@@ -19,11 +19,10 @@ from gramshard.readers.formats.columnar import as_cells
 from gramshard.readers.formats.csv_records import RecordBlock
 from gramshard.readers.formats.delimited import read_block, splitter_of
 from gramshard.readers.layout import FileLayout
-from gramshard.readers.limits import MAX_ROW_CHARS, row_too_long
+from gramshard.readers.limits import MAX_LINE_BYTES, row_too_long
 from gramshard.readers.transform import column_names
 
 BLOCK_BYTES = 4 * 2**20
-_LONGEST_LINE = 4 * MAX_ROW_CHARS  # in bytes
 
 
 class TextFile(CorpusFile):
@@ -41,14 +40,14 @@ class TextFile(CorpusFile):
             return
         with open_bytes(self.layout.path) as source:
             if at := units.start * BLOCK_BYTES if units else 0:
-                at = source.seek(at - 1) + len(source.readline(_LONGEST_LINE))
+                at = source.seek(at - 1) + len(source.readline(MAX_LINE_BYTES))
             for number in count() if units is None else units:
                 if (size := (number + 1) * BLOCK_BYTES - at) <= 0:
                     continue
                 if not (data := source.read(size)):
                     return
-                end = b"" if data.endswith(b"\n") else source.readline(_LONGEST_LINE)
-                if len(end) == _LONGEST_LINE:
+                end = b"" if data.endswith(b"\n") else source.readline(MAX_LINE_BYTES)
+                if len(end) == MAX_LINE_BYTES:
                     raise row_too_long(self.layout.path, end[:100].decode(errors="replace"))
                 at += len(data) + len(end)
                 yield text_block(number, data + end)
@@ -83,7 +82,7 @@ class TextFile(CorpusFile):
 
     def _transcoded_blocks(self) -> Iterator[Block]:
         with open_text(self.layout.path, self.layout.encoding) as source:
-            pieces = iter(lambda: source.read(BLOCK_BYTES) + source.readline(_LONGEST_LINE), "")
+            pieces = iter(lambda: source.read(BLOCK_BYTES) + source.readline(MAX_LINE_BYTES), "")
             yield from (text_block(n, text.encode()) for n, text in enumerate(pieces))
 
     @cached_property
