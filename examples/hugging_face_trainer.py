@@ -93,13 +93,16 @@ def main() -> None:
     if not manifest.settings.tokenizer.startswith("hf:"):
         parser.error("Build the dataset with --tokenizer hf:NAME, which names the encoder.")
     transformers.set_seed(0)
+    encoder = manifest.settings.tokenizer.removeprefix("hf:")
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
-        manifest.settings.tokenizer.removeprefix("hf:"), id2label=dict(enumerate(manifest.labels))
+        encoder, id2label=dict(enumerate(manifest.labels))
     )
     trainer = StreamTrainer(model=model, args=arguments, train_dataset=stream)
     Path(flags.output).mkdir(parents=True, exist_ok=True)
     trainer.train(resume_from_checkpoint=get_last_checkpoint(flags.output))
     trainer.save_model()
+    if trainer.is_world_process_zero():  # without its tokenizer, the folder would know no word
+        transformers.AutoTokenizer.from_pretrained(encoder).save_pretrained(flags.output)
 
 
 if __name__ == "__main__":

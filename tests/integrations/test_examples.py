@@ -108,3 +108,11 @@ def test_two_ranks_weigh_the_rows_as_one_does(folder, name):
     run_examples.run_example(*job(folder, name, "alone", 1))
     found, expected = (weights_of(folder, name, output) for output in ("unbroken", "alone"))
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=5e-6)
+
+
+@pytest.mark.usefixtures("on_two_ranks")
+def test_the_folder_that_trainer_saves_has_the_encoders_tokenizer(folder):
+    paths = folder / f"{TRAINER}-unbroken", folder / "encoder"
+    saved, original = map(transformers.AutoTokenizer.from_pretrained, paths)
+    assert saved("soup goal").input_ids == original("soup goal").input_ids
+    assert saved.tokenize("soup goal") == ["soup", "goal"]
