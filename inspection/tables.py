@@ -73,21 +73,23 @@ def describe_model(model: ModelManifest) -> list[str]:
 
 def describe_validation(summary: TrainingSummary) -> Iterator[str]:
     """Yield what the held-out rows showed, and what was chosen on them."""
-    figure = _figure(summary.valid_accuracy, summary.valid_rmse, "validation ")
+    # Only a multi-label model has a threshold. `eval` would call its exact matches the accuracy.
+    score = "precision at 1" if summary.threshold else "accuracy"
+    figure = _figure(summary.valid_accuracy, summary.valid_rmse, "validation ", score)
     yield f"kept epoch {summary.best_epoch} of {summary.epochs}{figure}"
     if (refit := summary.refit) and refit.folds:
         held_out = f"{counted(refit.folds, 'fold')} and {counted(refit.held_out_rows, 'row')}"
-        yield f"cross-validated on {held_out}{_figure(refit.accuracy, refit.rmse, '')}"
+        yield f"cross-validated on {held_out}{_figure(refit.accuracy, refit.rmse, '', score)}"
     if refit and figure:
         yield f"then trained again on all {refit.rows:,} training and validation rows"
     if summary.threshold:
         yield f"predicts labels from a probability of {summary.threshold:g}, or less for rare ones"
 
 
-def _figure(accuracy: float | None, rmse: float | None, rows: str) -> str:
+def _figure(accuracy: float | None, rmse: float | None, rows: str, score: str) -> str:
     if rmse is not None:
         return f", with {'a' if rows else 'an'} {rows}RMSE of {rmse:.4g}"
-    return "" if accuracy is None else f", with {accuracy:.2%} {rows}accuracy"
+    return "" if accuracy is None else f", with {accuracy:.2%} {rows}{score}"
 
 
 def scores_table(

@@ -13,6 +13,8 @@ import reference
 from helpers import TOPICS, build_directly, flip_bit, json_lines, topic_rows, write_csv
 
 from gramshard.cli.reports.summaries import describe_build
+from gramshard.inspection.tables import describe_validation
+from gramshard.schemas.model_manifest import TrainingSummary
 from gramshard.trainer import load_model, train
 
 CLEAN = [(f"{text} {n % 20} {n // 20}", x) for n, (text, x) in enumerate(topic_rows(400))]
@@ -255,3 +257,13 @@ def test_escapes_and_markup_in_rows_stay_text_in_a_terminal(cli, tmp_path):
     ):
         printed = cli(*words).out
         assert "\x1b" not in printed and "\x07" not in printed and "\\x1b[31m[bold]x[/]" in printed
+
+
+def test_the_validation_figure_of_several_labels_is_not_called_accuracy():
+    run = {"steps": 9, "epochs": 3, "resumed_from_step": 0, "loss": 0.1, "seconds": 1}
+    one = TrainingSummary(**run, best_epoch=2, valid_accuracy=0.9, device="cpu", nproc=1)
+    several = one.model_copy(update={"threshold": 0.35})
+    assert [next(describe_validation(x)) for x in (one, several)] == [
+        "kept epoch 2 of 3, with 90.00% validation accuracy",
+        "kept epoch 2 of 3, with 90.00% validation precision at 1",
+    ]
