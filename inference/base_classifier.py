@@ -33,6 +33,7 @@ R = TypeVar("R")
 Texts = Any  # a table in memory, or an iterable of strings or of tuples of strings
 
 _MAX_PROBABILITIES = 2**22  # held at once, however many labels there are
+_FEWEST_BATCH_CHARS = 2**18
 _MAX_THREADS = 8  # one thread reads the file, and cannot feed more
 
 
@@ -66,6 +67,7 @@ class BaseClassifier(ABC):
     transform: UserFunction | None = None
     prediction_type: type[Prediction] = Prediction
     _uses_torch: bool = False
+    _most_batch_chars = 2**23  # large batches are faster, as each distinct word is processed once
 
     @abstractmethod
     def encode(self, fields: Sequence[pa.StringArray]) -> tuple[Any, ...]:
@@ -197,8 +199,13 @@ class BaseClassifier(ABC):
         first = list(islice(remaining, 2))
         if len(first) < 2 or self._uses_torch:
             return map(work, chain(first, remaining))
-        threads = min(usable_cores() + 1, _MAX_THREADS)  # one may be waiting for spaCy
+        threads = _threads()
         return map_ahead(work, chain(first, remaining), threads, depth=threads + 1)
+
+    def batch_chars(self, file: AnyPath) -> int:
+        """Return a batch size that gives each thread a few batches of this file."""
+        size = file.stat().st_size if file.is_file() else 0
+        return min(max(size // (2 * _threads()), _FEWEST_BATCH_CHARS), self._most_batch_chars)
 
     @property
     def outputs(self) -> int:
@@ -210,10 +217,18 @@ class BaseClassifier(ABC):
         """Each label's name, by its `label_key`."""
         return {label_key(label): label for label in self.labels}
 
+    @cached_property
+    def _piece_rows(self) -> int:
+        """The number of rows whose probabilities take a bounded amount of memory."""
+        return max(1, _MAX_PROBABILITIES // self.outputs)
+
     def _pieces_of(self, features: Array) -> Iterator[Array]:
-        """Split rows into pieces whose probabilities take a bounded amount of memory."""
-        size = max(1, _MAX_PROBABILITIES // self.outputs)
+        size = self._piece_rows
         return (features[at : at + size] for at in range(0, len(features), size))
+
+
+def _threads() -> int:
+    return min(usable_cores() + 1, _MAX_THREADS)  # one may be waiting for spaCy
 
 
 def _is_batch_of_strings(rows: list[Any]) -> bool:

@@ -56,6 +56,8 @@ class Classifier(BaseClassifier):
         self.threshold = self.manifest.training.threshold or self.threshold
         if self.multi_label and self.needs_labels:
             self.prediction_type = LabelSet
+        if stored.vocabulary.subwords:  # a character then brings several ids, which fill the cache
+            self._most_batch_chars //= 8
         _check_code(stored, code)
         self._uses_torch = self.manifest.needs_torch(device)
         in_numpy = self.manifest.runs_in_numpy(device)
@@ -107,13 +109,17 @@ class Classifier(BaseClassifier):
 
     def probabilities(self, tokens: Ragged, extras: Ragged, *vectors: Array) -> Iterator[Array]:
         """Yield the probabilities of encoded rows, in pieces of shape [rows, outputs]."""
-        featureless, done = self.featureless_rows(tokens, extras), 0
-        for piece in self._in_pieces(self.backend.encode(tokens, extras, *vectors)):
-            if len(featureless):
-                own = featureless[(featureless >= done) & (featureless < done + len(piece))]
-                piece[own - done] = self.manifest.base_rates
-            done += len(piece)
-            yield piece
+        for start in range(0, len(tokens), self._piece_rows):
+            stop = start + self._piece_rows
+            is_whole = len(tokens) <= self._piece_rows
+            ids = (tokens, extras) if is_whole else (x.slice(start, stop) for x in (tokens, extras))
+            yield self._probabilities(*ids, *(x[start:stop] for x in vectors))
+
+    def _probabilities(self, tokens: Ragged, extras: Ragged, *vectors: Array) -> Array:
+        probabilities = self.backend.probabilities(self.backend.encode(tokens, extras, *vectors))
+        if len(featureless := self.featureless_rows(tokens, extras)):
+            probabilities[featureless] = self.manifest.base_rates
+        return probabilities
 
     def featureless_rows(self, tokens: Ragged, extras: Ragged) -> Array:
         """Return the positions of the rows that get the class priors, if the model stores them."""
@@ -159,9 +165,6 @@ class Classifier(BaseClassifier):
     def _torch_backend(self, weights: dict[str, Array] | None) -> "TorchBackend":
         kind: type[TorchBackend] = import_class("trainer.torch_backend:TorchBackend")
         return kind(self.stored, self._code, self._device, weights)
-
-    def _in_pieces(self, features: Array) -> Iterator[Array]:
-        return map(self.backend.probabilities, self._pieces_of(features))
 
 
 def _check_code(stored: StoredModel, code: str | None) -> None:

@@ -11,6 +11,8 @@ from gramshard.inference.stored_model import StoredModel
 from gramshard.runtime.errors import DamagedFileError
 from gramshard.runtime.ragged import Array, Ragged
 
+_LARGEST_EXPONENT = 87  # beyond it, the reciprocal is not a normal float32
+
 
 class LinearTerms(NamedTuple):
     """The terms of a linear model's logits for one row: `head @ vectors.sum(axis=0) + bias`."""
@@ -64,17 +66,24 @@ class LinearBackend:
 
     @cached_property
     def _layers(self) -> tuple[Array, Array]:
-        """The table and the head. With few labels, they are premultiplied to fit the CPU cache."""
+        """The table, and the head as a matrix or, if it only scales, as its diagonal.
+
+        With few labels, they are premultiplied, so that the table fits the CPU cache.
+        """
         table, head = self.weights["table.weight"], self.weights["head.weight"].T
-        if 2 * self.outputs > len(head):
-            return table, head
-        return table @ head, np.eye(self.outputs, dtype=np.float32)
+        if 2 * self.outputs <= len(head):
+            return table @ head, np.ones(self.outputs, np.float32)
+        is_square = len(head) == self.outputs
+        is_diagonal = is_square and np.count_nonzero(head) == np.count_nonzero(head.diagonal())
+        return table, head.diagonal().copy() if is_diagonal else head
 
     def probabilities(self, encoded: Array) -> Array:
-        logits = encoded @ self._layers[1] + self.weights["head.bias"]
+        head = self._layers[1]
+        logits = encoded * head if head.ndim == 1 else encoded @ head
+        logits += self.weights["head.bias"]
         if (moments := self.weights.get("head.moments")) is not None:  # regression
             return np.asarray(logits * moments[1] + moments[0])
         if self._is_multi_label:
-            return np.asarray(np.exp(-np.logaddexp(0, -logits)))
+            return np.asarray(1 / (1 + np.exp(np.minimum(-logits, _LARGEST_EXPONENT))))
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return np.asarray(odds / odds.sum(axis=1, keepdims=True))

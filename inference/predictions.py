@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -137,7 +138,12 @@ def top_predictions(
 def label_sets(
     probabilities: Array, names: Sequence[str], top_k: int, is_predicted: Array
 ) -> list[Prediction]:
-    counts = is_predicted.sum(axis=1).tolist()
-    chosen = top_predictions(np.where(is_predicted, probabilities, -1), names, max(1, *counts))
-    rows = zip(top_predictions(probabilities, names, top_k), chosen, counts, strict=True)
-    return [LabelSet(x.label, x.probability, x.top, y.top[:count]) for x, y, count in rows]
+    rows, ids = np.divmod(np.flatnonzero(is_predicted), is_predicted.shape[1])
+    values = probabilities[rows, ids]
+    order = np.lexsort((-values, rows))
+    chosen = list(map(Choice, [names[at] for at in ids[order].tolist()], values[order].tolist()))
+    bounds = pairwise(np.searchsorted(rows, np.arange(len(probabilities) + 1)).tolist())
+    tops = zip(top_predictions(probabilities, names, top_k), bounds, strict=True)
+    return [
+        LabelSet(x.label, x.probability, x.top, chosen[start:stop]) for x, (start, stop) in tops
+    ]

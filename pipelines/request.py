@@ -44,6 +44,7 @@ from gramshard.text.sentence_vectors import ENCODER_FILE, download_encoder
 from gramshard.text.tokenizers.base import tokenizer_class
 
 PIECE_BYTES = 32 * 2**20
+_FEWEST_PIECES, _SMALLEST_PIECE_BYTES = 4, 4 * 2**20  # so that workers share a smaller input too
 SHARD_BYTES = 64 * 2**20
 _TINY_TEXT_BYTES = 2 * BATCH_CHARS  # two parts, which leave a second worker little to do
 _MOST_PARTS_OF_SMALL_JOB = 32
@@ -164,9 +165,11 @@ def prepare(request: BuildRequest) -> PreparedBuild:
     key = _key(files, states, reading, choices, shipped)
 
     inputs = [_as_input(request, file, state) for file, state in zip(files, states, strict=True)]
-    tasks = list(plan_reads(inputs, request.piece_bytes))
-    sources = Sources(inputs=inputs, tasks=tasks, label_names=names)
     output, size = request.output.resolve(), sum(source.bytes for source in inputs)
+    # The plan must not depend on the workers, as a job may resume with another number of them.
+    piece_bytes = min(request.piece_bytes, max(-(-size // _FEWEST_PIECES), _SMALLEST_PIECE_BYTES))
+    tasks = list(plan_reads(inputs, piece_bytes))
+    sources = Sources(inputs=inputs, tasks=tasks, label_names=names)
     parts = max(len(tasks), size / request.part_chars)  # an estimate, which affects only speed
     job = BuildJob(
         key=key,

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,7 @@ def normalize_label(spelling: str) -> str:
     return re.sub(r"^(-?[0-9]+)(?:\.0+)?(?:[eE]\+0+)?$", r"\1", label)
 
 
+@lru_cache(maxsize=2**13)
 def label_key(spelling: str) -> str:
     """Return a key that is equal for all spellings of one label."""
     return normalize_label(spelling.translate(_FULL_WIDTH)).casefold()

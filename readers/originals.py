@@ -47,12 +47,12 @@ class OriginalRows:
     objects: list[str] | None = None  # for a JSON file, each row as it was written
 
 
-def read_originals(layout: FileLayout) -> Iterator[OriginalRows]:
+def read_originals(layout: FileLayout, batch_chars: int = BATCH_CHARS) -> Iterator[OriginalRows]:
     """Yield the file's rows in batches. A malformed row's whole content becomes its text."""
     names = _names_of(layout)
     keys = list(_keys_of(names))
     wanted = sorted(layout.columns.text if layout.is_json else range(len(names)))
-    for cells in read_cells(layout, wanted, BATCH_CHARS):
+    for cells in read_cells(layout, wanted, batch_chars):
         if not len(rows := unlabelled_rows(cells, layout.columns)):
             continue
         if isinstance(cells.source, pa.Table):

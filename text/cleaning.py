@@ -57,7 +57,7 @@ def clean(fields: Sequence[pa.StringArray], mode: str) -> pa.StringArray:
     if in_any & _BRACKET:
         texts = _without_tags(texts, _ANY_TAG if mode == "news" else _KNOWN_TAG)
     if in_any & _UNPRINTABLE:
-        texts = replace_in_rows(texts, flags & _UNPRINTABLE > 0, _CONTROL, " ")
+        texts = _replace_in_rows(texts, flags & _UNPRINTABLE > 0, _CONTROL, " ")
     if in_any & _PAST_LATIN:
         texts = rewrite_rows(texts, flags & _PAST_LATIN > 0, _compose_accents)
     return pc.replace_substring_regex(texts, _NO_LETTER, " ") if mode == "letters" else texts
@@ -132,7 +132,9 @@ def _find_flags(data: Bytes, starts: Ints, ends: Ints, flags: OutBytes) -> int:
     return in_any
 
 
-def replace_in_rows(texts: pa.StringArray, chosen: Array, pattern: str, new: str) -> pa.StringArray:
+def _replace_in_rows(
+    texts: pa.StringArray, chosen: Array, pattern: str, new: str
+) -> pa.StringArray:
     """Replace a pattern that is known to occur only in the rows where `chosen` is true."""
     if not (share := np.count_nonzero(chosen) / max(len(texts), 1)):
         return texts

@@ -15,7 +15,7 @@ from gramshard.runtime.jit import ArrayType, Bytes, Ints, OutBytes, OutLongs, co
 from gramshard.runtime.ragged import Array, Ragged
 from gramshard.text.kernels.patterns import matching
 from gramshard.text.kernels.spans import Spans
-from gramshard.text.scripts import LONE_CHARACTERS
+from gramshard.text.scripts import LONE_CHARACTERS, read_character
 
 Hashes = Annotated[Array, ArrayType(np.uint64)]
 OutHashes = Annotated[Array, ArrayType(np.uint64, writable=True)]
@@ -115,28 +115,21 @@ def _shingle_rows(
     """
     zero, one = np.uint64(0), np.uint64(1)
     for row in range(first_row, len(starts)):
-        at, end = np.uint64(starts[row]), np.uint64(ends[row])
+        at, end = int(starts[row]), int(ends[row])
         count = word = letters = word_kind = previous = zero
         while at < end:
-            code = np.uint64(data[at])
-            at += one
+            code, at = read_character(data, at, end)
             if code >= 0x80:
-                following = np.uint64(1 + (code >= 0xE0) + (code >= 0xF0))
-                code &= np.uint64(0x3F) >> following
-                stop = min(at + following, end)
-                while at < stop:
-                    code = code << np.uint64(6) | np.uint64(data[at] & 0x3F)
-                    at += one
-                if code >= _CODE_POINTS or code >> np.uint64(11) == _SURROGATES:  # not UTF-8
-                    code = zero
+                if code >= _CODE_POINTS or code >> 11 == _SURROGATES:  # not UTF-8
+                    code = 0
                 if not kinds[code]:
-                    return row, int(np.int64(code))
-            kind = np.uint64(kinds[code])
+                    return row, code
+            kind = np.uint64(kinds[np.uint32(code)])
             begins = kind & ~((kind & previous) >> one) & one
             count += begins
             kept = begins - one
-            word = (word & kept) * factors[code] + terms[code]
-            letters = letters * factors[code] + terms[code]
+            word = (word & kept) * factors[np.uint32(code)] + terms[np.uint32(code)]
+            letters = letters * factors[np.uint32(code)] + terms[np.uint32(code)]
             word_kind = word_kind & kept | kind
             words[count], word_kinds[count], previous = word, word_kind, kind
 

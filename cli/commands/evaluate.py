@@ -6,6 +6,7 @@ import typer
 
 from gramshard.cli import flags
 from gramshard.cli.terminal import note, say_json
+from gramshard.inference.imports import early_spacy
 from gramshard.runtime.errors import require
 from gramshard.runtime.messages import counted
 from gramshard.schemas.settings import ReadSettings, TransformSettings
@@ -79,7 +80,8 @@ def report_evaluation(
     from gramshard import trainer
     from gramshard.cli.reports.evaluations import print_evaluation
 
-    result = trainer.evaluate(model, data, split, progress=True, **options)
+    with early_spacy(str(model), str(data)):
+        result = trainer.evaluate(model, data, split, progress=True, **options)
     if json:
         say_json(result.to_json())
     else:

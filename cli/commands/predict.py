@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +9,7 @@ import typer
 
 from gramshard.cli import flags
 from gramshard.cli.terminal import note
+from gramshard.inference.imports import early_spacy
 from gramshard.runtime.errors import require, require_unset
 from gramshard.runtime.messages import counted
 from gramshard.schemas.settings import ReadSettings, TransformSettings
@@ -17,9 +17,6 @@ from gramshard.schemas.settings import ReadSettings, TransformSettings
 if TYPE_CHECKING:
     from gramshard.inference.base_classifier import BaseClassifier
     from gramshard.readers.layout import FileLayout
-
-_LARGE_FILE_BYTES = 2**18
-_BATCH_CHARS = 2**23  # large batches are faster, since each distinct word is processed once
 
 
 @flags.with_flags(ReadSettings, TransformSettings, common="text")
@@ -62,7 +59,7 @@ def predict(
     require(not (output and explain), "--explain only prints, and cannot save. Leave -o out.")
     require(output or not overwrite, "--overwrite is for -o. Leave it out.")
     reading = _read_settings(flags.keywords_of(given, ReadSettings), file, texts)
-    with _early_spacy(model, file):
+    with early_spacy(model, file):
         from gramshard.cli.reports.predictions import prediction_lines
         from gramshard.inference.classifier import load_model
         from gramshard.inference.fasttext.detection import refuse_fasttext_file
@@ -99,26 +96,6 @@ def _read_settings(
     return ReadSettings(**given)
 
 
-def _early_spacy(model: str, file: str | None) -> AbstractContextManager[None]:
-    """For a large file, start spaCy in another process while this one loads the model."""
-    from gramshard.inference.fasttext.detection import is_fasttext_file
-    from gramshard.schemas.model_manifest import ModelManifest
-    from gramshard.storage.files import read_stored
-    from gramshard.storage.paths import as_path
-
-    if is_fasttext_file(as_path(model)):
-        return nullcontext()
-    manifest = ModelManifest.load(as_path(model))
-    is_large = file and as_path(file).is_file() and as_path(file).stat().st_size > _LARGE_FILE_BYTES
-    if not (is_large and manifest.text.uses_spacy):
-        return nullcontext()
-    from gramshard.text.tokenizers.spacy.process import spacy_process
-    from gramshard.text.tokenizers.spacy.rules import SpacyRules
-
-    rules = read_stored(as_path(model), manifest.tokenizer)
-    return spacy_process(SpacyRules.model_validate_json(rules))
-
-
 def _batches(
     classifier: "BaseClassifier", texts: list[str] | None, file: str | None, reading: ReadSettings
 ) -> Iterator[list[Any]]:
@@ -129,7 +106,8 @@ def _batches(
 
     if file:
         for layout in _layouts(classifier, file, reading):
-            yield from (rows.texts for rows in read_rows(layout, batch_chars=_BATCH_CHARS))
+            batches = read_rows(layout, batch_chars=classifier.batch_chars(layout.path))
+            yield from (rows.texts for rows in batches)
     elif texts:
         yield [string_array(texts)]
     else:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -50,12 +51,21 @@ class EvalSource(NamedTuple):
     keeps_all_mistakes: bool = False
     held_out: HeldOut | None = None  # for validation rows that the model was also trained on
 
-    def probabilities(self, classifier: "BaseClassifier", rows: EvalBatch) -> Iterator[Array]:
-        """Yield the rows' probabilities in pieces, from a model that did not train on them."""
-        pieces = classifier.probabilities(*rows.encoded)
-        if not self.held_out or rows.hashes is None:
-            return pieces
-        return self.held_out.replace_in(pieces, rows.hashes)
+    def predicted(
+        self, classifier: "BaseClassifier"
+    ) -> Iterator[tuple[EvalBatch, Iterator[Array]]]:
+        """Yield each batch with its probabilities in pieces, from a model that did not train on it.
+
+        Only the first piece is computed ahead, on another thread, so that memory stays bounded.
+        """
+
+        def predict(rows: EvalBatch) -> tuple[EvalBatch, Iterator[Array]]:
+            pieces = classifier.probabilities(*rows.encoded)
+            if self.held_out and rows.hashes is not None:
+                pieces = self.held_out.replace_in(pieces, rows.hashes)
+            return rows, chain([next(pieces)], pieces)
+
+        return classifier.map(predict, (rows for rows in self.batches if len(rows.numbers)))
 
 
 class _Piece(NamedTuple):
@@ -213,10 +223,10 @@ class _LabelSetTotals:
 def score_values(classifier: "BaseClassifier", source: EvalSource) -> RegressionEvaluation:
     """Evaluate a regression model. An exact rank correlation needs every row's two values."""
     targets, scores, mistakes = [], [], MistakeLog[Residual](source.keeps_all_mistakes)
-    for rows in filter(lambda rows: len(rows.numbers), source.batches):
+    for rows, pieces in source.predicted(classifier):
         assert rows.targets is not None
         targets.append(true := rows.targets.copy())  # a view would keep its whole block in memory
-        scores.append(found := np.concatenate(list(source.probabilities(classifier, rows)))[:, 0])
+        scores.append(found := np.concatenate(list(pieces))[:, 0])
         errors = np.abs(found.astype(np.float64) - true)
         mistakes.add(np.flatnonzero(errors), errors, partial(_residual, true, found, rows.quote))
     values = np.concatenate(targets), np.concatenate(scores)
@@ -231,7 +241,7 @@ def _pieces(classifier: "BaseClassifier", source: EvalSource) -> Iterator[_Piece
     """Yield the probabilities of all rows. A label that a row lists twice counts once."""
     outputs = {label: at for at, label in enumerate(classifier.labels)}
     places = {key: outputs[label] for key, label in classifier.known_labels.items()}
-    for rows in filter(lambda rows: len(rows.numbers), source.batches):
+    for rows, pieces in source.predicted(classifier):
         keys = {spelling: label_key(spelling) for spelling in set(rows.labels)}
         listed = zip(rows.label_rows.tolist(), rows.labels, strict=True)
         distinct = {(row, places.get(keys[x], keys[x])): x for row, x in listed}
@@ -239,7 +249,7 @@ def _pieces(classifier: "BaseClassifier", source: EvalSource) -> Iterator[_Piece
         true_rows = np.array([row for row, _ in distinct], np.int64)
         true = np.array([places.get(keys[x], len(outputs)) for x in spellings], np.int64)
         done = 0
-        for piece in source.probabilities(classifier, rows):
+        for piece in pieces:
             own = slice(*np.searchsorted(true_rows, [done, done + len(piece)]))
             quote = partial(_quote_from, rows, done)
             yield _Piece(piece, true_rows[own] - done, true[own], spellings[own], quote)

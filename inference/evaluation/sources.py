@@ -158,7 +158,11 @@ class FileRows:
     def _batches(self, layouts: list[FileLayout], progress: Progress) -> Iterator[EvalBatch]:
         classifier, rejects, done, examples = self._classifier, self._rejects, 0, list[str]()
         reader = TransformReader(classifier.transform) if classifier.transform else read_cells
-        read = ((x.path, rows) for x in layouts for rows in read_rows(x, read=reader))
+        read = (
+            (x.path, rows)
+            for x in layouts
+            for rows in read_rows(x, None, classifier.batch_chars(x.path), reader)
+        )
         for file, rows, ids in classifier.map(lambda x: (*x, classifier.encode(x[1].texts)), read):
             self._kept.add(KeptTypes.of(rows.batch))
             numbers = done + np.arange(len(rows.batch))

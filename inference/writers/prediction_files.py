@@ -75,7 +75,9 @@ def write_predictions(
 
     def batches() -> Iterator[OutputBatch]:
         nonlocal count
-        rows = chain.from_iterable(map(originals.read_originals, layouts))
+        rows = chain.from_iterable(
+            originals.read_originals(x, classifier.batch_chars(x.path)) for x in layouts
+        )
         for batch in classifier.map(with_predictions, rows):
             count += len(batch[0].texts[0])
             yield batch

@@ -13,7 +13,7 @@ from gramshard.pipelines.steps.plan_splits import SplitPlan, load_plan, load_rea
 from gramshard.readers.labels import split_labels
 from gramshard.readers.rows import RowBatch
 from gramshard.runtime.hashing import splitmix64
-from gramshard.runtime.ragged import Array, Ragged, offsets_of
+from gramshard.runtime.ragged import Array, Ragged, offsets_of, run_starts
 from gramshard.schemas.manifest import FOLDS
 from gramshard.schemas.settings import SPLITS
 from gramshard.schemas.vocabulary import pack_pairs
@@ -78,7 +78,8 @@ def _label_ids(job: BuildJob, plan: SplitPlan, cells: pa.StringArray) -> Ragged:
     ids = np.array([plan.labels.ids[x] for x in spellings.dictionary.to_pylist()], np.int64)
     ids = ids[spellings.indices.to_numpy()]
     if job.settings.labels == "several":
-        rows, ids = np.divmod(np.unique(pack_pairs(rows, ids)), 1 << 32)
+        pairs = np.sort(pack_pairs(rows, ids))  # `np.unique` takes ten times as long
+        rows, ids = np.divmod(pairs[run_starts(pairs)], 1 << 32)
     return Ragged(ids.astype(np.int32), offsets_of(np.bincount(rows, minlength=len(cells))))
 
 

@@ -20,7 +20,7 @@ from gramshard.text.kernels.key_table import ABSENT, KeyTable
 from gramshard.text.kernels.spans import Spans, byte_set
 from gramshard.text.kernels.string_table import StringTable, distinct_strings, stable_hashes
 from gramshard.text.ngram_counts import count_ngrams
-from gramshard.text.scripts import LONE_CHARACTERS, may_hold_unspaced
+from gramshard.text.scripts import LONE_CHARACTERS, chunks_of, may_hold_unspaced
 
 KEYS = st.lists(st.integers(-3, 3) | st.integers(-(2**63), 2**63 - 1), max_size=30)
 STRINGS = st.lists(st.text("ab\0é", max_size=20) | st.text(max_size=5), max_size=30)
@@ -180,3 +180,12 @@ def test_ngram_counts_match_a_plain_count(rows):
     documents = Counter((key, label) for own, label in kept for key in set(own))
     expected = [(*entry, counts[entry], documents[entry]) for entry in sorted(counts)]
     assert sorted(tuple(entry.values()) for entry in found) == expected
+
+
+@given(st.lists(st.text(" \t\x0b\x1c\xa0a.\xe9\u02ea\u597d\u3002\U00020000\U0001f600\U0010ffff")))
+def test_chunks_match_those_of_a_text_with_spaces_around_its_lone_characters(texts):
+    texts = pa.array(["\u597d", *texts], pa.string())[1:]
+    spaced = pc.replace_substring_regex(texts, LONE_CHARACTERS, r" \0 ").to_pylist()
+    chunks, offsets = chunks_of(texts, LONE_CHARACTERS)
+    found = pa.ListArray.from_arrays(offsets, chunks.to_arrow()).to_pylist()
+    assert found == [[x.decode() for x in text.encode().split()] for text in spaced]

@@ -21,6 +21,7 @@ from gramshard.trainer.compression.quantize import quantize_matrices, shrink_fas
 ExportFormat = Literal["gramshard", "huggingface"]
 MAX_VOCAB = 250_000
 _CODEC = pa.Codec("zstd", compression_level=12)
+_MOST_BYTES_FOR_SLOW_CODEC = 2**24  # level 3 is 13 times as fast, for a file that is 7% larger
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,7 @@ def _write(stored: StoredModel, folder: AnyPath, key: str, max_vocab: int) -> Mo
         weights = safetensors.numpy.save(arrays)
     else:
         weights = _quantize_module(stored)
+    codec = _CODEC if len(weights) <= _MOST_BYTES_FOR_SLOW_CODEC else pa.Codec("zstd", 3)
     changes = {
         "format_version": max(full.format_version, 3),
         "key": key,
@@ -117,7 +119,7 @@ def _write(stored: StoredModel, folder: AnyPath, key: str, max_vocab: int) -> Mo
         "tokenizer": copy_stored(stored.root, full.tokenizer, folder),
         "encoder": full.encoder and copy_stored(stored.root, full.encoder, folder),
         "vocab": store(folder, "vocab.arrow", table_to_bytes(vocabulary.table, _CODEC)),
-        "weights": store(folder, "weights.safetensors.zst", _CODEC.compress(weights)),
+        "weights": store(folder, "weights.safetensors.zst", codec.compress(weights)),
         "held_out": None,
         "left_out": full.left_out and copy_stored(stored.root, full.left_out, folder),
         "seen_rows": None,

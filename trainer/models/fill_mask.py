@@ -157,7 +157,8 @@ class MaskFiller(Classifier):
 
     @torch.no_grad()
     def _piece_probabilities(self, inputs: Tensors) -> Iterator[Array]:
-        return self._in_pieces(self.model.encode(*self.model.on_device(inputs)).cpu().numpy())
+        states = self.model.encode(*self.model.on_device(inputs)).cpu().numpy()
+        return map(self.backend.probabilities, self._pieces_of(states))
 
     def _predict_masks(self, tokens: Ragged, top_k: int) -> list[tuple[int, Prediction]]:
         """Return the row and the prediction of each mask, in order."""

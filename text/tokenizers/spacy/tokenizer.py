@@ -5,11 +5,10 @@ import pyarrow as pa
 from gramshard.runtime.ragged import Ragged
 from gramshard.schemas.settings import TextSettings
 from gramshard.schemas.tokenizer_rules import TokenizerRules
-from gramshard.text.cleaning import replace_in_rows
 from gramshard.text.kernels.id_rows import expand
 from gramshard.text.kernels.spans import Spans, byte_set
 from gramshard.text.kernels.string_table import distinct_strings
-from gramshard.text.scripts import may_hold_unspaced
+from gramshard.text.scripts import chunks_of
 from gramshard.text.tokenizers.base import Tokenizer
 from gramshard.text.tokenizers.spacy.chunks import ChunkTokenizer
 from gramshard.text.tokenizers.spacy.process import spacy_for
@@ -35,8 +34,9 @@ class SpacyTokenizer(Tokenizer):
 
     def split(self, texts: pa.StringArray) -> tuple[pa.StringArray, Ragged]:
         if self._lone_characters:
-            texts = replace_in_rows(texts, may_hold_unspaced(texts), self._lone_characters, r" \0 ")
-        all_chunks, row_offsets = Spans.of(texts).runs(_NO_SPACE)
+            all_chunks, row_offsets = chunks_of(texts, self._lone_characters)
+        else:
+            all_chunks, row_offsets = Spans.of(texts).runs(_NO_SPACE)
         chunks, chunk_numbers = distinct_strings(all_chunks)
         tokens, chunk_offsets = self._tokenize_chunks(chunks)
         if self.settings.lowercase:
