@@ -193,7 +193,8 @@ def prepare(request: BuildRequest) -> PreparedBuild:
         shard_bytes=request.shard_bytes,
     )
     first_files = shipped | {SOURCES_FILE: sources.model_dump_json().encode()}
-    return PreparedBuild(job, first_files, size, first)
+    sample = first.model_copy(update={"labels": settings.labels})  # which may have been detected
+    return PreparedBuild(job, first_files, size, sample)
 
 
 def _find_files(

@@ -1,6 +1,7 @@
 """Large files read in pieces, and tiny ones in groups, give what one reading of each gives."""
 
 import gzip
+import json
 
 import pytest
 from helpers import (
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 from writers import WRITERS, write
 
 from gramshard.pipelines.engine import tasks
+from gramshard.pipelines.request import BuildRequest, prepare
 from gramshard.pipelines.steps.plan_splits import load_plan
 from gramshard.readers.detection import detect_layout
 from gramshard.readers.sizes import text_per_byte
@@ -118,3 +120,11 @@ def test_the_size_of_the_text_is_estimated_from_any_format(tmp_path, name):
         path.write_bytes(gzip.compress(path.read_bytes()))
     estimate = text_per_byte(detect_layout(path, ReadSettings())) * path.stat().st_size
     assert 0.9 < estimate / sum(len(text) for text, _ in rows) < 1.7
+
+
+def test_the_size_of_multi_label_text_counts_the_rows_with_several_labels(tmp_path):
+    rows = [{"text": f"row {n} " * 10, "label": ["a", "b"][: 1 + n % 2]} for n in range(200)]
+    (path := tmp_path / "a.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    files = {"train": [path], "valid": [], "test": []}
+    prepared = prepare(BuildRequest(files=files, output=tmp_path / "out", settings={}))
+    assert prepared.text_bytes() == pytest.approx(sum(len(x["text"]) for x in rows), rel=0.1)
