@@ -178,6 +178,16 @@ def _sum_narrow(
 
 
 @compiled
+def _add_four(total: OutFloats, table: Matrix, ids: Ints, weights: Floats) -> None:
+    """Add four embeddings in one pass, so that their reads from memory overlap."""
+    a, b = table[np.uint32(ids[0])], table[np.uint32(ids[1])]
+    c, d = table[np.uint32(ids[2])], table[np.uint32(ids[3])]
+    p, q, r, s = weights[0], weights[1], weights[2], weights[3]
+    for at in range(len(total)):
+        total[at] += p * a[at] + q * b[at] + r * c[at] + s * d[at]
+
+
+@compiled
 def sum_bags(table: Matrix, ids: Ints, weights: Floats, offsets: Ints, sums: OutMatrix) -> None:
     """Write each bag's weighted sum of embeddings to `sums`."""
     last = offsets[-1] - 1
@@ -188,7 +198,13 @@ def sum_bags(table: Matrix, ids: Ints, weights: Floats, offsets: Ints, sums: Out
             continue
         for unit in range(len(total)):
             total[unit] = 0
-        for at in range(offsets[row], offsets[row + 1]):
+        start, stop = int(offsets[row]), int(offsets[row + 1])
+        rest = stop - (stop - start) % 4
+        for first in range(start, rest, 4):
+            for at in range(first, first + 4):
+                _fetch(table, ids[np.uint32(min(at + _AHEAD, last))])
+            _add_four(total, table, ids[first:], weights[first:])
+        for at in range(rest, stop):
             _fetch(table, ids[np.uint32(min(at + _AHEAD, last))])
             add_scaled(total, table[np.uint32(ids[np.uint32(at)])], weights[np.uint32(at)])
 
@@ -211,6 +227,12 @@ def add_to_bags(
     """
     last = offsets[-1] - 1
     for row in range(len(changes)):
+        if shares == 1 and table.shape[1] <= _NARROW:
+            for unit in range(np.uint64(table.shape[1])):
+                change = changes[row, unit]
+                for at in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+                    table[np.uint32(ids[at]), unit] += change * weights[at]
+            continue
         if shares == 1:
             for at in range(offsets[row], offsets[row + 1]):
                 _fetch(table, ids[np.uint32(min(at + _AHEAD, last))])

@@ -93,10 +93,8 @@ class ModelManifest(Document):
 
     def runs_in_numpy(self, device: str) -> bool:
         """Return whether NumPy can run the trained weights, as it can fastText's linear layer."""
-        return device != "cuda" and (self.settings.model, self.settings.loss) == (
-            "fasttext",
-            "softmax",
-        )
+        is_linear = self.settings.model == "fasttext" and self.settings.loss != "hierarchical"
+        return is_linear and device != "cuda"
 
     def needs_torch(self, device: str) -> bool:
         return bool(self.encoder) or not self.runs_in_numpy(device)

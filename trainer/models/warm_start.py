@@ -26,6 +26,7 @@ from gramshard.text.kernels.key_table import ABSENT
 from gramshard.text.subwords import subword_ids
 from gramshard.trainer.layers.sparse_embedding import SparseEmbedding
 from gramshard.trainer.models.base import Model
+from gramshard.trainer.models.fasttext_defaults import MOST_FULL_RANK_LABELS, NARROW_DIM
 
 Weights = dict[str, Tensor]
 _WIDENED = ("table.weight", "head.weight")
@@ -42,7 +43,9 @@ def inherited_keywords(init: str) -> dict[str, str]:
     """Return the model and the loss to use if none is given. A model's own code is never named."""
     earlier = earlier_model(init).settings
     is_default = earlier.model in MODELS and earlier.model_entry.needs_labels
-    return {"loss": earlier.loss} | ({"model": earlier.model} if is_default else {})
+    keywords = {"model": earlier.model} if is_default else {}
+    # The other losses share one output layer, so the number of labels chooses between them.
+    return keywords | ({"loss": "hierarchical"} if earlier.loss == "hierarchical" else {})
 
 
 def inherited_settings(settings: TrainSettings, labels: list[str]) -> TrainSettings:
@@ -69,11 +72,11 @@ def inherited_settings(settings: TrainSettings, labels: list[str]) -> TrainSetti
     values = {name: getattr(earlier, name) for name in (*_SHAPES, "pooling", "feature_weights")}
     if earlier.model == "bert":
         values["pooling"] = earlier.pooling or "cls"
-    if (earlier.model, earlier.loss) == ("fasttext", "softmax") and manifest.outputs <= values[
-        "dim"
-    ]:
-        # Each label had a direction of its own, and so will each new one.
-        values["dim"] = max(values["dim"], len({*map(label_key, [*manifest.labels, *labels])}))
+    is_linear = earlier.model == "fasttext" and earlier.loss != "hierarchical"
+    if is_linear and manifest.outputs <= values["dim"]:
+        # Each label had a direction of its own, and so will each new one, if that is affordable.
+        count = len({*map(label_key, [*manifest.labels, *labels])})
+        values["dim"] = max(values["dim"], count if count <= MOST_FULL_RANK_LABELS else NARROW_DIM)
     return replace(settings, **{n: x for n, x in values.items() if getattr(settings, n) is None})
 
 
@@ -203,7 +206,7 @@ def _copy_head(
         return fresh
     if labels == earlier.labels:
         model.load_state_dict({name: weights[name] for name in head}, strict=False)
-    elif settings.loss == "softmax":
+    elif settings.loss != "hierarchical":
         for name, tensor in head.items():
             _copy_rows(tensor, weights[name], rows)
         if model.EMBEDS_NGRAMS:

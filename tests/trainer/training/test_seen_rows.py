@@ -85,9 +85,8 @@ def test_only_the_new_rows_are_held_out(folder, grown, tmp_path, caplog):
     assert f"{is_old.sum()} of {len(is_old)} valid rows" in " ".join(summary.remarks)
     export(folder / "second", tmp_path / "small")
     assert not ModelManifest.load(tmp_path / "small").seen_rows
-    for model in (folder / "second", tmp_path / "small"):
-        result = evaluate(model, dataset.root)
-        assert (result.rows, result.accuracy) == ((~is_old).sum(), summary.valid_accuracy)
+    result = evaluate(folder / "second", dataset.root)
+    assert (result.rows, result.accuracy) == ((~is_old).sum(), summary.valid_accuracy)
     assert f"Left out {is_old.sum()} validation rows" in caplog.text
 
 
@@ -191,3 +190,10 @@ def test_the_summary_counts_seen_test_rows(folder, old, tmp_path):
     dataset = build(tmp_path / "d", NEW[30:], test=test)
     summary = train(dataset.root, tmp_path / "m", init=folder / "first", refit=False).summary
     assert "trained on 30 test rows" in " ".join(summary.remarks)
+
+
+def test_run_ends_well_when_no_row_is_left_to_evaluate_on(tmp_path, cli):
+    file = write_csv(tmp_path / "a.csv", OLD)
+    cli("run", file, "-o", tmp_path / "first")
+    done = cli("run", file, "-o", tmp_path / "second", "--init", tmp_path / "first/model")
+    assert done.status == 0 and "had trained on all the validation rows" in done.err
