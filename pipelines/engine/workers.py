@@ -164,16 +164,14 @@ def run_with_pool(job: Job, count: int, progress: Progress, run_beam: Callable[[
 
     Beam gets a thread of its own, as it would turn a Ctrl-C into a traceback.
     """
-    with ExitStack() as stack:
-        stack.callback(_pools.pop, job.work, None)
-        beam = stack.enter_context(ThreadPoolExecutor(1, "gramshard-beam"))
-        pool = stack.enter_context(_pool_for(job, count))
+    with ThreadPoolExecutor(1, "gramshard-beam") as beam, _pool_for(job, count) as pool:
         workers = _pools[job.work] = _PooledWorkers(job, pool, progress)
         try:
             beam.submit(copy_context().run, run_beam).result()
-        except KeyboardInterrupt as error:
-            workers.failure = error  # so that the pipeline drains
+        except KeyboardInterrupt as error:  # the entry stays, as Beam may outlive a second Ctrl-C
+            workers.failure = error
             raise
+        del _pools[job.work]
         if workers.failure:
             raise workers.failure
 
