@@ -7,7 +7,8 @@ import typer
 from rich.filesize import decimal
 
 from gramshard.cli import flags
-from gramshard.cli.terminal import note, say_json, suggest
+from gramshard.cli.commands.predict import suggest_prediction
+from gramshard.cli.terminal import note, say_json
 from gramshard.runtime.errors import require
 
 
@@ -47,4 +48,4 @@ def export(
     if json:
         say_json(asdict(summary))
     if quantize:
-        suggest("predict", output, "some text")
+        suggest_prediction(output)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gramshard.cli import flags
-from gramshard.cli.terminal import note
+from gramshard.cli.terminal import note, suggest
 from gramshard.inference.imports import early_spacy
 from gramshard.runtime.errors import require, require_unset
 from gramshard.runtime.messages import counted
@@ -17,6 +17,7 @@ from gramshard.schemas.settings import ReadSettings, TransformSettings
 if TYPE_CHECKING:
     from gramshard.inference.base_classifier import BaseClassifier
     from gramshard.readers.layout import FileLayout
+    from gramshard.storage.paths import AnyPath
 
 
 @flags.with_flags(ReadSettings, TransformSettings, common="text")
@@ -81,6 +82,16 @@ def predict(
         # classifier.map reads ahead, which would make a line from stdin wait for the next one.
         for lines in classifier.map(to_lines, batches) if file else map(to_lines, batches):
             print(lines, end="", flush=True)
+
+
+def suggest_prediction(model: "str | AnyPath", *needed_flags: str) -> None:
+    """Print a command that tries the model out. One text is no input for a model of pairs."""
+    from gramshard.schemas.model_manifest import ModelManifest
+    from gramshard.storage.paths import as_path
+
+    is_pair = ModelManifest.load(as_path(model)).text.pair
+    rows = ("--file", "pairs.csv") if is_pair else ("some text",)
+    suggest("predict", model, *rows, *needed_flags)
 
 
 def _read_settings(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gramshard.cli import flags
 from gramshard.cli.commands.build import build_dataset
 from gramshard.cli.commands.evaluate import report_evaluation
+from gramshard.cli.commands.predict import suggest_prediction
 from gramshard.cli.terminal import note, say_json, suggest
 from gramshard.runtime.errors import NoHeldOutRowsError, require
 from gramshard.schemas.recipes import with_recipe
@@ -38,8 +39,10 @@ def train(
         return
     if json:
         say_json(result.summary.model_dump() | {"up_to_date": result.up_to_date})
-    command, rows = ("eval", dataset) if has_held_out else ("predict", "some text")
-    _suggest_use(command, output, rows, given)
+    if has_held_out:
+        suggest("eval", output, dataset, *_loading_flags(given))
+    else:
+        suggest_prediction(output, *_loading_flags(given))
 
 
 @flags.with_flags(*BUILD_GROUPS, *TRAIN_GROUPS, common="text label test tokenizer model epochs")
@@ -72,7 +75,7 @@ def run(
             note(str(error))
     else:
         note("No row was held out, so the model is not evaluated. Pass --test or --valid-fraction.")
-    _suggest_use("predict", model, "some text", given)
+    suggest_prediction(model, *_loading_flags(given))
 
 
 def _load_trainer() -> None:
@@ -86,9 +89,9 @@ def _code_of(given: dict[str, Any]) -> dict[str, str]:
     return {} if given["model"] in (None, *MODELS) else {"code": given["model"]}
 
 
-def _suggest_use(command: str, model: object, rows: object, given: dict[str, Any]) -> None:
+def _loading_flags(given: dict[str, Any]) -> list[str]:
     needed = _code_of(given) | {"transform": given.get("transform")}
-    suggest(command, model, rows, *(f"--{name}={value}" for name, value in needed.items() if value))
+    return [f"--{name}={value}" for name, value in needed.items() if value]
 
 
 def _check_run(

@@ -114,6 +114,8 @@ def test_pairs_are_trained_served_and_exported_with_their_segments(cli, tmp_path
     assert done.status == 2 and "reads two texts" in done.err
     with pytest.raises(UsageError, match="tuple of 2 strings"):
         load_model(model).predict([("a", "b"), "soup"])
+    small = tmp_path / "small"
+    assert cli("export", model, "-o", small, "--quantize").err.endswith(" --file pairs.csv\n")
 
 
 @pytest.mark.parametrize("pooling", ["mean", "cls"])
