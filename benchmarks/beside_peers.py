@@ -10,7 +10,8 @@ import json
 import os
 import shutil
 import tempfile
-from functools import cached_property
+from collections import Counter
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -38,7 +39,8 @@ class Contests:
         self.train, self.test, self.folder, self.rounds = train, test, folder, rounds
         self.output = folder / "output"
         with train.open("rb") as lines:
-            self.rows = sum(1 for _ in lines)
+            labels = Counter(line.rpartition(b"\t")[2].strip() for line in lines)
+        self.rows, self.fasttext = labels.total(), partial(fasttext, len(labels))
 
     def race(self, title, contenders, rows=None):
         seconds = time_in_turns(contenders, self.rounds, before=self.clear)
@@ -55,14 +57,14 @@ class Contests:
         """Our dataset and model, and fastText's model. It also fills numba's cache."""
         run, saved = self.folder / "run", self.folder / "fasttext.bin"
         ours("run", self.train, "--test", self.test, "-o", run)
-        fasttext("run", self.train, self.test, saved)
+        self.fasttext("run", self.train, self.test, saved)
         return run / "dataset", run / "model", saved
 
     @cached_property
     def cleaned(self):
         paths = self.folder / "train.txt", self.folder / "test.txt"
-        fasttext("clean", self.train, paths[0])
-        fasttext("clean", self.test, paths[1])
+        self.fasttext("clean", self.train, paths[0])
+        self.fasttext("clean", self.test, paths[1])
         return paths
 
     def build(self):
@@ -80,10 +82,10 @@ class Contests:
         dataset, text = self.trained[0], self.cleaned[0]
 
         def contenders(epochs):
-            flags = "--epochs", epochs, "--dim", 16, "--device", "cpu"
+            flags = "--epochs", epochs, "--device", "cpu"
             return {
                 "gramshard train": lambda: ours("train", dataset, "-o", self.output, *flags),
-                "fastText": lambda: fasttext("train", text, self.output / "model", epochs),
+                "fastText": lambda: self.fasttext("train", text, self.output / "model", epochs),
             }
 
         one = self.race("Train for one epoch, and save", contenders(1), self.rows)
@@ -99,7 +101,7 @@ class Contests:
             accuracies["gramshard run"].append(json.loads(printed)["accuracy"])
 
         def run_peer():
-            printed = fasttext("run", self.train, self.test, self.output / "model")
+            printed = self.fasttext("run", self.train, self.test, self.output / "model")
             accuracies["fastText"].append(float(printed))
 
         contenders = {"gramshard run": run_ours, "fastText": run_peer}
@@ -111,7 +113,7 @@ class Contests:
         _, model, saved = self.trained
         contenders = {
             "gramshard predict --file": lambda: ours("predict", model, "--file", self.train),
-            "fastText": lambda: fasttext("predict", saved, self.train),
+            "fastText": lambda: self.fasttext("predict", saved, self.train),
         }
         self.race("Predict a file", contenders, self.rows)
         rows = self.output / "rows.tsv"
@@ -119,7 +121,7 @@ class Contests:
             "gramshard predict -o": lambda: ours(
                 "predict", model, "--file", self.train, "-o", rows
             ),
-            "fastText": lambda: fasttext("predict", saved, self.train, rows),
+            "fastText": lambda: self.fasttext("predict", saved, self.train, rows),
         }
         self.race("Save a file's rows with their predictions", contenders, self.rows)
         with self.test.open(encoding="utf-8") as lines:
@@ -129,7 +131,7 @@ class Contests:
             calls = {"gramshard": [], "fastText": []}
             for _ in range(self.rounds):
                 calls["gramshard"].append(float(python("-c", TIME_CALLS, model, listed)))
-                calls["fastText"].append(float(fasttext("time_calls", saved, listed)))
+                calls["fastText"].append(float(self.fasttext("time_calls", saved, listed)))
             print_ratios(f"One call from Python, warm, on {title}", calls)
 
     def start(self):
@@ -137,7 +139,7 @@ class Contests:
         contenders = {
             "gramshard predict": lambda: ours("predict", model, TEXT),
             "the same, on a text for spaCy": lambda: ours("predict", model, f"({TEXT})"),
-            "fastText, from Python": lambda: fasttext("predict_text", saved, TEXT),
+            "fastText, from Python": lambda: self.fasttext("predict_text", saved, TEXT),
         }
         self.race("One text from the shell", contenders)
         with self.train.open("rb") as lines:
@@ -155,7 +157,7 @@ class Contests:
             "gramshard export": lambda: ours(
                 "export", model, "-o", small, "--quantize", "--overwrite"
             ),
-            "fastText": lambda: fasttext("quantize", saved, train, peer),
+            "fastText": lambda: self.fasttext("quantize", saved, train, peer),
         }
         self.race("Quantize", contenders)
         for path in (model, small):
@@ -164,7 +166,7 @@ class Contests:
                 f"  gramshard, {path.name}: {bytes_of(path) / 1e6:.2f} MB, accuracy {accuracy:.2%}"
             )
         for path in (saved, peer):
-            accuracy = float(fasttext("test", path, test))
+            accuracy = float(self.fasttext("test", path, test))
             print(f"  {path.name}: {bytes_of(path) / 1e6:.2f} MB, accuracy {accuracy:.2%}")
 
 

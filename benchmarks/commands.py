@@ -20,5 +20,6 @@ def ours(*words):
     return python("-m", "gramshard.cli", *words)
 
 
-def fasttext(*words):
-    return python(PEERS / "fasttext_job.py", *words)
+def fasttext(labels, *words):
+    """On IMDB, 4 dimensions are as accurate as 16 and make a smaller model, and 2 lose accuracy."""
+    return python(PEERS / "fasttext_job.py", "--dim", 4 if labels <= 4 else 16, *words)

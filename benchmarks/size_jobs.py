@@ -88,7 +88,7 @@ class Jobs:
             for rows, name in zip(splits, ("train", "test"), strict=True)
         )
         self.folder, self.output, self.has_limit = folder, folder / "output", has_limit
-        self.fasttext = partial(fasttext, "--ova") if is_multi_label else fasttext
+        self.fasttext = partial(fasttext, len(labels), *["--ova"] * is_multi_label)
 
     def clear(self):
         """Empty the output folder, but keep the first models that `run` made for the other jobs."""

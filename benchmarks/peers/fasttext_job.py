@@ -2,7 +2,7 @@
 
 Its clean-up is that of its tutorial: lower case, and spaces around `.!?,'/()`. Here that runs on
 every core, which is quicker than the tutorial's `sed` and `tr`. So does prediction, for which
-fastText itself has one thread. The dimension is ours, 16; its default of 100 is slower.
+fastText itself has one thread. Its default of 100 dimensions is slow, so `--dim` sets fewer.
 With `--ova`, a row has any number of labels, between spaces, and the loss is one-vs-all.
 """
 
@@ -65,8 +65,8 @@ def clean(path, output):
 
 
 def train(path, output, epochs):
-    settings = {"dim": 16, "wordNgrams": 2, "epoch": int(epochs), "lr": RATE, "minCount": 2}
-    settings["loss"] = "ova" if args.ova else "softmax"
+    settings = {"dim": args.dim, "wordNgrams": 2, "epoch": int(epochs), "lr": RATE}
+    settings |= {"minCount": 2, "loss": "ova" if args.ova else "softmax"}
     trained = fasttext.train_supervised(path, thread=CORES, verbose=0, **settings)
     trained.save_model(output)
     return trained
@@ -132,5 +132,6 @@ if __name__ == "__main__":
     parser.add_argument("job", choices=jobs)
     parser.add_argument("arguments", nargs="*")
     parser.add_argument("--ova", action="store_true")
+    parser.add_argument("--dim", type=int, default=16)
     args = parser.parse_args()
     jobs[args.job](*args.arguments)
