@@ -100,14 +100,13 @@ class _Decoder:
     """Turns stored ids back into tokens, label names and file paths."""
 
     def __init__(self, dataset: Dataset) -> None:
-        self._manifest, self.words = dataset.manifest, dataset.vocabulary().tokens
+        self._manifest, self.vocabulary = dataset.manifest, dataset.vocabulary()
         self._markers = dataset.rules().markers
 
     def decode(self, rows: pa.Table) -> Iterator[dict[str, Any]]:
         names, (before, after) = self._manifest.labels, self._markers
         for batch in rows.to_batches(_DECODED_ROWS):
-            ids = Ragged.from_arrow(batch["tokens"])
-            tokens = pa.ListArray.from_arrays(ids.offsets, self.words.take(ids.values))
+            tokens = self.vocabulary.tokens_of(Ragged.from_arrow(batch["tokens"]))
             column = batch.schema.names.index("tokens")
             for row in batch.set_column(column, "tokens", tokens).to_pylist():
                 row["tokens"] = row["tokens"][before : len(row["tokens"]) - after]
@@ -147,7 +146,8 @@ def _blocks_of(dataset: Dataset, split: str, selection: RowFilter) -> Array:
 def _matcher(
     dataset: Dataset, decoder: _Decoder, selection: RowFilter
 ) -> Callable[[pa.RecordBatch], Array]:
-    needs = [("tokens", _token_id(dataset, decoder.words, token)) for token in selection.tokens]
+    words = decoder.vocabulary.tokens
+    needs = [("tokens", _token_id(dataset, words, token)) for token in selection.tokens]
     if selection.label is not None:
         require(dataset.manifest.labels, "A regression dataset has no labels. Leave out --label.")
         ids = {label_key(name): at for at, name in enumerate(dataset.manifest.labels)}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from gramshard.runtime.ragged import Array
+from gramshard.runtime.ragged import Array, Ragged
 from gramshard.schemas.tables import table_from_bytes
 
 RESERVED = ("<pad>", "<unk>", "<start>", "<sentence>", "<end>")
@@ -125,6 +125,10 @@ class Vocabulary:
     def tokens(self) -> pa.StringArray:
         """The text of each id below `first_bigram`."""
         return self.table["token"][: self.first_bigram].combine_chunks()
+
+    def tokens_of(self, ids: Ragged) -> pa.ListArray:
+        """Return the text of each row's token ids."""
+        return pa.ListArray.from_arrays(ids.offsets, self.tokens.take(ids.values))
 
     def text_of(self, at: int) -> str:
         """Return the text of an id. An n-gram's tokens and markers are joined by spaces."""

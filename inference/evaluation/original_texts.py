@@ -29,10 +29,7 @@ _logger = logging.getLogger(__name__)
 
 def spelled_out(vocabulary: Vocabulary, tokens: Ragged) -> list[str]:
     """Return each row's tokens, with spaces between."""
-    words = vocabulary.tokens.take(tokens.values)
-    texts: list[str] = pc.binary_join(
-        pa.ListArray.from_arrays(tokens.offsets, words), " "
-    ).to_pylist()
+    texts: list[str] = pc.binary_join(vocabulary.tokens_of(tokens), " ").to_pylist()
     return texts
 
 

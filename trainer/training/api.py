@@ -1,13 +1,10 @@
 """`train`, which checks what it can up front, and then starts or joins the ranks."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-
-import xxhash
 
 from gramshard.runtime.errors import GramshardError, require
 from gramshard.runtime.notebook import html_figures
@@ -19,7 +16,7 @@ from gramshard.schemas.model_manifest import ModelManifest, TrainingSummary
 from gramshard.schemas.recipes import with_recipe
 from gramshard.schemas.registry import MODELS
 from gramshard.schemas.train_settings import LaunchSettings, TrainSettings
-from gramshard.storage.files import checksum
+from gramshard.storage.files import checksum, file_checksum
 from gramshard.storage.output import Output, data_folders, needs_writing
 from gramshard.storage.paths import AnyPath, StrPath, as_path
 from gramshard.trainer.distributed.devices import choose_device, usable_gpus
@@ -242,7 +239,7 @@ def _sources(settings: TrainSettings) -> Iterator[str]:
     if settings.model not in MODELS:
         yield checksum(Path(settings.model.rpartition(":")[0]).read_bytes())
     if settings.vectors:
-        yield _digest(as_path(settings.vectors))
+        yield file_checksum(as_path(settings.vectors))
     if settings.init:
         yield earlier_model(settings.init).weights.checksum
 
@@ -252,9 +249,6 @@ def _encoder_files(settings: TrainSettings, manifest: Manifest) -> list[str]:
     if settings.init or not settings.model_entry.needs_encoder:
         return []
     folder = Path(str(manifest.settings.pretrained))
-    return list(map(_digest, sorted([*folder.glob("*.safetensors"), *folder.glob("config.json")])))
-
-
-def _digest(file: AnyPath) -> str:
-    with file.open("rb") as source:
-        return hashlib.file_digest(source, xxhash.xxh3_64).hexdigest()
+    return list(
+        map(file_checksum, sorted([*folder.glob("*.safetensors"), *folder.glob("config.json")]))
+    )
