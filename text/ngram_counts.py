@@ -18,13 +18,19 @@ def count_ngrams(ids: Ragged, labels: Array, counted: Array) -> pa.RecordBatch:
     pairs by their left id, so that a small array, and not a hash table, can tell them apart.
     """
     rows = np.flatnonzero(counted)
-    rows = rows[np.argsort(labels[rows], kind="stable")]
-    keys = ids.values.astype(np.int64, copy=False)
+    return _count_listed(ids, rows, labels[rows])
+
+
+def _count_listed(ids: Ragged, rows: Array, labels: Array) -> pa.RecordBatch:
+    """Count these rows under these labels. A row may be listed for several labels."""
+    order = np.argsort(labels, kind="stable")
+    rows, labels = rows[order], labels[order]
+    keys, listed = ids.values.astype(np.int64, copy=False), int(ids.lengths[rows].sum())
     ends = np.zeros((keys.max(initial=0) >> 32) + 2, np.int32)  # of each group, after `ABSENT`'s
-    grouped = np.empty(len(keys), np.int64)
+    grouped = np.empty(listed, np.int64)
     highest = _group_by_left(keys, ids.offsets, rows, ends, grouped)
     latest = np.full((highest + 1, 2), -1, np.int32)
-    ngrams, entries = np.empty(len(keys) + 1, np.int64), np.empty((3, len(keys) + 1), np.int32)
+    ngrams, entries = np.empty(listed + 1, np.int64), np.empty((3, listed + 1), np.int32)
     size = _count(grouped, ends, labels, latest, ngrams, *entries)
     return pa.record_batch([ngrams[:size], *entries[:, :size]], _COLUMNS)
 
@@ -33,7 +39,7 @@ def count_ngrams(ids: Ragged, labels: Array, counted: Array) -> pa.RecordBatch:
 def _group_by_left(
     keys: Longs, offsets: Longs, rows: Longs, ends: OutInts, grouped: OutLongs
 ) -> int:
-    """Write each key's row and right id, grouped by left id. Return the highest right id."""
+    """Write each key's place in `rows` and right id, by left id. Return the highest right id."""
     highest = size = 0
     for row in rows:
         for key in keys[offsets[row] : offsets[row + 1]]:
@@ -41,10 +47,10 @@ def _group_by_left(
             highest = max(highest, int(np.int32(key)))
     for group in range(len(ends)):
         ends[group], size = size, size + ends[group]
-    for row in rows:
+    for place, row in enumerate(rows):
         for key in keys[offsets[row] : offsets[row + 1]]:
             own = np.uint32((key >> 32) + 1)
-            grouped[np.uint32(ends[own])] = row << 32 | key & 0xFFFFFFFF
+            grouped[np.uint32(ends[own])] = place << 32 | key & 0xFFFFFFFF
             ends[own] += 1
     return highest
 
@@ -94,7 +100,7 @@ def count_multi_label(
     empty = np.flatnonzero(labels.lengths == 0)
     rows = np.append(labels.value_rows(), empty)
     values = np.append(labels.values, [label_count] * len(empty))
-    by_label = count_ngrams(ids.take(rows), values, counted[rows])
+    by_label = _count_listed(ids, rows[counted[rows]], values[counted[rows]])
     uncounted = pa.array(np.zeros(len(by_label), np.int32))
     return pa.concat_batches([totals, by_label.set_column(2, "count", uncounted)])
 
