@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from itertools import chain, islice
 from types import MappingProxyType
@@ -15,6 +16,7 @@ from gramshard.inference.evaluation.metrics import AnyEvaluation
 from gramshard.inference.predictions import Prediction, label_sets, top_outputs, top_predictions
 from gramshard.readers.cells import string_array
 from gramshard.readers.labels import label_key
+from gramshard.readers.memory.rows import are_strings
 from gramshard.readers.memory.texts import BATCH_ROWS as BATCH_ROWS
 from gramshard.readers.memory.texts import Choice, Fields, field_batches
 from gramshard.readers.sniffing.columns import text_and_label
@@ -22,6 +24,7 @@ from gramshard.readers.transform import rewrite_texts
 from gramshard.runtime.errors import require, require_at_least
 from gramshard.runtime.ragged import Array
 from gramshard.runtime.threads import map_ahead, usable_cores
+from gramshard.runtime.tuning import paused_gc
 from gramshard.runtime.user_code import UserFunction
 from gramshard.schemas.keywords import naming_keywords
 from gramshard.schemas.manifest import Columns
@@ -34,6 +37,7 @@ Texts = Any  # a table in memory, or an iterable of strings or of tuples of stri
 
 _MAX_PROBABILITIES = 2**22  # held at once, however many labels there are
 _FEWEST_BATCH_CHARS = 2**18
+_FEW_ROWS = 100  # their predictions set off no garbage collection
 _MAX_THREADS = 8  # one thread reads the file, and cannot feed more
 
 
@@ -141,13 +145,13 @@ class BaseClassifier(ABC):
         self.check_top_k(top_k)
         self.check_threshold(threshold)
         pieces = self.field_probabilities(fields)
-        if self.multi_label:
-            sets = (label_sets(x, self.labels, top_k, self.decide(x, threshold)) for x in pieces)
-            return list(chain.from_iterable(sets))
-        tops = (
-            top_predictions(x, self.labels, top_k, threshold, self.class_weights) for x in pieces
-        )
-        return list(chain.from_iterable(tops))
+        return list(chain.from_iterable(self._predictions(x, top_k, threshold) for x in pieces))
+
+    def _predictions(self, piece: Array, top_k: int, threshold: float | None) -> list[Prediction]:
+        with paused_gc() if len(piece) > _FEW_ROWS else nullcontext():
+            if self.multi_label:
+                return label_sets(piece, self.labels, top_k, self.decide(piece, threshold))
+            return top_predictions(piece, self.labels, top_k, threshold, self.class_weights)
 
     def top_labels(self, fields: Sequence[pa.StringArray], top_k: int) -> tuple[Array, Array]:
         """Return the likeliest labels' positions and their probabilities, each as [rows, top_k]."""
@@ -233,7 +237,7 @@ def _threads() -> int:
 
 def _is_batch_of_strings(rows: list[Any]) -> bool:
     """Return whether the rows need no reader, which would cost as much as a short prediction."""
-    return len(rows) <= BATCH_ROWS and set(map(type, rows)) == {str}
+    return len(rows) <= BATCH_ROWS and are_strings(rows)
 
 
 def text_batches(texts: Iterable[str]) -> Iterator[pa.StringArray]:

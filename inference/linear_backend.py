@@ -83,7 +83,12 @@ class LinearBackend:
         logits += self.weights["head.bias"]
         if (moments := self.weights.get("head.moments")) is not None:  # regression
             return np.asarray(logits * moments[1] + moments[0])
-        if self._is_multi_label:
-            return np.asarray(1 / (1 + np.exp(np.minimum(-logits, _LARGEST_EXPONENT))))
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+        if self._is_multi_label:  # all in place, as each new array would cost its page faults
+            np.minimum(np.negative(logits, out=logits), _LARGEST_EXPONENT, out=logits)
+            np.exp(logits, out=logits)
+            logits += 1
+            return np.asarray(np.reciprocal(logits, out=logits))
+        logits -= logits.max(axis=1, keepdims=True)
+        odds: Array = np.exp(logits, out=logits)
+        odds /= odds.sum(axis=1, keepdims=True)
+        return odds

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from gramshard.runtime.ragged import Array
+from gramshard.runtime.ragged import Array, Ragged
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Prediction:
     EXTRA_COLUMNS: ClassVar[dict[str, pa.DataType]] = {}  # added to a file of predictions
 
     def extra_values(self) -> list[Any]:
-        """Return the values of `EXTRA_COLUMNS`."""
+        """Return the values of `EXTRA_COLUMNS`, except a `LabelSet`'s, which are made in Arrow."""
         return []
 
     def printed(self) -> tuple[list[str], list[Choice]]:
@@ -49,9 +49,6 @@ class LabelSet(Prediction):
 
     labels: list[Choice]
     EXTRA_COLUMNS: ClassVar[dict[str, pa.DataType]] = {"predicted_labels": pa.list_(pa.string())}
-
-    def extra_values(self) -> list[Any]:
-        return [[choice.label for choice in self.labels]]
 
     def printed(self) -> tuple[list[str], list[Choice]]:
         return [], self.labels if len(self.top) == 1 else self.top
@@ -135,14 +132,21 @@ def top_predictions(
     return predictions
 
 
-def label_sets(
-    probabilities: Array, names: Sequence[str], top_k: int, is_predicted: Array
-) -> list[Prediction]:
+def predicted_outputs(probabilities: Array, is_predicted: Array) -> tuple[Ragged, Array]:
+    """Return each row's predicted outputs, likeliest first, and all their probabilities."""
     rows, ids = np.divmod(np.flatnonzero(is_predicted), is_predicted.shape[1])
     values = probabilities[rows, ids]
     order = np.lexsort((-values, rows))
-    chosen = list(map(Choice, [names[at] for at in ids[order].tolist()], values[order].tolist()))
-    bounds = pairwise(np.searchsorted(rows, np.arange(len(probabilities) + 1)).tolist())
+    offsets = np.searchsorted(rows, np.arange(len(probabilities) + 1))
+    return Ragged(ids[order], offsets), values[order]
+
+
+def label_sets(
+    probabilities: Array, names: Sequence[str], top_k: int, is_predicted: Array
+) -> list[Prediction]:
+    ids, values = predicted_outputs(probabilities, is_predicted)
+    chosen = list(map(Choice, [names[at] for at in ids.values.tolist()], values.tolist()))
+    bounds = pairwise(ids.offsets.tolist())
     tops = zip(top_predictions(probabilities, names, top_k), bounds, strict=True)
     return [
         LabelSet(x.label, x.probability, x.top, chosen[start:stop]) for x, (start, stop) in tops

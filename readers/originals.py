@@ -43,8 +43,13 @@ class OriginalRows:
     """A batch of rows: the texts for the model, and every column in its original type."""
 
     texts: list[pa.StringArray]  # the texts to predict labels for
-    columns: dict[ColumnKey, Column]
-    objects: list[str] | None = None  # for a JSON file, each row as it was written
+    given_columns: dict[ColumnKey, Column]
+    objects: list[str] | None = None  # for a JSON file, each row as it was written, in their place
+
+    @property
+    def columns(self) -> dict[ColumnKey, Column]:
+        """Every column. Objects are parsed only now, as writing them back needs no parsing."""
+        return _json_columns(self.objects) if self.objects else self.given_columns
 
 
 def read_originals(layout: FileLayout, batch_chars: int = BATCH_CHARS) -> Iterator[OriginalRows]:
@@ -61,7 +66,7 @@ def read_originals(layout: FileLayout, batch_chars: int = BATCH_CHARS) -> Iterat
         elif layout.is_json:
             parsed = cells.source
             objects = [_json_object(row.content, isinstance(row, Row), layout) for row in parsed]
-            yield OriginalRows(rows.texts, _json_columns(objects), objects)
+            yield OriginalRows(rows.texts, {}, objects)
         elif layout.format == "Excel":
             values = zip(*(row.values for row in cells.source if isinstance(row, Row)), strict=True)
             yield OriginalRows(rows.texts, dict(zip(keys, map(list, values), strict=True)))

@@ -1,4 +1,4 @@
-"""Speed-ups for gramshard's own processes. A program that imports gramshard is left as it is."""
+"""Speed-ups for gramshard's own processes. None lasts in a program that imports gramshard."""
 
 import atexit
 import ctypes
@@ -27,6 +27,22 @@ def tune_process() -> None:
     # Imports create millions of long-lived objects, and scanning those takes a fifth of their time.
     gc.set_threshold(10_000)
     atexit.register(gc.freeze)
+
+
+@contextmanager
+def paused_gc() -> Iterator[None]:
+    """Create many objects that form no cycle, without the collections that they would set off.
+
+    Those scan all of a program's objects, and would take longer than the creating.
+    """
+    if not gc.isenabled():  # by the program's choice, or by another thread, which will end it
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 class _Blocker(MetaPathFinder, Loader):

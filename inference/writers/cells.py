@@ -19,6 +19,7 @@ from gramshard.text.kernels.spans import Spans, byte_set
 Piece: TypeAlias = pa.StringArray | str  # a part of each row's line
 
 _MAY_OPEN_FORMULA = r"^[\pZ\x00-\x1f\x85=+@-]"
+_STRING_LISTS = pa.list_(pa.string())
 _PLAIN_TYPES = {int, float, bool, type(None)}  # their JSON has no comma
 
 
@@ -60,6 +61,9 @@ def json_pieces(column: Column) -> list[Piece]:
     if _holds_strings(column):
         quotes = pc.if_else(pc.is_null(column), "", '"')
         return [quotes, _escaped(pc.fill_null(column, "null"), _JSON_ESCAPES), quotes]
+    if not isinstance(column, list) and column.type == _STRING_LISTS and not column.null_count:
+        items = pc.binary_join_element_wise(*json_pieces(column.values), "")
+        return ["[", pc.binary_join(pa.ListArray.from_arrays(column.offsets, items), ", "), "]"]
     values = without_nan(values_of(column))
     if values and set(map(type, values)) <= _PLAIN_TYPES:
         return [utf8_array(as_json(values)[1:-1].split(", "))]

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gramshard.inference.base_classifier import BATCH_ROWS, BaseClassifier
 from gramshard.inference.evaluation.mistakes import (
@@ -21,7 +22,7 @@ from gramshard.inference.evaluation.mistakes import (
     column_types,
     own_cells,
 )
-from gramshard.inference.predictions import Prediction, reaches
+from gramshard.inference.predictions import Prediction, predicted_outputs, reaches, top_outputs
 from gramshard.inference.writers.tables import (
     WRITERS,
     OutputBatch,
@@ -37,6 +38,7 @@ from gramshard.readers.layout import FileLayout
 from gramshard.readers.limits import MAX_ROW_CHARS
 from gramshard.readers.originals import Column, ColumnKey, OriginalRows
 from gramshard.runtime.errors import GramshardError, require
+from gramshard.runtime.ragged import Array
 from gramshard.storage.output_guard import guarded_file, version_of
 from gramshard.storage.paths import AnyPath
 
@@ -67,10 +69,13 @@ def write_predictions(
 
     def with_predictions(rows: OriginalRows) -> OutputBatch:
         if classifier.prediction_type is Prediction:
-            columns = _top_columns(classifier, rows.texts, ranks, threshold)
+            top = classifier.top_labels(rows.texts, ranks)
+            columns = _top_columns(classifier, *top, threshold)
+        elif classifier.multi_label:
+            columns = _label_set_columns(classifier, rows.texts, ranks, threshold, as_cells)
         else:
             predictions = classifier.predict_fields(rows.texts, max(ranks, 1), threshold)
-            columns = _prediction_columns(predictions, ranks, threshold, as_cells)
+            columns = _prediction_columns(predictions, ranks, threshold)
         return rows, dict(zip(added, columns, strict=True))
 
     def batches() -> Iterator[OutputBatch]:
@@ -165,24 +170,40 @@ def _prediction_types(classifier: BaseClassifier, top_k: int) -> dict[str, pa.Da
 
 
 def _top_columns(
-    classifier: BaseClassifier, fields: list[pa.StringArray], top_k: int, threshold: float | None
+    classifier: BaseClassifier, ids: Array, probabilities: Array, threshold: float | None
 ) -> Iterator[Column]:
-    """Yield a single-label model's `_prediction_columns`, without an object for each row."""
-    ids, probabilities = classifier.top_labels(fields, top_k)
+    """Yield each rank's label and probability, without an object for each row."""
     for own, values in zip(ids.T, probabilities.T.astype(np.float64), strict=True):
         yield classifier.label_array.take(pa.array(own, mask=values < (threshold or 0)))
         yield pa.array(values.round(6))
 
 
+def _label_set_columns(
+    classifier: BaseClassifier,
+    fields: list[pa.StringArray],
+    top_k: int,
+    threshold: float | None,
+    as_cells: bool,
+) -> Iterator[Column]:
+    tops, sets = [], []
+    for piece in classifier.field_probabilities(fields):
+        tops.append(top_outputs(piece, top_k))
+        ids, _ = predicted_outputs(piece, classifier.decide(piece, threshold))
+        sets.append(pa.ListArray.from_arrays(ids.offsets, classifier.label_array.take(ids.values)))
+    ranked, probabilities = map(np.concatenate, zip(*tops, strict=True))
+    yield from _top_columns(classifier, ranked, probabilities, threshold)
+    labels = pa.concat_arrays(sets)
+    yield pc.binary_join(labels, "; ") if as_cells else labels
+
+
 def _prediction_columns(
-    predictions: list[Prediction], top_k: int, threshold: float | None, as_cells: bool
+    predictions: list[Prediction], top_k: int, threshold: float | None
 ) -> Iterator[Column]:
     for rank in range(top_k):
         choices = [x.top[rank] if rank < len(x.top) else None for x in predictions]
         yield [x.label if x and reaches(x.probability, threshold) else None for x in choices]
         yield [x and round(x.probability, 6) for x in choices]
-    for values in zip(*(x.extra_values() for x in predictions), strict=True):
-        yield ["; ".join(x) if as_cells and isinstance(x, list) else x for x in values]
+    yield from map(list, zip(*(x.extra_values() for x in predictions), strict=True))
 
 
 def _check_output(

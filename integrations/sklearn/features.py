@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from gramshard.readers.formats.columnar import as_cells
-from gramshard.readers.memory.rows import fields_of, plain
+from gramshard.readers.memory.rows import are_strings, fields_of, plain
 from gramshard.readers.memory.tables import (
     ArrowRows,
     ObjectRows,
@@ -39,9 +39,7 @@ class Features(NamedTuple):
             names = {name: None for row in objects for name in row}
             columns = {str(x): column_array([row.get(x) for row in objects]) for x in names}
             return cls(pa.table(columns), True)
-        cells = [row if isinstance(row, list) else [row] for row in map(plain, rows)]
-        require(len({*map(len, cells)}) <= 1, "Every row of X must have as many texts.")
-        arrays = [column_array(list(column)) for column in zip(*cells, strict=True)]
+        arrays = list(map(column_array, _columns_of(list(rows))))
         own = getattr(X, "name", None)
         first = own if own and isinstance(own, str) else "text"
         made_up = [f"text {at + 1}" if at else first for at in range(len(arrays))]
@@ -65,3 +63,11 @@ class Features(NamedTuple):
         chosen = self.table.select(positions)
         columns = [[as_cells(chunk, False) for chunk in x.chunks] for x in chosen.columns]
         return pa.table([pa.chunked_array(x, pa.string()) for x in columns], chosen.schema.names)
+
+
+def _columns_of(rows: list[Any]) -> list[list[Any]]:
+    if are_strings(rows):
+        return [rows]
+    cells = [row if isinstance(row, list) else [row] for row in map(plain, rows)]
+    require(len({*map(len, cells)}) <= 1, "Every row of X must have as many texts.")
+    return list(map(list, zip(*cells, strict=True)))

@@ -50,6 +50,11 @@ def plain(value: Any) -> Any:
     return value if isinstance(value, str | int | float) else str(value)
 
 
+def are_strings(rows: list[Any]) -> bool:
+    """Return whether each row is a plain string, and so needs no conversion of its own."""
+    return set(map(type, rows)) == {str}
+
+
 def is_missing(value: Any) -> bool:
     """Return whether a `plain` value is None or NaN."""
     return value is None or value != value

@@ -13,7 +13,7 @@ from gramshard.readers.formats.columnar import as_cells, sample_of
 from gramshard.readers.formats.json_rows import fields_by_path
 from gramshard.readers.labels import cell_text
 from gramshard.readers.layout import NO_EXTRAS, ReadRequest
-from gramshard.readers.memory.rows import fields_of, is_missing, plain
+from gramshard.readers.memory.rows import are_strings, fields_of, is_missing, plain
 from gramshard.readers.memory.tables import (
     TABLE_NAME,
     ArrowRows,
@@ -109,8 +109,11 @@ def _object_fields(rows: Iterator[Any], wanted: _Wanted) -> Iterator[Fields]:
 def _listed_fields(rows: Iterator[Any], width: int, is_typed: bool) -> Iterator[Fields]:
     """A table's column may hold any value, as a file's may. In a list, that is a mistake."""
     rule = f", or each row a tuple of {width} strings" if width > 1 else ""
-    for batch in _batched(map(plain, rows)):
-        fields: Sequence[Sequence[Any]] = [batch]
+    for given in _batched(rows):
+        if are_strings(given):
+            yield [string_array(given)]
+            continue
+        fields: Sequence[Sequence[Any]] = [batch := list(map(plain, given))]
         if all(isinstance(row, list) and len(row) == width for row in batch):
             fields = list(zip(*batch, strict=True))
         others = (x for field in fields for x in field if not isinstance(x, str))

@@ -1,6 +1,7 @@
 """`predict -o` writes the format that the name says, with every field and type intact."""
 
 import csv
+import gc
 import gzip
 import json
 from datetime import date, datetime
@@ -189,6 +190,21 @@ def test_several_labels_are_a_list_where_the_format_has_lists(cli, datasets, tmp
     assert read_back(tmp_path / "out.csv")[0]["predicted_labels"] == "; ".join(
         row["predicted_labels"]
     )
+
+
+@pytest.mark.parametrize("threshold", [None, 0.2, 1])
+def test_saved_label_sets_are_those_that_predict_returns(cli, datasets, tmp_path, threshold):
+    train(datasets["several"].root, model := tmp_path / "m")
+    texts = [text for text, _ in topic_rows(200, seed=3)]
+    source = write_csv(tmp_path / "a.csv", zip(texts), ["text"])
+    flags = ["--top-k", 2, *(["--threshold", threshold] if threshold else [])]
+    cli("predict", model, "--file", source, "-o", tmp_path / "out.jsonl", *flags)
+    saved = json_lines((tmp_path / "out.jsonl").read_text())
+    for row, x in zip(saved, load_model(model).predict(texts, 2, threshold), strict=True):
+        assert row["predicted_labels"] == [choice.label for choice in x.labels]
+        assert row["predicted_label"] == (x.label if x.probability >= (threshold or 0) else None)
+        assert row["probability_2"] == pytest.approx(x.top[1].probability, abs=1e-6)
+    assert gc.isenabled()
 
 
 @pytest.mark.parametrize("name", ["out.xlsx", "out.json", "out.csv.zst"])

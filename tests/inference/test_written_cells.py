@@ -7,7 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gramshard.inference.writers.cells import spreadsheet_cell, without_nan
+from gramshard.inference.writers.cells import (
+    joined_lines,
+    json_pieces,
+    spreadsheet_cell,
+    without_nan,
+)
 from gramshard.inference.writers.tables import WRITERS
 from gramshard.readers.originals import ColumnKey, OriginalRows
 
@@ -47,3 +52,10 @@ def test_json_lines_are_what_the_json_module_writes(rows):
     objects = (without_nan(dict(zip(NAMES, row, strict=True))) for row in rows)
     expected = "".join(f"{json.dumps(x, ensure_ascii=False)}\n" for x in objects)
     assert written(".jsonl", rows) == expected.encode("utf-8", "backslashreplace")
+
+
+@given(st.lists(st.none() | st.lists(st.none() | TEXT, max_size=3), min_size=1, max_size=4))
+def test_lists_of_strings_are_what_the_json_module_writes(lists):
+    column = pa.array([["skipped"], *lists], pa.list_(pa.string()))[1:]
+    expected = "".join(f"{json.dumps(x, ensure_ascii=False)}\n" for x in lists)
+    assert bytes(joined_lines([*json_pieces(column), "\n"])) == expected.encode()
