@@ -249,6 +249,5 @@ def _encoder_files(settings: TrainSettings, manifest: Manifest) -> list[str]:
     if settings.init or not settings.model_entry.needs_encoder:
         return []
     folder = Path(str(manifest.settings.pretrained))
-    return list(
-        map(file_checksum, sorted([*folder.glob("*.safetensors"), *folder.glob("config.json")]))
-    )
+    files = sorted([*folder.glob("*.safetensors"), *folder.glob("config.json")])
+    return list(map(file_checksum, files))
