@@ -166,12 +166,14 @@ def run_with_pool(job: Job, count: int, progress: Progress, run_beam: Callable[[
     """
     with ThreadPoolExecutor(1, "gramshard-beam") as beam, _pool_for(job, count) as pool:
         workers = _pools[job.work] = _PooledWorkers(job, pool, progress)
+        running = beam.submit(copy_context().run, run_beam)
+        # Beam may outlive a second Ctrl-C, and must still find the failure.
+        running.add_done_callback(lambda _: _pools.pop(job.work, None))
         try:
-            beam.submit(copy_context().run, run_beam).result()
-        except KeyboardInterrupt as error:  # the entry stays, as Beam may outlive a second Ctrl-C
-            workers.failure = error
+            running.result()
+        except KeyboardInterrupt as error:
+            workers.failure = error  # so that the pipeline drains
             raise
-        del _pools[job.work]
         if workers.failure:
             raise workers.failure
 

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from helpers import GRAMSHARD, run_command, start_command, topic_rows, wait_until, write_csv
@@ -13,6 +14,7 @@ from processes import family_of, is_gone, listening_addresses
 
 from gramshard.inspection.verification import find_faults
 from gramshard.pipelines import build
+from gramshard.pipelines.engine.workers import has_pool, run_with_pool
 from gramshard.runtime.errors import GramshardError
 from gramshard.schemas.dataset import Dataset
 
@@ -98,6 +100,13 @@ def test_a_killed_build_leaves_no_process_or_dataset_and_continues(
     assert json.loads(again.stdout)["parts_reused"] >= 1
     assert Dataset(tmp_path / "out").manifest == large_dataset.manifest
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_a_pipeline_that_fails_leaves_no_pool_for_the_next_job(tmp_path):
+    job = SimpleNamespace(work=tmp_path, blocked_imports=(), preloads=tuple)
+    with pytest.raises(ZeroDivisionError):
+        run_with_pool(job, 1, None, lambda: 1 / (not has_pool(job)))
+    assert not has_pool(job)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
